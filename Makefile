@@ -1,0 +1,40 @@
+PYTHON ?= python3
+BIN := .venv/bin
+PIP := $(BIN)/pip install --quiet --constraint constraints.txt
+SOURCES := configuration tokenization modeling_search_transformer tasks data evaluation training cli
+# mypy can follow only the strict kind of editable install, which links each file. A folder's date changes when a file
+# is added to it, so the links are then made again.
+EDITABLE := --config-settings editable_mode=strict --editable
+DEMO_DIR ?= runs/demo
+
+.PHONY: demo test test-all lint format
+
+demo: .venv/installed
+	test -f $(DEMO_DIR)/train_results.json || $(BIN)/search-transformer train --config examples/demo.yaml --output_dir $(DEMO_DIR)
+	$(BIN)/search-transformer generate --model_name_or_path $(DEMO_DIR) --task chains --task_size 8
+
+test: lint
+	$(BIN)/pytest -m "not slow"
+
+test-all: lint
+	$(BIN)/pytest
+
+lint: .venv/installed-dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p search_transformer -p search_transformer_cli
+
+format: .venv/installed-dev
+	$(BIN)/ruff format .
+	$(BIN)/ruff check --fix .
+
+$(BIN)/pip:
+	$(PYTHON) -m venv .venv
+
+.venv/installed: pyproject.toml setup.py constraints.txt $(SOURCES) | $(BIN)/pip
+	$(PIP) --no-compile $(EDITABLE) .
+	touch $@
+
+.venv/installed-dev: pyproject.toml setup.py constraints.txt $(SOURCES) | $(BIN)/pip
+	$(PIP) --no-compile $(EDITABLE) ".[dev]"
+	touch $@ .venv/installed

@@ -1,0 +1,41 @@
+"""Score a model's generated answers, overall and by difficulty, and again under each control. Prints JSON."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+from search_transformer.data import read_rows
+from search_transformer.evaluation import evaluate_model
+
+from .inference import InferenceArguments
+from .parsing import Parser, option
+
+
+@dataclass
+class EvaluateArguments(InferenceArguments):
+    validation_file: str | None = option("A file to score in place of --test_file.")
+    completion_column: str | None = option("The column of answers, if it is not `completion`.")
+    controls: bool = option("Also score with the search tampered with.", True)
+
+    def __post_init__(self) -> None:
+        if self.test_file and self.validation_file:
+            raise ValueError("Score one file at a time: give --test_file or --validation_file.")
+        self.test_file = self.test_file or self.validation_file
+        super().__post_init__()
+
+
+def run(arguments: Sequence[str]) -> None:
+    (args,), _ = Parser("evaluate", EvaluateArguments, __doc__).parse(arguments)
+    task = args.get_task()
+    rows: Sequence[Mapping[str, Any]]
+    if args.test_file:
+        rows = read_rows(args.test_file, args.prompt_column or "prompt", args.completion_column)
+    elif task is not None:
+        rows = args.problems(task, per_difficulty=100)
+    else:
+        raise ValueError("Name what to score with --test_file or --task.")
+
+    model, tokenizer = args.load()
+    report = evaluate_model(model, tokenizer, rows, task, args.controls, not args.disable_tqdm, **args.options())
+    print(json.dumps(report, indent=2))

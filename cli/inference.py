@@ -1,0 +1,50 @@
+"""What `generate` and `evaluate` share."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from transformers import PreTrainedTokenizerBase, set_seed
+
+from search_transformer.tasks import Example, Task, get_task
+
+from .loading import best_device, load_model, load_tokenizer
+from .parsing import option
+
+
+@dataclass
+class InferenceArguments:
+    model_name_or_path: str | None = option("A run's output_dir, a checkpoint folder, or a model on the Hub.")
+    test_file: str | None = option("A JSON Lines file, gzipped or not.")
+    prompt_column: str | None = option("The column of prompts, if it is not `prompt`.")
+    task: str | None = option("A built-in task. Without a file, it makes problems that training never uses.")
+    task_size: int | None = option("The size of those problems. By default the task's own.")
+    split: str = option("Which of the task's held-out problems: validation or test.", "test")
+    num_examples: int | None = option("How many problems the task makes.")
+    utility_threshold: float | None = option("U. By default the model's own; inf runs to max_nodes.")
+    max_nodes: int | None = option("The most nodes in a search. By default the model's own.")
+    max_new_tokens: int | None = option("The most tokens in an answer. By default the model's own.")
+    do_sample: bool = option("Sample nodes and tokens, rather than take the likeliest.", False)
+    batch_size: int = option("Prompts to answer at once.", 128)
+    seed: int = option("For sampling, and for the task's problems.", 0)
+    disable_tqdm: bool = option("Hide the progress bars.", False)
+
+    def __post_init__(self) -> None:
+        if (self.task is None or self.test_file) and (self.task_size is not None or self.num_examples is not None):
+            raise ValueError("--task_size and --num_examples apply only to the problems that --task makes.")
+
+    def get_task(self) -> Task | None:
+        return None if self.task is None else get_task(self.task)
+
+    def problems(self, task: Task, per_difficulty: int) -> list[Example]:
+        size = task.default_size if self.task_size is None else self.task_size
+        count = per_difficulty * size if self.num_examples is None else self.num_examples
+        return task.held_out(self.split, count, size, self.seed)
+
+    def load(self) -> tuple[Any, PreTrainedTokenizerBase]:
+        model = load_model(self.model_name_or_path).to(best_device())
+        set_seed(self.seed)
+        return model, load_tokenizer(str(self.model_name_or_path))
+
+    def options(self) -> dict[str, Any]:
+        names = "utility_threshold", "max_nodes", "max_new_tokens", "do_sample", "batch_size"
+        return {name: getattr(self, name) for name in names}

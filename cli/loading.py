@@ -1,0 +1,48 @@
+"""Opens a saved model and its tokenizer."""
+
+from pathlib import Path
+from typing import Any
+
+import torch
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from transformers.utils import logging
+
+from search_transformer import SearchTransformerConfig
+
+
+def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
+    if Path(name).is_dir() and not any(Path(name).glob("tokenizer*")):
+        raise FileNotFoundError(f"{name} has no tokenizer. Save the model's own there, with `save_pretrained`.")
+    try:
+        return AutoTokenizer.from_pretrained(name)
+    # The tokenizers library raises a bare Exception for a file that it cannot parse.
+    except Exception as error:
+        raise OSError(
+            f"The tokenizer in {name} is missing or damaged ({error}). Check the name, or copy it again."
+        ) from error
+
+
+def load_model(name: str | None, **overrides: Any) -> Any:
+    if name is None:
+        raise ValueError("Name the model with --model_name_or_path.")
+    path = Path(name)
+    if path.exists() and not (path / "config.json").is_file():
+        raise FileNotFoundError(
+            f"{name} holds no model: it has no config.json. If its run was interrupted, run `train` again to finish "
+            "it, or name one of its checkpoint folders."
+        )
+    if not path.exists() and (path.is_absolute() or name.count("/") > 1 or (path.parent.name and path.parent.is_dir())):
+        raise FileNotFoundError(f"There is no folder {name}. Check --model_name_or_path.")
+    config = AutoConfig.from_pretrained(name)
+    if not isinstance(config, SearchTransformerConfig):
+        raise ValueError(f"{name} is a {config.model_type} model, not a Search Transformer. Name one saved by `train`.")
+    config.update(overrides)
+    logging.disable_progress_bar()
+    try:
+        return AutoModelForCausalLM.from_pretrained(name, config=config)
+    except RuntimeError as error:
+        raise OSError(f"The weights in {name} do not fit its config.json ({error}). Copy the folder again.") from error
+
+
+def best_device() -> torch.device:
+    return torch.accelerator.current_accelerator(check_available=True) or torch.device("cpu")

@@ -1,0 +1,51 @@
+"""A flag for each setting of the model's config, so that a name is learned once."""
+
+import argparse
+import json
+import re
+from collections.abc import Callable
+from typing import Any, get_args
+
+from transformers.hf_argparser import string_to_bool
+
+from search_transformer import SearchTransformerConfig
+
+_SIZE_HELP = "Of all three stacks of a new model."
+_STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
+_SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
+_STACKS = tuple(SearchTransformerConfig.sub_configs)
+# These decide which weights there are, so a trained model cannot take other values.
+STRUCTURAL = (*_SIZES, *_STACKS, "block_type", "expansion_attention", "token_mixing_width", "tie_word_embeddings")
+
+
+def add_model_flags(parser: argparse.ArgumentParser) -> None:
+    """Flags that are not given stay out of the result, and so keep the config's or the checkpoint's value."""
+    group = parser.add_argument_group("model")
+
+    def add(name: str, convert: Callable[[str], Any], description: str, **options: Any) -> None:
+        group.add_argument(f"--{name}", type=convert, default=argparse.SUPPRESS, help=description, **options)
+
+    add("block_type", str, "The family of stock blocks, such as gpt_neox, llama or bert.")
+    for name in _SIZES:
+        add(name, int, _SIZE_HELP)
+    for name in _STACKS:
+        add(name, json_object, _STACK_HELP)
+    for name, kind in SearchTransformerConfig.__annotations__.items():
+        described = re.search(rf"^ {{8}}{name}: (.+(?:\n {{12}}.+)*)", SearchTransformerConfig.__doc__ or "", re.M)
+        if described and name not in (*_STACKS, "prompt_end_token_id"):
+            description = f"{described[1]} (default: {getattr(SearchTransformerConfig, name)})"
+            if kind is bool:
+                add(name, string_to_bool, description, nargs="?", const=True)
+            else:
+                add(name, number_or_none if get_args(kind) else kind, description)
+
+
+def json_object(text: str) -> dict[str, Any]:
+    value = json.loads(text)
+    if not isinstance(value, dict):
+        raise ValueError(text)
+    return value
+
+
+def number_or_none(text: str) -> float | None:
+    return None if text.lower() in ("none", "null", "~", "") else float(text)

@@ -1,0 +1,78 @@
+"""Flags and YAML. A YAML file is turned into flags, so both are typed and checked by the same parser."""
+
+import argparse
+import difflib
+import json
+from collections.abc import Iterable, Sequence
+from dataclasses import field
+from pathlib import Path
+from typing import Any, NoReturn
+
+import yaml
+from transformers import HfArgumentParser
+
+
+def option(description: str, default: Any = None) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+class Parser(HfArgumentParser):
+    def __init__(self, command: str, dataclasses: Any, description: str | None) -> None:
+        super().__init__(dataclasses, prog=f"search-transformer {command}", description=description, allow_abbrev=False)
+        self.usage = "%(prog)s [--config FILE] [--flag VALUE ...]"
+        self.add_argument("--config", default=argparse.SUPPRESS, help="A YAML file of flags. The command line wins.")
+
+    def error(self, message: str) -> NoReturn:
+        raise ValueError(f"{message}. `{self.prog} --help` lists the flags.")
+
+    def parse(self, arguments: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
+        """An instance of each dataclass, and the values of any flags that were added beside them."""
+        known, unknown = self.parse_known_args(arguments)
+        if unknown:
+            name = unknown[0].split("=")[0]
+            self.error(f"Unknown argument {name}{_suggestion(name, self._option_string_actions)}")
+        from_file = self._read_yaml(Path(known.config)) if "config" in known else []
+        parsed = self.parse_args_into_dataclasses([*from_file, *arguments], look_for_args_file=False)
+        others = dict(vars(parsed[-1])) if isinstance(parsed[-1], argparse.Namespace) else {}
+        others.pop("config", None)
+        return [value for value in parsed if not isinstance(value, argparse.Namespace)], others
+
+    def _read_yaml(self, path: Path) -> list[str]:
+        try:
+            # Nodes keep each value as it was typed: loaded, `3e-4` would become a string and `no` a boolean.
+            document = yaml.compose(path.read_bytes(), Loader=yaml.SafeLoader)
+        except yaml.YAMLError as error:
+            raise ValueError(f"{path} is not valid YAML: {error}") from error
+        if not isinstance(document, yaml.MappingNode):
+            raise ValueError(f"{path} must hold `flag: value` lines, such as `max_steps: 1000`.")
+
+        arguments, seen = [], set()
+        for key, node in document.value:
+            place, flag = f"{path}, line {key.start_mark.line + 1}", f"--{key.value}"
+            action = self._option_string_actions.get(flag)
+            if action is None or flag in ("--config", "--help"):
+                names = [name.removeprefix("--") for name in self._option_string_actions]
+                raise ValueError(f"{place}: unknown key {key.value!r}{_suggestion(str(key.value), names)}.")
+            if action.dest in seen:
+                raise ValueError(f"{place}: {key.value!r} is set twice. Keep one.")
+            seen.add(action.dest)
+            if isinstance(node, yaml.SequenceNode):
+                flags = [flag, *(str(item.value) for item in node.value)]
+            elif isinstance(node, yaml.MappingNode):
+                flags = [f"{flag}={json.dumps(yaml.safe_load(yaml.serialize(node)))}"]
+            elif node.tag.endswith(":null") and action.default is None:
+                continue
+            else:
+                flags = [f"{flag}={node.value}"]
+            try:
+                if self.parse_known_args(flags)[1]:
+                    self.error(f"{key.value} takes one value, not a list")
+            except ValueError as error:
+                raise ValueError(f"{place}: {error}") from error
+            arguments += flags
+        return arguments
+
+
+def _suggestion(name: str, names: Iterable[str]) -> str:
+    close = difflib.get_close_matches(name, [candidate for candidate in names if "-" not in candidate[2:]], n=1)
+    return f" (did you mean {close[0]}?)" if close else ""

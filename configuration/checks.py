@@ -1,0 +1,39 @@
+"""Checks on single settings, shared by the config and by the arguments that override it."""
+
+import difflib
+import math
+from collections.abc import Collection
+from numbers import Integral, Real
+from typing import Any
+
+
+def check_integer(name: str, value: Any, minimum: int) -> None:
+    if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
+        raise ValueError(f"`{name}` must be an integer of at least {minimum}, but is {value!r}.")
+
+
+def check_positive(name: str, value: Any) -> None:
+    if not (_is_number(value) and value > 0):
+        raise ValueError(f"`{name}` must be a number above 0, but is {value!r}.")
+
+
+def check_range(name: str, value: Any, low: float, high: float = math.inf, *, strict: bool = False) -> None:
+    if not (_is_number(value) and math.isfinite(value) and (low < value < high if strict else low <= value <= high)):
+        span = f"of at least {low}" if high == math.inf else f"{'strictly ' * strict}between {low} and {high}"
+        raise ValueError(f"`{name}` must be a finite number {span}, but is {value!r}.")
+
+
+def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
+    if value not in choices:
+        raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
+
+
+def check_spelling(names: Collection[str], known: Collection[str]) -> None:
+    """A config keeps any keyword as an attribute, so a misspelt setting would leave the real one at its default."""
+    for name in names:
+        if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.85)):
+            raise ValueError(f"There is no setting `{name}`. Did you mean `{close[0]}`?")
+
+
+def _is_number(value: Any) -> bool:
+    return isinstance(value, Real) and not isinstance(value, bool)

@@ -1,0 +1,120 @@
+"""Prompts in, generated text out, in batches."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from tqdm.auto import tqdm
+from transformers import PreTrainedTokenizerBase
+from transformers.utils import logging
+
+from ..configuration.checks import check_integer
+from ..data.rows import place_of, text_of
+from ..generation import eval_mode
+from ..tokenization import TextCodec
+from ..utilities import reaches_threshold
+
+logger = logging.get_logger(f"transformers.{__name__}")
+
+_DEFAULT_MAX_NEW_TOKENS = 64
+
+
+@dataclass
+class Answer:
+    """One generated answer.
+
+    Attributes:
+        num_nodes: Nodes that the search made.
+        num_branches: How many of them did not extend the node before.
+        hit_cap: The search stopped at `max_nodes`, short of U.
+        finished: The answer ended with the end token, and not at `max_new_tokens`.
+        unknown_tokens: In the prompt.
+    """
+
+    text: str
+    num_nodes: int
+    num_branches: int
+    hit_cap: bool
+    finished: bool
+    unknown_tokens: int
+
+
+def generate_answers(
+    model: Any,
+    tokenizer: PreTrainedTokenizerBase,
+    rows: Sequence[Mapping[str, Any]],
+    *,
+    batch_size: int = 128,
+    max_new_tokens: int | None = None,
+    do_sample: bool = False,
+    nodes_from: Sequence[int] | None = None,
+    progress: str | None = None,
+    **search_settings: Any,
+) -> Iterator[Answer]:
+    """Answer the `prompt` of each row, in order. The model sees no other column.
+
+    Args:
+        max_new_tokens: By default the model's own, or as many as fit.
+        nodes_from: For each row, the index of the row whose search it answers from.
+        progress: The title of a progress bar. None shows none.
+        search_settings: Arguments of `model.search`.
+    """
+    check_integer("batch_size", batch_size, minimum=1)
+    if max_new_tokens is not None:
+        check_integer("max_new_tokens", max_new_tokens, minimum=1)
+    codec = TextCodec(tokenizer)
+    prompts = []
+    for index, row in enumerate(rows):
+        place = place_of(row, index)
+        prompts.append(codec.encode_prompt(text_of(row, "prompt", place), place))
+        model.config.check_lengths(place, len(prompts[-1]), max_new_tokens or 1)
+    settings = model.with_generation_defaults(search_settings)
+    settings.setdefault("node_selection", "sample" if do_sample else "argmax")
+    threshold = settings.get("utility_threshold", model.config.utility_threshold)
+
+    with tqdm(total=len(prompts), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
+        for start in range(0, len(prompts), batch_size):
+            batch = prompts[start : start + batch_size]
+            searched = batch if nodes_from is None else [prompts[i] for i in nodes_from[start : start + batch_size]]
+            inputs = _pad_left(batch, codec.pad_id, model.device)
+            width = inputs["input_ids"].shape[1]
+            default_length = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
+            with torch.no_grad(), eval_mode(model):
+                found = model.search(**_pad_left(searched, codec.pad_id, model.device), **settings)
+                sequences = model.generate(
+                    **inputs,
+                    search_output=found,
+                    max_new_tokens=max_new_tokens or min(default_length, model.config.max_sequence_length - width),
+                    do_sample=do_sample,
+                    eos_token_id=codec.end_id,
+                    pad_token_id=codec.pad_id,
+                )
+            halted = reaches_threshold(found.utilities, threshold, model.config.halting_epsilon)
+            previous = torch.arange(found.parents.shape[1], device=model.device) - 1
+            branches = ((found.parents != previous) & found.node_mask).sum(dim=1)
+            for row_index, ids in enumerate(sequences[:, width:].tolist()):
+                yield Answer(
+                    text=codec.decode_answer(ids),
+                    num_nodes=int(found.num_nodes[row_index]),
+                    num_branches=int(branches[row_index]),
+                    hit_cap=not halted[row_index],
+                    finished=codec.end_id in ids,
+                    unknown_tokens=codec.count_unknown(batch[row_index]),
+                )
+            bar.update(len(batch))
+
+
+def warn_of_losses(answers: Sequence[Answer]) -> None:
+    if unknown := sum(answer.unknown_tokens for answer in answers):
+        logger.warning(f"The prompts have {unknown} token(s) that are unknown to the model's tokenizer.")
+    if cut := sum(not answer.finished for answer in answers):
+        logger.warning(f"{cut} of {len(answers)} answers were cut at `max_new_tokens`. Raise it to see them whole.")
+
+
+def _pad_left(prompts: Sequence[list[int]], pad_id: int, device: torch.device) -> dict[str, torch.Tensor]:
+    width = max(map(len, prompts))
+    return {
+        "input_ids": torch.tensor([[pad_id] * (width - len(ids)) + ids for ids in prompts], device=device),
+        "attention_mask": torch.tensor([[0] * (width - len(ids)) + [1] * len(ids) for ids in prompts], device=device),
+    }

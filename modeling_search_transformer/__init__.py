@@ -1,0 +1,48 @@
+"""The Search Transformer (Núñez-Molina et al., 2025) as a Hugging Face Transformers model.
+
+Importing this package registers the model with `AutoConfig`, `AutoModel` and `AutoModelForCausalLM`.
+"""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
+
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+
+from .configuration import SearchTransformerConfig
+from .modeling_base import SearchTransformerModel
+from .modeling_causal_lm import SearchTransformerForCausalLM
+from .outputs import SearchOutput
+
+if TYPE_CHECKING:
+    from .data import DataCollatorForSearch
+    from .tokenization import build_tokenizer
+    from .training import SearchTrainer, SearchTrainingArguments
+
+__all__ = [
+    "DataCollatorForSearch",
+    "SearchOutput",
+    "SearchTrainer",
+    "SearchTrainingArguments",
+    "SearchTransformerConfig",
+    "SearchTransformerForCausalLM",
+    "SearchTransformerModel",
+    "build_tokenizer",
+]
+
+AutoConfig.register(SearchTransformerConfig.model_type, SearchTransformerConfig)
+AutoModel.register(SearchTransformerConfig, SearchTransformerModel)
+AutoModelForCausalLM.register(SearchTransformerConfig, SearchTransformerForCausalLM)
+
+# Loading a model for inference should not pay for importing Trainer.
+_LAZY = {
+    "DataCollatorForSearch": ".data",
+    "build_tokenizer": ".tokenization",
+    "SearchTrainer": ".training",
+    "SearchTrainingArguments": ".training",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _LAZY:
+        raise AttributeError(f"module {__name__!r} has no attribute {name!r}")
+    return getattr(import_module(_LAZY[name], __name__), name)

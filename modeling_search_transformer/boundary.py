@@ -1,0 +1,146 @@
+"""Where each row's prompt ends, and how its tokens are laid out once padding and the marker are gone."""
+
+from dataclasses import dataclass
+
+import torch
+
+IGNORE_INDEX = -100
+
+
+def gather_tokens(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """Pick `index` (batch, picks) along axis 1 of `values` (batch, length, ...)."""
+    return values[torch.arange(len(values), device=values.device)[:, None], index]
+
+
+def first_row(flags: torch.Tensor) -> int:
+    return int(flags.nonzero()[0, 0])
+
+
+def length_mask(lengths: torch.Tensor, width: int) -> torch.Tensor:
+    """(batch,) -> (batch, width), true for the first `lengths` entries of each row."""
+    return torch.arange(width, device=lengths.device) < lengths[:, None]
+
+
+@dataclass
+class Layout:
+    """A batch whose real tokens have been moved to the left. A token's position is its index in that order.
+
+    Attributes:
+        columns: (batch, positions). The input column that holds each position.
+        positions: (batch, input length). The position of each input column. Padding and the marker take that of the
+            token before them, so their logits are the ones that predict the next real token.
+        length: (batch,). Real tokens in each row.
+        prompt_length: (batch,). How many of them the search sees.
+        labels: (batch, positions) or None. The token that each position must predict, or -100.
+    """
+
+    columns: torch.Tensor
+    positions: torch.Tensor
+    length: torch.Tensor
+    prompt_length: torch.Tensor
+    labels: torch.Tensor | None
+
+    @property
+    def tail_positions(self) -> torch.Tensor:
+        """(batch, tail). The tail, which the OT reads after the nodes, is the last prompt token and the answer."""
+        steps = torch.arange(int((self.length - self.prompt_length).max()) + 1, device=self.length.device)
+        return torch.minimum(self.prompt_length[:, None] - 1 + steps, self.length[:, None] - 1)
+
+    @property
+    def tail_mask(self) -> torch.Tensor:
+        lengths = self.length - self.prompt_length + 1
+        return length_mask(lengths, int(lengths.max()))
+
+    @property
+    def prompt_is_labelled(self) -> torch.Tensor:
+        """(batch,). True where tokens of the prompt are themselves predicted, as in plain text."""
+        if self.labels is None:
+            return torch.zeros_like(self.length, dtype=torch.bool)
+        return ((self.labels != IGNORE_INDEX) & length_mask(self.prompt_length - 1, self.labels.shape[1])).any(dim=1)
+
+
+def find_layout(
+    present: torch.Tensor,
+    marker: torch.Tensor,
+    *,
+    prompt_length: torch.Tensor | int | None = None,
+    labels: torch.Tensor | None = None,
+    random_split: bool = False,
+    require_boundary: bool = False,
+) -> Layout:
+    """Find each row's boundary from `prompt_length`, else its marker, else its labels, else take the whole row.
+
+    Args:
+        present: (batch, length). False for padding.
+        marker: (batch, length). True at the token that marks the prompt's end.
+        prompt_length: An int or (batch,). Counts the tokens that are not padding.
+        labels: (batch, length), aligned with the input. A row labelled from its first token is plain text.
+        random_split: Split plain text at a random point rather than in the middle.
+        require_boundary: Raise rather than take a whole row as its prompt.
+    """
+    marker = marker & present
+    real = present & ~marker
+    length = real.sum(dim=1)
+    if (length == 0).any():
+        raise ValueError(f"Row {first_row(length == 0)} has an empty prompt. Give it at least one token.")
+    if (marker.sum(dim=1) > 1).any():
+        raise ValueError(
+            f"Row {first_row(marker.sum(dim=1) > 1)} has more than one prompt-end marker. Keep the one that stands "
+            "before the answer, and give each answer a row of its own."
+        )
+    columns = (~real).to(torch.uint8).argsort(dim=1, stable=True)[:, : int(length.max())]
+
+    targets = None
+    unmarked = length
+    if labels is not None:
+        if labels.shape != present.shape:
+            raise ValueError(f"`labels` is {tuple(labels.shape)}, but the input is {tuple(present.shape)}. Align them.")
+        targets = labels.gather(1, columns).masked_fill(~length_mask(length, columns.shape[1]), IGNORE_INDEX)
+        unmarked = _boundary_from_labels(targets, length, random_split)
+        targets = torch.nn.functional.pad(targets[:, 1:], (0, 1), value=IGNORE_INDEX)
+
+    if prompt_length is not None:
+        boundary = _explicit_boundary(prompt_length, present, real)
+    else:
+        marked = marker.any(dim=1)
+        if require_boundary and labels is None and not marked.all():
+            raise ValueError(
+                f"Row {first_row(~marked)} does not say where its prompt ends, so in training the search would see the "
+                "answer. Pass `labels`, `prompt_length` or the marker token, or call `model.eval()` to take the whole "
+                "input as the prompt. Trainer's `label_smoothing_factor` and `compute_loss_func` remove the labels."
+            )
+        boundary = torch.where(marked, (real & (marker.cumsum(dim=1) == 0)).sum(dim=1), unmarked)
+    if (boundary == 0).any():
+        raise ValueError(f"Row {first_row(boundary == 0)} has an empty prompt. Put at least one token before its end.")
+
+    if targets is not None:
+        answered = ((targets != IGNORE_INDEX) & ~length_mask(boundary - 1, targets.shape[1])).any(dim=1)
+        if not answered.all():
+            raise ValueError(
+                f"Row {first_row(~answered)} has no answer: no token after its prompt has a label other than -100. "
+                "Give it an answer or remove it. Plain text needs at least two tokens."
+            )
+    return Layout(columns, (real.cumsum(dim=1) - 1).clamp_min(0), length, boundary, targets)
+
+
+def _boundary_from_labels(labels: torch.Tensor, length: torch.Tensor, random_split: bool) -> torch.Tensor:
+    first_label = torch.minimum(((labels != IGNORE_INDEX).cumsum(dim=1) == 0).sum(dim=1), length)
+    plain_text = first_label == 0
+    if not plain_text.any():
+        return first_label
+    share = torch.rand(len(length), device=length.device) if random_split else 0.5
+    return torch.where(plain_text, 1 + (share * (length - 1)).long(), first_label)
+
+
+def _explicit_boundary(prompt_length: torch.Tensor | int, present: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+    counts = torch.as_tensor(prompt_length, device=present.device)
+    if counts.is_floating_point() or counts.shape not in ((), (len(present),)):
+        raise ValueError(f"`prompt_length` must be one integer, or one for each of the {len(present)} rows.")
+    counts = counts.expand(len(present))
+    if (too_long := counts > present.sum(dim=1)).any():
+        row = first_row(too_long)
+        raise ValueError(
+            f"Row {row} has {int(present[row].sum())} tokens, but its `prompt_length` is {int(counts[row])}. "
+            "Do not count padding."
+        )
+    return (real & (present.cumsum(dim=1) <= counts[:, None])).sum(dim=1)

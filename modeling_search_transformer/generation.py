@@ -1,0 +1,132 @@
+"""`generate`: search once, then decode as any causal language model does."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import (
+    GenerationConfig,
+    GenerationMixin,
+    LogitsProcessorList,
+    SuppressTokensLogitsProcessor,
+)
+from transformers.generation.configuration_utils import GenerationMode
+
+from .boundary import find_layout
+from .cache import is_filled
+from .outputs import SearchOutput
+
+_KNOBS = ("utility_threshold", "max_nodes", "node_selection", "search_strategy")
+_MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE, GenerationMode.BEAM_SEARCH, GenerationMode.BEAM_SAMPLE)
+
+
+@contextmanager
+def eval_mode(model: nn.Module) -> Iterator[None]:
+    """Put `model` in eval mode, and afterwards give each of its modules the mode that it had."""
+    modes = [(module, module.training) for module in model.modules()]
+    model.eval()
+    try:
+        yield
+    finally:
+        for module, training in modes:
+            module.training = training
+
+
+class SearchGenerationMixin(GenerationMixin):
+    @torch.no_grad()
+    def generate(  # type: ignore[override]
+        self: Any,
+        inputs: torch.Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
+        logits_processor: LogitsProcessorList | None = None,
+        *,
+        search_output: SearchOutput | None = None,
+        prompt_length: torch.Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        """Answer each prompt. Takes the usual arguments of `generate`, and those of `search`.
+
+        The search always uses the test-time settings. It samples its nodes if `do_sample` is set. Beams and returned
+        sequences share their prompt's search.
+
+        Args:
+            search_output: Nodes to answer from, in place of a search.
+        """
+        knobs = {name: value for name in (*_KNOBS, "gumbel_noise") if (value := kwargs.pop(name, None)) is not None}
+        if knobs and search_output is not None:
+            raise ValueError(f"`{min(knobs)}` has no effect, because `search_output` is given. Pass it to `search`.")
+        input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
+        if input_ids is None or kwargs.get("inputs_embeds") is not None:
+            raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
+        resolved, _ = self._prepare_generation_config(generation_config, **kwargs)
+        _check_supported(resolved, kwargs)
+
+        mask = kwargs.pop("attention_mask", None)
+        if mask is None:
+            self._prepare_special_tokens(resolved, False, device=input_ids.device, batch_size=len(input_ids))
+            mask = self._prepare_attention_mask_for_generation(input_ids, resolved, {})
+        _, present, marker = self.model._embed(input_ids, None, mask, kwargs.pop("token_type_ids", None))
+        layout = find_layout(present, marker, prompt_length=prompt_length)
+        self.model.check_lengths(layout.prompt_length, layout.length + (resolved.max_new_tokens or 1))
+
+        if (marker_id := self.config.prompt_end_token_id) is not None:
+            no_marker = SuppressTokensLogitsProcessor([marker_id], device=input_ids.device)
+            logits_processor = LogitsProcessorList([*(logits_processor or []), no_marker])
+        with eval_mode(self):
+            if search_output is None:
+                knobs = self.with_generation_defaults(knobs, generation_config)
+                knobs.setdefault("node_selection", "sample" if resolved.do_sample else "argmax")
+                search_output = self.model.search(input_ids, mask, prompt_length=prompt_length, **knobs)
+            self.model._check_nodes(search_output, len(input_ids))
+            # Batch-first tensors, which `generate` repeats for beams and samples. Masking the marker fixes the boundary
+            # in real tokens, however long the row grows.
+            return GenerationMixin.generate(
+                self,
+                input_ids,
+                generation_config,
+                logits_processor,
+                attention_mask=(present & ~marker).long(),
+                prompt_length=layout.prompt_length,
+                nodes=search_output.nodes,
+                node_mask=search_output.node_mask,
+                **kwargs,
+            )
+
+    def prepare_inputs_for_generation(  # type: ignore[override]
+        self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any
+    ) -> dict[str, Any]:
+        inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
+        return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
+
+    def with_generation_defaults(
+        self: Any, knobs: dict[str, Any], generation_config: GenerationConfig | None = None
+    ) -> dict[str, Any]:
+        """Fill the knobs that are unset from the call's generation config, then from the model's."""
+        knobs = {name: value for name, value in knobs.items() if value is not None}
+        for source in (generation_config, self.generation_config):
+            for name in _KNOBS:
+                if (value := getattr(source, name, None)) is not None:
+                    knobs.setdefault(name, value)
+        return knobs
+
+
+def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
+    """These options split, rewrite or replay the prompt, so the nodes would no longer belong to it."""
+    mode = config.get_generation_mode(kwargs.get("assistant_model"))
+    used = {
+        f"the {mode.value} mode": mode not in _MODES,
+        "`prefill_chunk_size`": config.prefill_chunk_size is not None,
+        "`cache_implementation`": config.cache_implementation not in (None, "dynamic"),
+        "continuing from a filled cache": is_filled(kwargs.get("cache") or kwargs.get("past_key_values")),
+        "`guidance_scale`": config.guidance_scale not in (None, 1),
+        "`token_healing`": config.token_healing,
+        "`custom_generate`": kwargs.get("custom_generate") is not None,
+    }
+    for option, is_used in used.items():
+        if is_used:
+            raise ValueError(
+                f"The Search Transformer does not support {option}. Use greedy decoding, sampling or beam search, "
+                "with the default cache."
+            )

@@ -1,0 +1,251 @@
+"""The base model: search on the prompt, then the OT on prompt, nodes and answer."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+from transformers import Cache
+from transformers.utils import can_return_tuple
+
+from .boundary import Layout, find_layout, first_row, gather_tokens, length_mask
+from .cache import is_filled, prepare_cache
+from .configuration import SearchTransformerConfig
+from .gradient_clip import NodeGradientClip
+from .output_reader import OutputReader, continue_from_cache
+from .outputs import SearchModelOutput, SearchOutput
+from .pretrained import SearchTransformerPreTrainedModel
+from .searcher import Searcher
+from .settings import SearchSettings, resolve_settings
+from .stack import Stack
+
+
+@dataclass
+class ForwardPass:
+    """What the losses need from a forward pass, beyond its output.
+
+    Attributes:
+        states: (batch, positions, hidden_size), in the order of `layout`. Before a row's tail they hold only where the
+            head's states were asked for.
+    """
+
+    layout: Layout
+    reader: OutputReader
+    found: SearchOutput
+    states: torch.Tensor
+    clip: NodeGradientClip | None
+
+
+class SearchTransformerModel(SearchTransformerPreTrainedModel):
+    """The Search Transformer without a language-modelling head."""
+
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__(config)
+        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.searcher = Searcher(config)
+        self.output = Stack(config.text_config, config.hidden_size)
+        self.post_init()
+
+    def search(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        inputs_embeds: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        prompt_length: torch.Tensor | int | None = None,
+        utility_threshold: float | None = None,
+        max_nodes: int | None = None,
+        node_selection: str | None = None,
+        search_strategy: str | None = None,
+        gumbel_noise: torch.Tensor | None = None,
+    ) -> SearchOutput:
+        """Search on each row's prompt and return the tree. Settings left out come from the config.
+
+        Args:
+            input_ids, attention_mask: (batch, length), padded on either side.
+            prompt_length: An int or (batch,), not counting padding. Without it the prompt ends at the marker token, or
+                with the row.
+            utility_threshold: U. `math.inf` runs to `max_nodes`.
+            max_nodes: The most nodes to make, not counting the root.
+            node_selection: "argmax" (the default in eval mode), "sample", or a `train_node_selection`.
+            search_strategy: "learned", "depth_first" or "random".
+            gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step.
+        """
+        settings = resolve_settings(
+            self.config, self.training, utility_threshold, max_nodes, node_selection, search_strategy, gumbel_noise
+        )
+        embeddings, present, marker = self._embed(input_ids, inputs_embeds, attention_mask, token_type_ids)
+        layout = find_layout(present, marker, prompt_length=prompt_length)
+        self.check_lengths(layout.prompt_length, layout.prompt_length)
+        return self._search(gather_tokens(embeddings, layout.columns), layout, settings)
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        inputs_embeds: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        prompt_length: torch.Tensor | int | None = None,
+        search_output: SearchOutput | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        utility_threshold: float | None = None,
+        max_nodes: int | None = None,
+        node_selection: str | None = None,
+        search_strategy: str | None = None,
+        gumbel_noise: torch.Tensor | None = None,
+    ) -> SearchModelOutput:
+        """Search, then run the OT. The arguments are those of `search`, and these:
+
+        Args:
+            search_output: Nodes to use in place of a search.
+            cache: Empty, it is filled. Filled, it stands for the prompt, the nodes and the answer so far.
+        """
+        knobs = {
+            "utility_threshold": utility_threshold,
+            "max_nodes": max_nodes,
+            "node_selection": node_selection,
+            "search_strategy": search_strategy,
+            "gumbel_noise": gumbel_noise,
+        }
+        inputs = input_ids, inputs_embeds, attention_mask, token_type_ids
+        return self.run(
+            inputs, knobs, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
+        )[0]
+
+    def run(
+        self,
+        inputs: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None, torch.Tensor | None],
+        knobs: dict,
+        prompt_length: torch.Tensor | int | None,
+        found: SearchOutput | None,
+        cache: Cache | None,
+        use_cache: bool | None,
+        output_hidden_states: bool | None,
+        output_attentions: bool | None,
+        labels: torch.Tensor | None = None,
+        keep: int | None = None,
+    ) -> tuple[SearchModelOutput, ForwardPass | None]:
+        """The work of both `forward`s. `keep` is how many of the last columns need states, or None for all."""
+        if output_attentions or self.config.output_attentions:
+            raise ValueError("`output_attentions` is not supported: the OT's attention includes nodes with no column.")
+        all_layers = bool(self.config.output_hidden_states if output_hidden_states is None else output_hidden_states)
+        continuing = is_filled(cache)
+        given = [name for name, value in knobs.items() if value is not None]
+        if given and (continuing or found is not None):
+            raise ValueError(f"`{given[0]}` has no effect, because the nodes are already given. Leave it out.")
+        embeddings, present, marker = self._embed(*inputs, continuing=continuing)
+
+        if cache is not None and continuing:
+            if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1:
+                raise ValueError(
+                    "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
+                    "marker. Run the whole row without a cache instead."
+                )
+            limit = self.config.max_sequence_length
+            states = continue_from_cache(self.output, embeddings, present, cache, limit, all_layers)
+            return SearchModelOutput(states[-1], cache, states if all_layers else None), None
+
+        layout = find_layout(
+            present,
+            marker,
+            prompt_length=prompt_length,
+            labels=labels,
+            random_split=self.training,
+            require_boundary=self.training and torch.is_grad_enabled(),
+        )
+        self.check_lengths(layout.prompt_length, layout.length)
+        embeddings = gather_tokens(embeddings, layout.columns)
+        clip = None
+        if found is None:
+            if self.training and self.config.node_gradient_clip is not None:
+                clip = NodeGradientClip(self.config.node_gradient_clip)
+            found = self._search(embeddings, layout, resolve_settings(self.config, self.training, **knobs), clip)
+        else:
+            self._check_nodes(found, len(embeddings))
+
+        if use_cache or cache is not None:
+            cache = prepare_cache(cache, self.output.num_layers)
+        visible = torch.ones_like(layout.length, dtype=torch.bool)
+        if self.training and self.config.prompt_dropout and labels is not None and cache is None:
+            # Plain text keeps its context: there the OT is itself learning to continue the prompt.
+            visible = (torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout) | (
+                layout.prompt_is_labelled
+            )
+        kept = layout.positions if keep is None else layout.positions[:, max(layout.positions.shape[1] - keep, 0) :]
+        needs_head = all_layers or (kept < layout.prompt_length[:, None] - 1).any() or layout.prompt_is_labelled.any()
+
+        reader = OutputReader(self.output, embeddings, layout, self.config.last_node_shortcut)
+        heads = reader.read_head(visible, bool(needs_head), all_layers)
+        tails = reader.read_tail(found.nodes, found.node_mask.bool(), all_layers)
+        if cache is not None:
+            reader.fill(cache)
+        layers = [reader.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
+        hidden_states = tuple(gather_tokens(layer, layout.positions) for layer in layers) if all_layers else None
+        output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
+        return output, ForwardPass(layout, reader, found, layers[-1], clip)
+
+    def check_lengths(self, prompt_length: torch.Tensor, length: torch.Tensor) -> None:
+        """Both are (batch,); `length` is that of prompt and answer together."""
+        too_long = (prompt_length > self.config.max_prompt_length) | (length > self.config.max_sequence_length)
+        if too_long.any():
+            row = first_row(too_long)
+            prompt = int(prompt_length[row])
+            self.config.check_lengths(f"Row {row}", prompt, int(length[row]) - prompt)
+
+    def _embed(
+        self,
+        input_ids: torch.Tensor | None,
+        inputs_embeds: torch.Tensor | None,
+        attention_mask: torch.Tensor | None,
+        token_type_ids: torch.Tensor | None,
+        continuing: bool = False,
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The embeddings, (batch, length, hidden_size), then which columns are present and which are markers."""
+        if input_ids is not None and inputs_embeds is None:
+            self._check_ids(input_ids)
+            inputs_embeds = self.embed_tokens(input_ids)
+        elif inputs_embeds is None or input_ids is not None:
+            raise ValueError("Pass exactly one of `input_ids` and `inputs_embeds`.")
+        if token_type_ids is not None and token_type_ids.any():
+            raise ValueError("The stacks read one segment, so `token_type_ids` must be all 0. Join the texts instead.")
+
+        shape = inputs_embeds.shape[:2]
+        present = torch.ones(shape, dtype=torch.bool, device=inputs_embeds.device)
+        if attention_mask is not None:
+            present = (attention_mask[:, -shape[1] :] if continuing else attention_mask).bool()
+        if present.shape != shape:
+            raise ValueError(f"`attention_mask` must be {tuple(shape)} like the input, not {tuple(present.shape)}.")
+        if input_ids is None or self.config.prompt_end_token_id is None:
+            return inputs_embeds, present, torch.zeros_like(present)
+        return inputs_embeds, present, input_ids == self.config.prompt_end_token_id
+
+    def _check_ids(self, input_ids: torch.Tensor) -> None:
+        if input_ids.ndim != 2:
+            raise ValueError(f"`input_ids` must be (batch, length), but is {tuple(input_ids.shape)}.")
+        if input_ids.numel() == 0:
+            raise ValueError("`input_ids` holds an empty prompt, or no row. Give each row at least one token.")
+        if (outside := (input_ids < 0) | (input_ids >= self.config.vocab_size)).any():
+            raise ValueError(
+                f"Row {first_row(outside)} has the token id {int(input_ids[outside][0])}, but `vocab_size` is "
+                f"{self.config.vocab_size}. Use the model's own tokenizer, or call `resize_token_embeddings`."
+            )
+
+    def _check_nodes(self, found: SearchOutput, batch: int) -> None:
+        nodes, mask, width = found.nodes, found.node_mask, self.config.hidden_size
+        if nodes is None or mask is None or nodes.shape != (batch, mask.shape[-1], width) or len(mask) != batch:
+            raise ValueError(
+                f"`search_output` must hold `nodes` of shape ({batch}, n + 1, {width}) and `node_mask` of shape "
+                f"({batch}, n + 1), a row for each prompt. Get it from `model.search` on a batch of the same size."
+            )
+
+    def _search(
+        self, embeddings: torch.Tensor, layout: Layout, settings: SearchSettings, clip: NodeGradientClip | None = None
+    ) -> SearchOutput:
+        mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
+        # A shorter prompt has its answer in these columns. It is erased, and not only masked.
+        return self.searcher(embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask, settings, clip)

@@ -1,0 +1,118 @@
+"""The Search Transformer with a language-modelling head and its two losses."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import nn
+from transformers import Cache
+from transformers.utils import can_return_tuple
+
+from .boundary import IGNORE_INDEX, gather_tokens
+from .configuration import SearchTransformerConfig
+from .generation import SearchGenerationMixin
+from .losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss
+from .modeling_base import ForwardPass, SearchTransformerModel
+from .outputs import SearchCausalLMOutput, SearchOutput
+from .pretrained import SearchTransformerPreTrainedModel
+
+
+class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGenerationMixin):
+    """Searches on the prompt, then predicts the answer from the prompt and the nodes."""
+
+    _tied_weights_keys: ClassVar = {"lm_head.weight": "model.embed_tokens.weight"}
+    accepts_loss_kwargs = True
+
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__(config)
+        self.model = SearchTransformerModel(config)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
+        self.generation_config._from_model_config = False
+        self.post_init()
+
+    def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
+        """Search on each row's prompt and return the tree. See `SearchTransformerModel.search` for the arguments."""
+        return self.model.search(*args, **(kwargs if self.training else self.with_generation_defaults(kwargs)))
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        labels: torch.Tensor | None = None,
+        inputs_embeds: torch.Tensor | None = None,
+        token_type_ids: torch.Tensor | None = None,
+        prompt_length: torch.Tensor | int | None = None,
+        search_output: SearchOutput | None = None,
+        cache: Cache | None = None,
+        use_cache: bool | None = None,
+        output_hidden_states: bool | None = None,
+        output_attentions: bool | None = None,
+        utility_threshold: float | None = None,
+        max_nodes: int | None = None,
+        node_selection: str | None = None,
+        search_strategy: str | None = None,
+        gumbel_noise: torch.Tensor | None = None,
+        logits_to_keep: int = 0,
+        skip_logits: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
+    ) -> SearchCausalLMOutput:
+        """The arguments are those of `SearchTransformerModel.forward`, and these:
+
+        Args:
+            labels: (batch, length), aligned with the input, with -100 over the prompt and the padding. A row that is
+                labelled from its first token is plain text, and is split into a prompt and an answer.
+            logits_to_keep: Return logits for only this many of the last columns. 0 returns all.
+            skip_logits: Return no logits. The OT then does not encode prompts that `prompt_dropout` hides.
+            num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
+        """
+        knobs = {
+            "utility_threshold": utility_threshold,
+            "max_nodes": max_nodes,
+            "node_selection": node_selection,
+            "search_strategy": search_strategy,
+            "gumbel_noise": gumbel_noise,
+        }
+        output, forward_pass = self.model.run(
+            (input_ids, inputs_embeds, attention_mask, token_type_ids),
+            knobs,
+            prompt_length,
+            search_output,
+            cache,
+            use_cache,
+            output_hidden_states,
+            output_attentions,
+            labels=labels,
+            keep=0 if skip_logits else logits_to_keep or None,
+        )
+        return SearchCausalLMOutput(
+            logits=None if skip_logits else self.lm_head(output.last_hidden_state),
+            cache=output.cache,
+            hidden_states=output.hidden_states,
+            search_output=output.search_output,
+            **({} if forward_pass is None else self._losses(forward_pass, num_items_in_batch)),
+        )
+
+    def _losses(self, forward_pass: ForwardPass, num_items: torch.Tensor | int | None) -> dict[str, Any]:
+        layout, found = forward_pass.layout, forward_pass.found
+        if (labels := layout.labels) is None:
+            return {}
+        logits = self.lm_head(forward_pass.states[labels != IGNORE_INDEX])
+        lm_losses, counts = row_cross_entropy(logits, labels)
+        utility_losses = torch.zeros_like(lm_losses)
+        if found.utilities is not None:
+            tail_labels = gather_tokens(labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
+            utility_losses = row_utility_loss(self.config, found, forward_pass.reader, tail_labels, self.lm_head)
+
+        row_losses = lm_losses + self.config.utility_loss_weight * utility_losses
+        if forward_pass.clip is not None:
+            forward_pass.clip.watch_losses(row_losses)
+        # Both losses weigh a row by its labelled tokens, so that accumulated batches add up to one large batch.
+        weights = counts / (counts.sum() if num_items is None else num_items)
+        return {
+            "loss": (row_losses * weights).sum(),
+            "lm_loss": (lm_losses * weights).sum(),
+            "utility_loss": (utility_losses * weights).sum(),
+            "answer_correct": all_correct(logits, labels, answer_positions(layout)),
+        }

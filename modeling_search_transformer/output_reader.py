@@ -1,0 +1,171 @@
+"""Runs the Output Transformer (OT) over `[head][nodes][tail]`.
+
+The head is the prompt without its last token. The tail is that token and the answer, so that the first answer token is
+predicted from a position that has seen the nodes. Tokens keep the positions that they would have without a search, and
+all nodes share that of the tail's first token.
+"""
+
+from collections.abc import Iterator
+
+import torch
+from transformers import Cache
+
+from .boundary import Layout, gather_tokens, length_mask
+from .cache import add_slots
+from .stack import Stack, dot_product_attention, repeat_heads
+
+# Bounds the square attention mask of one pass of `prefix_states`.
+_PREFIX_TOKENS_PER_PASS = 256
+
+
+class OutputReader:
+    """The OT and one batch of rows. Call `read_head`, then `read_tail`; the other methods reuse their keys."""
+
+    def __init__(self, stack: Stack, embeddings: torch.Tensor, layout: Layout, last_node_shortcut: bool) -> None:
+        """`embeddings` is (batch, positions, hidden_size), in the order of `layout`."""
+        self._stack = stack
+        self._last_node_shortcut = last_node_shortcut
+        self._num_positions = embeddings.shape[1]
+        self._head_length = layout.prompt_length - 1
+        self._head = embeddings[:, : max(int(self._head_length.max()), 1)]
+        self._head_mask = length_mask(self._head_length, self._head.shape[1])
+        self._tail_positions, self._tail_mask = layout.tail_positions, layout.tail_mask
+        self._tail = gather_tokens(embeddings, self._tail_positions)
+        self._keys_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._tail_queries: dict[int, torch.Tensor] = {}
+
+    def read_head(self, visible: torch.Tensor, states: bool, all_layers: bool = False) -> tuple[torch.Tensor, ...]:
+        """Encode the head. With `states`, return them, as (batch, head, hidden_size).
+
+        Args:
+            visible: (batch,). Rows whose nodes and tail may see the head. Without `states`, no other row is run.
+        """
+        self._head_mask = self._head_mask & visible[:, None]
+        if states or visible.all():
+            keys_values, outputs = self._stack.encode(self._head, states=states, all_layers=all_layers)
+            self._keys_values = dict(enumerate(keys_values))
+            return outputs
+        if not visible.any():
+            self._head_mask = self._head_mask[:, :0]
+            return ()
+        rows = visible.nonzero()[:, 0]
+        for layer, (key, value) in enumerate(self._stack.encode(self._head[rows])[0]):
+            blank = key.new_zeros(len(visible), *key.shape[1:])
+            self._keys_values[layer] = blank.index_copy(0, rows, key), blank.index_copy(0, rows, value)
+        return ()
+
+    def read_tail(
+        self, nodes: torch.Tensor, node_mask: torch.Tensor, all_layers: bool = False
+    ) -> tuple[torch.Tensor, ...]:
+        """Run `nodes` (batch, nodes, hidden_size), then the tail, and return its states: (batch, tail, width)."""
+        self._nodes, self._node_mask = nodes.to(self._tail), node_mask
+        count = nodes.shape[1]
+        self._slot_mask = torch.cat([self._head_mask, node_mask, self._tail_mask], dim=1)
+        self._mask = _causal_mask(self._slot_mask, count + self._tail.shape[1])
+
+        def attend(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+        ) -> torch.Tensor:
+            if layer in self._keys_values:
+                head_keys, head_values = self._keys_values[layer]
+                key, value = torch.cat([head_keys, key], dim=2), torch.cat([head_values, value], dim=2)
+            self._keys_values[layer] = key, value
+            self._tail_queries[layer] = query[:, :, count:].detach() * scale
+            return dot_product_attention(query, key, value, self._mask, scale, dropout)
+
+        positions = torch.cat([self._head_length[:, None].expand(-1, count), self._tail_positions], dim=1)
+        inputs = torch.cat([self._nodes, self._tail_after(positions.new_tensor([count - 1]))], dim=1)
+        outputs = self._stack(inputs, positions, attend, all_layers)
+        return tuple(states[:, count:] for states in outputs)
+
+    def join(self, head: torch.Tensor | None, tail: torch.Tensor) -> torch.Tensor:
+        """The states of all positions, (batch, positions, hidden_size). Without `head`, only the tail's are right."""
+        positions = torch.arange(self._num_positions, device=tail.device)
+        index = (positions - self._head_length[:, None]).clamp_max(tail.shape[1] - 1)
+        if head is None:
+            return gather_tokens(tail, index.clamp_min(0))
+        return gather_tokens(torch.cat([head, tail], dim=1), torch.where(index < 0, positions, head.shape[1] + index))
+
+    def fill(self, cache: Cache) -> None:
+        for layer, (key, value) in self._keys_values.items():
+            cache.update(key, value, layer)
+        is_token = torch.cat([self._head_mask, torch.zeros_like(self._node_mask), self._tail_mask], dim=1)
+        add_slots(cache, self._slot_mask, is_token)
+
+    @torch.no_grad()
+    def node_attention(self, answering: torch.Tensor) -> torch.Tensor:
+        """Attention from the `answering` (batch, tail) positions to each node, averaged: (batch, nodes)."""
+        start, count = self._head_mask.shape[1], self._node_mask.shape[1]
+        layers = []
+        for layer, query in self._tail_queries.items():
+            scores = query @ repeat_heads(self._keys_values[layer][0], query).mT
+            weights = scores.float().masked_fill(~self._mask[:, :, count:], -torch.inf).softmax(dim=-1)
+            layers.append(weights[..., start : start + count].mean(dim=1))
+        return (torch.stack(layers).mean(dim=0) * answering[..., None]).sum(dim=1) / answering.sum(dim=1, keepdim=True)
+
+    @torch.no_grad()
+    def prefix_states(self) -> Iterator[torch.Tensor]:
+        """For each node in turn, the tail's states had the search stopped there: (batch, tail, hidden_size).
+
+        Nodes attend causally, so their keys hold for every prefix and only the tail is run again.
+        """
+        length, count = self._tail.shape[1], self._node_mask.shape[1]
+        indices = torch.arange(count, device=self._tail.device)
+        for last_nodes in indices.split(max(_PREFIX_TOKENS_PER_PASS // length, 1)):
+            yield from self._read_copies(last_nodes).split(length, dim=1)
+
+    def _read_copies(self, last_nodes: torch.Tensor) -> torch.Tensor:
+        """Run one copy of the tail for each of `last_nodes`, which is the last node that the copy sees."""
+        (batch, length), count, copies = self._tail_mask.shape, self._node_mask.shape[1], len(last_nodes)
+        sees_nodes = length_mask(last_nodes + 1, count).repeat_interleave(length, dim=0) & self._node_mask[:, None]
+        sees_tail = torch.block_diag(*[self._tail_mask.new_ones(length, length).tril()] * copies)
+        sees_head = self._head_mask[:, None].expand(-1, copies * length, -1)
+        mask = torch.cat([sees_head, sees_nodes, sees_tail.expand(batch, -1, -1)], dim=2)[:, None]
+
+        def attend(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+        ) -> torch.Tensor:
+            keys, values = (states[:, :, :-length] for states in self._keys_values[layer])
+            key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
+            return dot_product_attention(query, key, value, mask, scale, 0.0)
+
+        return self._stack(self._tail_after(last_nodes), self._tail_positions.repeat(1, copies), attend)[-1]
+
+    def _tail_after(self, last_nodes: torch.Tensor) -> torch.Tensor:
+        """The inputs of one copy of the tail for each of `last_nodes`: (batch, copies * tail, hidden_size)."""
+        tails = self._tail.repeat(1, len(last_nodes), 1)
+        if not self._last_node_shortcut:
+            return tails
+        # A row that halted earlier keeps its own last node.
+        indices = torch.arange(self._node_mask.shape[1], device=last_nodes.device)
+        latest = (indices * self._node_mask).cummax(dim=1).values[:, last_nodes]
+        first_tokens = torch.arange(0, tails.shape[1], self._tail.shape[1], device=last_nodes.device)
+        return tails.index_add(1, first_tokens, gather_tokens(self._nodes, latest))
+
+
+def continue_from_cache(
+    stack: Stack, embeddings: torch.Tensor, real: torch.Tensor, cache: Cache, max_length: int, all_layers: bool
+) -> tuple[torch.Tensor, ...]:
+    """Run more answer tokens, (batch, length, hidden_size), of which `real` (batch, length) are not padding."""
+    length = embeddings.shape[1]
+    visible, is_token = add_slots(cache, real, real)
+    positions = is_token.cumsum(dim=1)[:, -length:] - 1
+    if positions.max() >= max_length:
+        raise ValueError(
+            f"Prompt and answer have reached the OT's limit of {max_length} tokens. Shorten the prompt or the answer, "
+            "or build the model with a larger `max_position_embeddings`."
+        )
+    mask = _causal_mask(visible, length)
+
+    def attend(
+        layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+    ) -> torch.Tensor:
+        return dot_product_attention(query, *cache.update(key, value, layer), mask, scale, dropout)
+
+    return stack(embeddings, positions, attend, all_layers)
+
+
+def _causal_mask(visible: torch.Tensor, queries: int) -> torch.Tensor:
+    """(batch, slots) -> (batch, 1, queries, slots), where the queries are the last slots."""
+    slots = visible.shape[1]
+    return visible[:, None, None] & visible.new_ones(queries, slots).tril(slots - queries)

@@ -1,0 +1,69 @@
+"""What the model returns."""
+
+from dataclasses import dataclass
+
+import torch
+from transformers import Cache
+from transformers.utils import ModelOutput
+
+
+@dataclass
+class SearchOutput(ModelOutput):
+    """The search tree of each row. Below, n is the batch's largest `num_nodes`; index 0 is the root; padding is 0.
+
+    Attributes:
+        nodes: (batch, n + 1, hidden_size), in order of creation.
+        node_mask: (batch, n + 1). False after a row has halted.
+        parents: (batch, n + 1). The node that was expanded; -1 for the root and for padding. Under a soft selection,
+            the node with the largest weight.
+        utilities: (batch, n + 1). Predicted by the TT.
+        expansion_probs: (batch, n, n + 1). The ET's distribution over the nodes, a row for each step.
+        num_nodes: (batch,). Does not count the root.
+    """
+
+    # ModelOutput needs a default for every field. A search fills them all, so they are typed as present.
+    nodes: torch.Tensor = None  # type: ignore[assignment]
+    node_mask: torch.Tensor = None  # type: ignore[assignment]
+    parents: torch.Tensor = None  # type: ignore[assignment]
+    utilities: torch.Tensor = None  # type: ignore[assignment]
+    expansion_probs: torch.Tensor = None  # type: ignore[assignment]
+    num_nodes: torch.Tensor = None  # type: ignore[assignment]
+
+
+@dataclass
+class SearchModelOutput(ModelOutput):
+    """The OT's states, aligned with the input: the nodes take no column.
+
+    Attributes:
+        last_hidden_state: (batch, length, hidden_size).
+        cache: The OT's keys and values, nodes included, when `use_cache` is set.
+        hidden_states: One (batch, length, hidden_size) for the embeddings and for each OT layer, on request.
+        search_output: The tree. None when the call continued from a cache.
+    """
+
+    last_hidden_state: torch.Tensor | None = None
+    cache: Cache | None = None
+    hidden_states: tuple[torch.Tensor, ...] | None = None
+    search_output: SearchOutput | None = None
+
+
+@dataclass
+class SearchCausalLMOutput(ModelOutput):
+    """As `SearchModelOutput`, with logits and, given labels, the losses.
+
+    Attributes:
+        loss: `lm_loss + config.utility_loss_weight * utility_loss`.
+        logits: (batch, length, vocab_size).
+        lm_loss: Cross-entropy for each labelled token.
+        utility_loss: Mean squared error of the predicted utilities. Rows weigh as they do in `lm_loss`.
+        answer_correct: (batch,). True where every answer token is the likeliest one, under teacher forcing.
+    """
+
+    loss: torch.Tensor | None = None
+    logits: torch.Tensor | None = None
+    cache: Cache | None = None
+    hidden_states: tuple[torch.Tensor, ...] | None = None
+    search_output: SearchOutput | None = None
+    lm_loss: torch.Tensor | None = None
+    utility_loss: torch.Tensor | None = None
+    answer_correct: torch.Tensor | None = None

@@ -1,0 +1,151 @@
+"""A stack of stock transformers blocks whose attention pattern is chosen at each call."""
+
+import copy
+import re
+from contextlib import suppress
+from typing import Protocol
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+from transformers import AttentionInterface, AutoModel, PreTrainedConfig
+from transformers import initialization as init
+
+from .configuration.families import FAMILIES
+
+_ATTENTION_NAME = "search_transformer"
+
+
+class Attend(Protocol):
+    """One layer's attention. Query, key, value and the result are (batch, heads, length, head_dim)."""
+
+    def __call__(
+        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+    ) -> torch.Tensor: ...
+
+
+def _dispatch_attention(
+    module: nn.Module,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    attention_mask: None,
+    *,
+    attend: Attend,
+    scaling: float | None = None,
+    dropout: float = 0.0,
+    **_: object,
+) -> tuple[torch.Tensor, None]:
+    scale = query.shape[-1] ** -0.5 if scaling is None else scaling
+    layer: int = module.layer_idx  # type: ignore[assignment]
+    # Under autocast, rotary positions return keys in float32 beside values in half precision.
+    output = attend(layer, query.to(value.dtype), key.to(value.dtype), value, scale, dropout)
+    return output.transpose(1, 2), None
+
+
+# With no mask function registered under this name, the stock model builds no mask of its own.
+AttentionInterface.register(_ATTENTION_NAME, _dispatch_attention)
+
+
+def repeat_heads(states: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
+    """Give grouped keys or values as many heads as `query` has."""
+    groups = query.shape[1] // states.shape[1]
+    return states if groups == 1 else states.repeat_interleave(groups, dim=1)
+
+
+def dot_product_attention(
+    query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, mask: torch.Tensor | None, scale: float, dropout: float
+) -> torch.Tensor:
+    """`mask` is boolean and broadcasts to (batch, heads, queries, keys). None means causal."""
+    key, value = repeat_heads(key, query), repeat_heads(value, query)
+    return F.scaled_dot_product_attention(query, key, value, mask, dropout, is_causal=mask is None, scale=scale)
+
+
+class ZeroLinear(nn.Linear):
+    """A projection that starts at zero, with an optional constant bias."""
+
+    def __init__(self, in_features: int, out_features: int, initial_bias: float | None = None) -> None:
+        self.initial_bias = initial_bias
+        super().__init__(in_features, out_features, bias=initial_bias is not None)
+
+    def reset_parameters(self) -> None:
+        init.zeros_(self.weight)
+        if self.initial_bias is not None:
+            init.constant_(self.bias, self.initial_bias)
+
+
+class _LastLayerReached(Exception):
+    """Leaves a stock forward pass once nothing further in it is needed."""
+
+
+class Stack(nn.Module):
+    """Stock blocks without their token embedding. Inputs are `input_size` wide; outputs have the blocks' width."""
+
+    def __init__(self, config: PreTrainedConfig, input_size: int) -> None:
+        super().__init__()
+        self.family = FAMILIES[config.model_type]
+        self.width: int = config.hidden_size
+        self.num_layers: int = config.num_hidden_layers
+        self.input_projection = nn.Identity() if input_size == self.width else nn.Linear(input_size, self.width, False)
+
+        config = copy.deepcopy(config)
+        # The embedding is dropped below, so keep it from being allocated. RoBERTa numbers positions from its pad id.
+        config.update({"vocab_size": 2, "pad_token_id": 1, "bos_token_id": None, "eos_token_id": None})
+        self.blocks = AutoModel.from_config(config, attn_implementation=_ATTENTION_NAME, dtype=None)
+        self.blocks.set_input_embeddings(None)
+        if hasattr(self.blocks, "pooler"):
+            self.blocks.pooler = None
+        for name, module in self.blocks.named_modules():
+            if re.search(f"{self.family.mlp_output}$", name):
+                init.zeros_(module.weight)
+
+    def forward(
+        self, inputs: torch.Tensor, positions: torch.Tensor, attend: Attend, all_layers: bool = False
+    ) -> tuple[torch.Tensor, ...]:
+        """Run (batch, length, input_size) at `positions` (batch or 1, length).
+
+        Returns:
+            The final states, (batch, length, width). With `all_layers`, those of the earlier layers come before them.
+        """
+        if self.blocks.config._attn_implementation != _ATTENTION_NAME:
+            raise ValueError(
+                "The attention implementation of a stack was replaced, which would drop the masks that the search "
+                "depends on. Reload the model, and do not call `set_attn_implementation` on it or on its parts."
+            )
+        outputs = self.blocks(
+            inputs_embeds=self.input_projection(inputs),
+            position_ids=positions + self.family.first_position,
+            use_cache=False,
+            output_hidden_states=all_layers,
+            return_dict=True,
+            attend=attend,
+        )
+        return outputs.hidden_states if all_layers else (outputs.last_hidden_state,)
+
+    def encode(
+        self, inputs: torch.Tensor, mask: torch.Tensor | None = None, states: bool = False, all_layers: bool = False
+    ) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], tuple[torch.Tensor, ...]]:
+        """Read a right-padded prompt, (batch, length, input_size), once.
+
+        Args:
+            mask: (batch, length), to read the real tokens in both directions. None reads causally.
+            states: Also return what `forward` does. Without it, the last layer makes only keys and values.
+
+        Returns:
+            Each layer's keys and values, (batch, heads, length, head_dim), and the states.
+        """
+        keys_values = []
+        visible = None if mask is None else mask[:, None, None]
+
+        def attend(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+        ) -> torch.Tensor:
+            keys_values.append((key, value))
+            if not states and layer == self.num_layers - 1:
+                raise _LastLayerReached
+            return dot_product_attention(query, key, value, visible, scale, dropout)
+
+        outputs = ()
+        with suppress(_LastLayerReached):
+            outputs = self(inputs, torch.arange(inputs.shape[1], device=inputs.device)[None], attend, all_layers)
+        return keys_values, outputs

@@ -1,0 +1,16 @@
+"""Maps the top-level folders into one import package, so that no generic name lands in site-packages."""
+
+from setuptools import setup
+
+SUBPACKAGES = ["configuration", "tokenization", "tasks", "data", "evaluation", "training"]
+PACKAGE_DIR = {
+    "search_transformer": "modeling_search_transformer",
+    **{f"search_transformer.{name}": name for name in SUBPACKAGES},
+    "search_transformer_cli": "cli",
+}
+
+setup(
+    packages=list(PACKAGE_DIR),
+    package_dir=PACKAGE_DIR,
+    package_data={"search_transformer": ["py.typed"], "search_transformer_cli": ["py.typed"]},
+)

@@ -1,0 +1,21 @@
+"""Tasks by name."""
+
+from .base import Task
+from .chains import Chains
+
+_TASKS: dict[str, Task] = {"chains": Chains()}
+
+
+def get_task(name: str) -> Task:
+    if name not in _TASKS:
+        raise ValueError(f"There is no task {name!r}. Choose one of: {', '.join(_TASKS)}.")
+    return _TASKS[name]
+
+
+def register_task(name: str, task: Task) -> None:
+    """Make `task` known to `get_task`."""
+    if not isinstance(task, Task):
+        raise TypeError(f"A task must be an instance of a subclass of `Task`, but got {task!r}.")
+    if name in _TASKS:
+        raise ValueError(f"There is already a task {name!r}. Choose another name.")
+    _TASKS[name] = task

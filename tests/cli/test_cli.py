@@ -1,0 +1,201 @@
+import gzip
+import json
+import shutil
+import subprocess
+import sys
+
+import pytest
+
+from helpers import lookup_rows, write_jsonl
+from search_transformer_cli import main
+
+ROWS = lookup_rows()
+SMALL = ["--hidden_size", "32", "--num_hidden_layers", "1", "--train_max_nodes", "1", "--train_extra_nodes", "1"]
+
+
+@pytest.fixture
+def run(capsys):
+    def run(*arguments, status=0):
+        capsys.readouterr()
+        code = main([str(argument) for argument in arguments])
+        out, err = capsys.readouterr()
+        assert code == status, err
+        return err if status else out
+
+    return run
+
+
+@pytest.fixture(scope="module")
+def trained(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("trained")
+    data = write_jsonl(folder / "rows.jsonl", ROWS)
+    assert main(["train", "--train_file", data, "--output_dir", str(folder / "run"), "--max_steps", "80", *SMALL]) == 0
+    return folder
+
+
+def test_a_trained_model_answers_in_a_new_process(trained):
+    command = [sys.executable, "-m", "search_transformer_cli", "generate", "--model_name_or_path", trained / "run"]
+    prompts = [row["prompt"] for row in ROWS[:2]]
+
+    result = subprocess.run([*command, "--prompt", *prompts], capture_output=True, text=True, check=True)
+
+    lines = [json.loads(line) for line in result.stdout.splitlines()]
+    assert [(line["prompt"], line["completion"]) for line in lines] == [(prompts[0], "n,n"), (prompts[1], "s,n")]
+    assert result.stderr == ""
+
+
+def test_generate_reads_a_file_and_takes_the_knobs(run, trained):
+    knobs = ["--utility_threshold", "inf", "--max_nodes", 7]
+
+    out = run("generate", "--model_name_or_path", trained / "run", "--test_file", trained / "rows.jsonl", *knobs)
+
+    assert [json.loads(line)["num_nodes"] for line in out.splitlines()] == [7] * 8
+
+
+def test_evaluate_scores_a_gzipped_file_with_the_controls(run, trained, tmp_path):
+    renamed = "".join(json.dumps({"q": row["prompt"], "a": row["completion"]}) + "\n" for row in ROWS)
+    (tmp_path / "test.jsonl.gz").write_bytes(gzip.compress(renamed.encode()))
+    columns = ["--prompt_column", "q", "--completion_column", "a"]
+
+    out = run("evaluate", "--model_name_or_path", trained / "run", "--test_file", tmp_path / "test.jsonl.gz", *columns)
+
+    report = json.loads(out)
+    assert (report["num_examples"], report["exact_match"]) == (8, 1)
+    assert report["controls"]["swapped_nodes"]["exact_match"] < 0.5
+
+
+def test_yaml_is_typed_like_flags_and_flags_win(run, tmp_path):
+    (tmp_path / "recipe.yaml").write_text(
+        "task: chains\ntask_size: 2\nmax_steps: 50\nlearning_rate: 3e-4\nwarmup_steps: 0\nlogging_steps: 1\n"
+        "curriculum: no\nnode_gradient_clip: null\nblock_type: bert\nexpansion_config: {num_hidden_layers: 3}\n"
+    )
+
+    metrics = json.loads(
+        run("train", "--config", tmp_path / "recipe.yaml", "--output_dir", tmp_path / "run", "--max_steps", 2)
+    )
+
+    config, state = (
+        json.loads((tmp_path / "run" / name).read_text()) for name in ("config.json", "trainer_state.json")
+    )
+    assert (metrics["train_steps"], metrics["curriculum_level"], state["log_history"][0]["learning_rate"]) == (
+        2,
+        2,
+        3e-4,
+    )
+    assert (config["node_gradient_clip"], config["expansion_config"]["num_hidden_layers"]) == (None, 3)
+    report = json.loads(
+        run(
+            "evaluate",
+            "--model_name_or_path",
+            tmp_path / "run",
+            "--task",
+            "chains",
+            "--task_size",
+            2,
+            "--num_examples",
+            6,
+        )
+    )
+    assert [(level["difficulty"], level["num_examples"]) for level in report["by_difficulty"]] == [(1, 3), (2, 3)]
+
+
+def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
+    data = write_jsonl(tmp_path / "text.jsonl", [{"body": row["prompt"]} for row in ROWS])
+    source = [
+        "--model_name_or_path",
+        trained / "run",
+        "--train_file",
+        data,
+        "--validation_file",
+        data,
+        "--text_column",
+        "body",
+    ]
+
+    metrics = json.loads(run("train", *source, "--output_dir", tmp_path / "run", "--max_steps", 2, "--max_nodes", 3))
+
+    assert metrics["eval_loss"] > 0
+    assert json.loads((tmp_path / "run" / "config.json").read_text())["max_nodes"] == 3
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "message"),
+    [
+        ([{"prompt": "", "completion": "a"}], [], "rows.jsonl, line 9: the prompt is empty"),
+        ([{"prompt": "a", "completion": None}], [], "rows.jsonl, line 9: the row has no answer"),
+        ([{"prompt": "a"}], [], "rows.jsonl, line 9: there is no column 'completion'"),
+        ([{"prompt": "a " * 3000, "completion": "b"}], [], "rows.jsonl, line 9: the prompt has 3001 tokens"),
+        ([], ["--utility_threshold", "0"], "`utility_threshold` must be a number above 0"),
+        ([], ["--utility_cutoff", "1"], "strictly between 0 and 1"),
+        ([], ["--hidden_size", "30", "--num_attention_heads", "4"], "not a multiple"),
+        ([], ["--max_step", "3"], "did you mean --max_steps?"),
+        ([], ["--max_steps", "many"], "invalid int value"),
+        ([], ["--learning_rate", "1e30", "--warmup_steps", "0"], "not finite"),
+    ],
+)
+def test_train_reports_bad_input_in_one_message(run, tmp_path, rows, flags, message):
+    data = write_jsonl(tmp_path / "rows.jsonl", ROWS + rows)
+
+    assert message in run(
+        "train", "--train_file", data, "--output_dir", tmp_path / "run", "--max_steps", 9, *flags, status=1
+    )
+    assert not (tmp_path / "run" / "config.json").exists()
+
+
+@pytest.mark.parametrize(
+    ("text", "message"),
+    [
+        ("task: chains\nmax_stepz: 2", "line 2: unknown key 'max_stepz' (did you mean max_steps?)"),
+        ("task: chains\nmax_steps: 2.5", "line 2: argument --max_steps"),
+        ("seed: 1\nseed: 2", "line 2: 'seed' is set twice"),
+        ("seed: [1, 2]", "line 1: seed takes one value"),
+        ("- task", "must hold `flag: value` lines"),
+        ("task: [", "not valid YAML"),
+    ],
+)
+def test_a_bad_yaml_file_is_reported_with_its_line(run, tmp_path, text, message):
+    (tmp_path / "recipe.yaml").write_text(text)
+
+    assert message in run("train", "--config", tmp_path / "recipe.yaml", status=1)
+
+
+def test_a_finished_run_is_not_overwritten(run, trained):
+    err = run("train", "--train_file", trained / "rows.jsonl", "--output_dir", trained / "run", status=1)
+
+    assert "already holds a finished run" in err
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "config.json", "tokenizer.json"])
+@pytest.mark.parametrize(
+    "damage", [lambda path: path.write_bytes(path.read_bytes()[:90]), lambda path: path.unlink()], ids=["cut", "gone"]
+)
+def test_a_damaged_model_is_reported_by_name(run, trained, tmp_path, name, damage):
+    folder = shutil.copytree(trained / "run", tmp_path / "copy")
+    damage(folder / name)
+
+    assert str(folder) in run("generate", "--model_name_or_path", folder, "--prompt", "where", status=1)
+
+
+def test_an_empty_prompt_is_refused_and_an_unknown_word_reported(run, trained, warnings_log):
+    command = ["generate", "--model_name_or_path", trained / "run", "--prompt"]
+
+    assert "--prompt 1: the prompt is empty" in run(*command, "", status=1)
+    run(*command, "where is Paris ?")
+    assert "1 token(s) that are unknown" in warnings_log.text
+
+
+@pytest.mark.parametrize("command", ["train", "generate", "evaluate"])
+def test_each_command_lists_its_flags(command, capsys):
+    with pytest.raises(SystemExit, match="0"):
+        main([command, "--help"])
+
+    assert "--utility_threshold" in capsys.readouterr().out
+
+
+def test_the_top_level_help_does_not_import_torch():
+    command = [sys.executable, "-X", "importtime", "-m", "search_transformer_cli", "--help"]
+
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+
+    assert "evaluate" in result.stdout
+    assert "argparse" in result.stderr and "torch" not in result.stderr

@@ -1,0 +1,17 @@
+import logging
+
+import pytest
+import torch
+
+
+@pytest.fixture(autouse=True)
+def _seeded_and_on_one_thread():
+    torch.manual_seed(0)
+    torch.set_num_threads(1)
+
+
+@pytest.fixture
+def warnings_log(caplog, monkeypatch):
+    """The transformers logger keeps its records to itself unless told otherwise."""
+    monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
+    return caplog

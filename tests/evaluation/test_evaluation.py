@@ -1,0 +1,82 @@
+import pytest
+import torch
+
+from helpers import lookup_rows, scrambled_model
+from search_transformer import SearchOutput, build_tokenizer
+from search_transformer.evaluation import evaluate_model, generate_answers
+from search_transformer.evaluation.metrics import derangement, wilson_interval
+from search_transformer.training.statistics import selection_entropy
+
+ROWS = lookup_rows()
+
+
+@pytest.fixture
+def tokenizer():
+    return build_tokenizer(ROWS)
+
+
+@pytest.fixture
+def model(tokenizer):
+    return scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=3)
+
+
+def test_answers_keep_their_order_whatever_the_batch_size(model, tokenizer):
+    rows = [{"prompt": "is " * index + row["prompt"]} for index, row in enumerate(ROWS)]
+
+    one_by_one, batched = (
+        list(generate_answers(model, tokenizer, rows, batch_size=n, max_new_tokens=3)) for n in (1, 3)
+    )
+
+    assert one_by_one == batched
+    assert len({answer.text for answer in batched}) > 1
+
+
+def test_swapped_nodes_come_from_the_named_row(model, tokenizer):
+    rows, partners = [{"prompt": row["prompt"][:-2]} for row in ROWS], derangement(8)
+    searched = []
+    model.model.searcher.register_forward_hook(lambda _, args, found: searched.extend(found.nodes[:, 1]))
+
+    list(generate_answers(model, tokenizer, rows, max_new_tokens=1))
+    list(generate_answers(model, tokenizer, rows, max_new_tokens=1, nodes_from=partners, batch_size=3))
+
+    torch.testing.assert_close(searched[8:], [searched[partner] for partner in partners])
+
+
+def test_the_report_counts_what_was_generated(model, tokenizer):
+    model.generation_config.suppress_tokens = [tokenizer.eos_token_id]
+    texts = [answer.text for answer in generate_answers(model, tokenizer, ROWS, max_new_tokens=2)]
+    rows = [
+        {**row, "completion": text if index < 3 else "never", "difficulty": 1 + index // 4}
+        for index, (row, text) in enumerate(zip(ROWS, texts, strict=True))
+    ]
+
+    report = evaluate_model(model, tokenizer, rows, max_new_tokens=2, utility_threshold=float("inf"))
+
+    assert (report["accuracy"], report["exact_match"], report["num_nodes"], report["cap_hit_rate"]) == (
+        3 / 8,
+        3 / 8,
+        5,
+        1,
+    )
+    assert [(level["difficulty"], level["accuracy"]) for level in report["by_difficulty"]] == [(1, 0.75), (2, 0)]
+    assert report["controls"]["no_nodes"]["num_nodes"] == 0
+
+
+def test_no_row_is_its_own_partner():
+    for count in range(2, 30):
+        partners = derangement(count)
+        assert sorted(partners) == list(range(count))
+        assert all(partner != index for index, partner in enumerate(partners))
+
+
+def test_wilson_intervals():
+    assert wilson_interval(50, 100) == pytest.approx((0.4038, 0.5962), abs=1e-4)
+    assert wilson_interval(10, 10) == pytest.approx((0.7225, 1.0), abs=1e-4)
+
+
+def test_selection_entropy_is_a_mean_over_a_rows_own_steps():
+    probs = torch.tensor([[[1, 0, 0], [0.5, 0.5, 0]], [[1, 0, 0], [0, 0, 0]]])
+
+    entropy = selection_entropy(SearchOutput(expansion_probs=probs, num_nodes=torch.tensor([2, 1])))
+
+    assert entropy.tolist() == pytest.approx([0.6931 / 2, 0], abs=1e-4)

@@ -1,0 +1,72 @@
+import json
+
+import torch
+
+from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
+
+VOCAB = 24
+MARKER = VOCAB - 1
+
+
+def tiny_config(**settings):
+    defaults = {
+        "vocab_size": VOCAB,
+        "hidden_size": 16,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 2,
+        "max_position_embeddings": 64,
+        "max_nodes": 5,
+        "prompt_end_token_id": MARKER,
+    }
+    return SearchTransformerConfig(**{**defaults, **settings})
+
+
+def scrambled_model(**settings):
+    """An eval-mode model with no weight left at zero, so that it branches, halts unevenly and hides no wrong path."""
+    quiet = {"prompt_dropout": 0.0, "node_gradient_clip": None, "train_extra_nodes": 0, "child_penalty": 0.5}
+    model = SearchTransformerForCausalLM(tiny_config(**{**quiet, **settings}))
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(0.15 * torch.randn_like(weight))
+        model.model.searcher.transition.utility.bias.zero_()
+        model.model.searcher.transition.utility.weight.mul_(3)
+    return model.eval()
+
+
+def random_pairs(lengths=((5, 2), (1, 3), (8, 1), (3, 4))):
+    return [tuple(torch.randint(1, MARKER, (n,)).tolist() for n in pair) for pair in lengths]
+
+
+def pad(rows, side="right", value=0):
+    width = max(map(len, rows))
+    fills = [[value] * (width - len(row)) for row in rows]
+    return torch.tensor([row + fill if side == "right" else fill + row for row, fill in zip(rows, fills, strict=True)])
+
+
+def prompt_batch(prompts, side="left"):
+    return {"input_ids": pad(prompts, side), "attention_mask": pad([[1] * len(row) for row in prompts], side)}
+
+
+def pair_batch(pairs, side="right"):
+    labels = pad([[-100] * len(prompt) + answer for prompt, answer in pairs], side, -100)
+    return {**prompt_batch([prompt + answer for prompt, answer in pairs], side), "labels": labels}
+
+
+def gumbel_noise(batch, nodes):
+    return torch.distributions.Gumbel(0.0, 1.0).sample((batch, nodes, nodes))
+
+
+def gradients(model, loss):
+    model.zero_grad()
+    loss.backward()
+    return {name: torch.zeros_like(p) if p.grad is None else p.grad.clone() for name, p in model.named_parameters()}
+
+
+def write_jsonl(path, rows):
+    path.write_text("".join(json.dumps(row) + "\n" for row in rows), encoding="utf-8")
+    return str(path)
+
+
+def lookup_rows():
+    """Eight pairs that a tiny model memorises in a few dozen steps."""
+    return [{"prompt": f"where is room{i} ?", "completion": "nsew"[i % 4] + "," + "ns"[i // 4]} for i in range(8)]

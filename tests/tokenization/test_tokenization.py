@@ -1,0 +1,129 @@
+import random
+
+import pytest
+from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerFast
+
+from search_transformer import build_tokenizer
+from search_transformer.tokenization import PROMPT_END_TOKEN, TextCodec, prepare_tokenizer
+
+TEXTS = ["How do you go from the garden?", "s,e", "v3 v17 , ? v9", "two  spaces\nand a line", "don't: 0.50 é 日本"]
+each_kind = pytest.mark.parametrize("kind", ["word", "char", "bpe"])
+
+
+@each_kind
+def test_a_saved_tokenizer_restores_the_spelling_of_any_text(tmp_path, kind):
+    rng = random.Random(0)
+    texts = TEXTS + ["x" + "".join(rng.choices("ab1 ,.'\n\t▁é", k=12)) for _ in range(100)]
+    build_tokenizer(texts, kind).save_pretrained(tmp_path)
+
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path)
+
+    assert [tokenizer.decode(tokenizer(text).input_ids) for text in texts] == texts
+    assert list(tokenizer("s,e")) == ["input_ids", "attention_mask"]
+
+
+@each_kind
+def test_an_answer_is_encoded_as_it_stands_after_its_prompt(kind):
+    tokenizer = build_tokenizer([{"prompt": "which way?", "completion": "s,e"}], kind)
+    codec = TextCodec(tokenizer)
+
+    prompt, answer = codec.encode_prompt("which way?", ""), codec.encode_answer("which way?", "s,e", "")
+
+    assert prompt == tokenizer("which way?").input_ids
+    assert prompt + answer == [*tokenizer("which way? s,e").input_ids, tokenizer.eos_token_id]
+    assert tokenizer(f"which way?{PROMPT_END_TOKEN} s,e").input_ids == [*prompt, codec.marker_id, *answer[:-1]]
+    assert codec.decode_answer([*answer, *prompt]) == "s,e"
+
+
+@each_kind
+def test_the_same_text_gives_the_same_tokenizer(kind):
+    assert build_tokenizer(TEXTS, kind).get_vocab() == build_tokenizer(iter(TEXTS), kind).get_vocab()
+
+
+def test_a_word_is_one_token_wherever_it_stands():
+    first, _, last = build_tokenizer(["v1 , v1"])("v1 , v1").input_ids
+
+    assert first == last
+
+
+@pytest.mark.parametrize(("kind", "unknown"), [("word", 2), ("char", 3), ("bpe", 0)])
+def test_unknown_tokens_are_counted(kind, unknown):
+    codec = TextCodec(build_tokenizer(["a b"], kind))
+
+    assert codec.count_unknown(codec.encode_prompt("a cd b e", "")) == unknown
+
+
+def test_vocab_size_keeps_the_commonest_words():
+    tokenizer = build_tokenizer(["a a a b b c"], vocab_size=6)
+
+    assert len(tokenizer) == 6
+    assert tokenizer.decode(tokenizer("a b c").input_ids) == "a b<|unk|>"
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (([],), "no text"),
+        ((["a"], "piece"), "must be 'word', 'char' or 'bpe'"),
+        ((["a"], "bpe", 100), "at least 260"),
+        ((["a", {"question": "b"}],), "Item 1"),
+    ],
+)
+def test_bad_arguments(arguments, message):
+    with pytest.raises(ValueError, match=message):
+        build_tokenizer(*arguments)
+
+
+def byte_level_tokenizer(**special_tokens):
+    """Like GPT-2's: the space belongs to the next token, none is added, and there is no pad token."""
+    vocabulary = {token: index for index, token in enumerate(sorted(pre_tokenizers.ByteLevel.alphabet()))}
+    tokenizer = Tokenizer(models.BPE(vocabulary, []))
+    tokenizer.pre_tokenizer, tokenizer.decoder = pre_tokenizers.ByteLevel(add_prefix_space=False), decoders.ByteLevel()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer, **special_tokens)
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer"), [("way?", "s,e"), ("way? ", "s,e"), ("way?", " s,e"), ("way?", "s,e</s>")]
+)
+def test_exactly_one_space_and_one_end_token_surround_the_answer(prompt, answer):
+    tokenizer = byte_level_tokenizer(eos_token="</s>")
+    codec = TextCodec(tokenizer)
+
+    assert tokenizer.decode(codec.encode_prompt(prompt, "") + codec.encode_answer(prompt, answer, "")) == "way? s,e</s>"
+    assert codec.pad_id == tokenizer.eos_token_id
+
+
+def test_a_missing_end_token_is_refused_or_added():
+    tokenizer = byte_level_tokenizer()
+    with pytest.raises(ValueError, match="no end token"):
+        TextCodec(tokenizer)
+
+    values = prepare_tokenizer(tokenizer)
+
+    assert (values["vocab_size"], values["eos_token_id"], values["pad_token_id"]) == (257, 256, 256)
+
+
+def test_word_pieces_keep_the_spacing_of_an_answer():
+    tokens = ["[PAD]", "[UNK]", "[CLS]", "[SEP]", "[MASK]", "a", "s", "e", ",", "##,", "##e"]
+    codec = TextCodec(BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}))
+
+    for answer in ("s,e", "s, e", "s , e"):
+        ids = codec.encode_answer("a", answer, "")
+        assert (codec.decode_answer(ids), ids[-1]) == (answer, tokens.index("[SEP]"))
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    "name", ["distilbert/distilgpt2", "google-bert/bert-base-cased", "FacebookAI/roberta-base", "google-t5/t5-small"]
+)
+def test_hub_tokenizers(name):
+    tokenizer = AutoTokenizer.from_pretrained(name)
+    codec = TextCodec(tokenizer)
+
+    assert codec.encode_prompt("Which way?", "") == tokenizer("Which way?").input_ids
+    for answer in ("s,e", "wolf", "0.50", "New York, NY"):
+        assert codec.decode_answer(codec.encode_answer("Which way?", answer, "")) == answer
+    joined = tokenizer("Which way? wolf", add_special_tokens=False).input_ids
+    ids = codec.encode_answer("Which way?", "wolf", "")[:-1]
+    assert joined[-len(ids) :] == ids

@@ -1,0 +1,255 @@
+import json
+import math
+
+import pytest
+import torch
+from datasets import Dataset
+from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments, set_seed
+
+from helpers import lookup_rows, tiny_config
+from search_transformer import (
+    DataCollatorForSearch,
+    SearchTrainer,
+    SearchTrainingArguments,
+    SearchTransformerForCausalLM,
+    build_tokenizer,
+)
+from search_transformer.tasks import get_task
+
+ROWS = lookup_rows()
+TEXTS = [{"text": f"{row['prompt']} {row['completion']}"} for row in ROWS]
+
+
+def new_model(tokenizer, **settings):
+    set_seed(0)
+    small = {"hidden_size": 32, "num_hidden_layers": 1, "train_max_nodes": 1, "train_extra_nodes": 1}
+    config = tiny_config(vocab_size=len(tokenizer), prompt_end_token_id=None, **{**small, **settings})
+    return SearchTransformerForCausalLM(config)
+
+
+def new_trainer(output_dir, rows=ROWS, task=None, callbacks=None, eval_rows=None, model_settings=None, **arguments):
+    tokenizer = build_tokenizer(get_task(task).texts(1) if task else ROWS)
+    defaults = {"max_steps": 8, "save_steps": 2, "per_device_train_batch_size": 3, "disable_tqdm": True}
+    return SearchTrainer(
+        new_model(tokenizer, **(model_settings or {})),
+        SearchTrainingArguments(str(output_dir), **{**defaults, **arguments}),
+        train_dataset=None if task else rows,
+        eval_dataset=eval_rows,
+        processing_class=tokenizer,
+        task=task,
+        callbacks=callbacks,
+    )
+
+
+class AfterStep(TrainerCallback):
+    def __init__(self, step, action):
+        self.step, self.action = step, action
+
+    def on_step_end(self, args, state, control, model, **kwargs):
+        if state.global_step == self.step:
+            self.action(model)
+
+
+def interrupt(model):
+    raise KeyboardInterrupt
+
+
+def run_until(step, output_dir, **arguments):
+    with pytest.raises(KeyboardInterrupt):
+        new_trainer(output_dir, callbacks=[AfterStep(step, interrupt)], **arguments).train()
+
+
+def weights(folder):
+    return load_file(folder / "model.safetensors")
+
+
+def answer(model, tokenizer, prompt):
+    inputs = tokenizer(prompt, return_tensors="pt")
+    return tokenizer.decode(
+        model.generate(**inputs, max_new_tokens=8)[0, inputs.input_ids.shape[1] :], skip_special_tokens=True
+    )
+
+
+@pytest.mark.parametrize("rows", [ROWS, TEXTS], ids=["pairs", "plain_text"])
+def test_the_stock_trainer_teaches_it_the_answers(tmp_path, rows):
+    tokenizer = build_tokenizer(rows)
+    model, data = new_model(tokenizer), Dataset.from_list(rows)
+    args = TrainingArguments(
+        str(tmp_path), max_steps=90, learning_rate=1e-2, remove_unused_columns=False, save_strategy="no", use_cpu=True
+    )
+    trainer = Trainer(model, args, DataCollatorForSearch(tokenizer), data, data, processing_class=tokenizer)
+
+    trainer.train()
+
+    assert [answer(model, tokenizer, row["prompt"]) for row in ROWS] == [row["completion"] for row in ROWS]
+    assert trainer.predict(data).predictions.shape == (8, 8, len(tokenizer))
+
+
+def test_label_smoothing_in_the_stock_trainer_raises_rather_than_show_the_search_the_answer(tmp_path):
+    tokenizer = build_tokenizer(ROWS)
+    args = TrainingArguments(str(tmp_path), remove_unused_columns=False, label_smoothing_factor=0.1, use_cpu=True)
+
+    with pytest.raises(ValueError, match="label_smoothing_factor"):
+        Trainer(new_model(tokenizer), args, DataCollatorForSearch(tokenizer), ROWS).train()
+
+
+def test_a_run_logs_the_search_scores_generated_answers_and_leaves_a_loadable_model(tmp_path):
+    wrong = [{**row, "completion": "n,e"} for row in ROWS[:2]]
+    trainer = new_trainer(tmp_path, max_steps=80, per_device_train_batch_size=8, save_steps=80, logging_steps=20)
+
+    trainer.train()
+
+    first, *_, last = (entry for entry in trainer.state.log_history if "loss" in entry)
+    for entry in (first, last):
+        weighted = trainer.model.config.utility_loss_weight * entry["utility_loss"]
+        assert entry["loss"] == pytest.approx(entry["lm_loss"] + weighted, rel=1e-4)
+        assert 1 < entry["num_nodes"] < 2
+        assert 0 < entry["selection_entropy"] < math.log(2)
+    assert first["cap_hit_rate"] == 1 > last["cap_hit_rate"]
+    assert trainer.evaluate(ROWS + wrong)["eval_exact_match"] == 0.8
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(tmp_path), AutoTokenizer.from_pretrained(tmp_path)
+    assert answer(model, tokenizer, ROWS[5]["prompt"]) == "s,s"
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        {"task": "chains", "task_size": 6, "curriculum_threshold": 0.0, "gradient_accumulation_steps": 2},
+        {"eval_rows": ROWS, "eval_strategy": "epoch", "restore_callback_states_from_checkpoint": True},
+        {"rows": TEXTS, "save_steps": 3, "use_muon": False},
+        {
+            "rows": [{**row, "size": index} for index, row in enumerate(ROWS)],
+            "curriculum_column": "size",
+            "curriculum_threshold": 0.0,
+        },
+    ],
+    ids=["task", "pairs", "text_at_the_end_of_an_epoch", "column_curriculum"],
+)
+def test_an_interrupted_run_resumes_by_itself_and_ends_with_the_same_weights(tmp_path, arguments):
+    expected = new_trainer(tmp_path / "whole", **arguments).train().metrics
+    run_until(5, tmp_path / "resumed", **arguments)
+    first_step = AfterStep(1, interrupt)
+
+    metrics = new_trainer(tmp_path / "resumed", callbacks=[first_step], **arguments).train().metrics
+
+    torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "whole"), rtol=0, atol=0)
+    assert metrics.get("curriculum_level") == expected.get("curriculum_level") != 1
+
+
+def test_a_checkpoint_whose_save_was_cut_short_is_passed_over(tmp_path, warnings_log):
+    run_until(5, tmp_path)
+    (tmp_path / "checkpoint-4" / "trainer_state.json").write_text('{"global')
+
+    assert new_trainer(tmp_path).train().global_step == 8
+    assert f"Resuming from {tmp_path / 'checkpoint-2'}" in warnings_log.text
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "optimizer.pt", "scheduler.pt", "rng_state.pth"])
+@pytest.mark.parametrize(
+    "damage", [lambda path: path.write_bytes(b"half"), lambda path: path.unlink()], ids=["cut", "gone"]
+)
+def test_resuming_from_a_damaged_checkpoint_is_refused(tmp_path, name, damage):
+    run_until(3, tmp_path)
+    damage(tmp_path / "checkpoint-2" / name)
+
+    with pytest.raises(OSError, match=r"checkpoint-2, which is damaged.*Delete that folder"):
+        new_trainer(tmp_path).train()
+
+
+@pytest.mark.parametrize(
+    ("change", "message"),
+    [
+        ({"learning_rate": 0.1}, "learning_rate"),
+        ({"rows": ROWS[1:]}, "training data checksum"),
+        ({"model_settings": {"hidden_size": 16}}, "hidden_size"),
+    ],
+)
+def test_another_run_does_not_resume_from_this_ones_checkpoint(tmp_path, change, message):
+    run_until(3, tmp_path)
+
+    with pytest.raises(ValueError, match=f"other settings.*{message}"):
+        new_trainer(tmp_path, **change).train()
+
+
+def test_a_finished_run_is_replaced_only_on_request(tmp_path):
+    new_trainer(tmp_path, max_steps=4).train()
+    before = {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()}
+
+    with pytest.raises(FileExistsError, match="overwrite_output_dir"):
+        new_trainer(tmp_path, max_steps=6).train()
+    assert {path: path.read_bytes() for path in tmp_path.rglob("*") if path.is_file()} == before
+
+    new_trainer(tmp_path, max_steps=2, overwrite_output_dir=True).train()
+    assert [path.name for path in tmp_path.glob("checkpoint-*")] == ["checkpoint-2"]
+    assert json.loads((tmp_path / "train_results.json").read_text())["train_steps"] == 2
+
+
+def test_a_saved_model_is_not_replaced_either(tmp_path):
+    new_model(build_tokenizer(ROWS)).save_pretrained(tmp_path)
+
+    with pytest.raises(FileExistsError):
+        new_trainer(tmp_path).train()
+
+
+@pytest.mark.parametrize(("step", "message"), [(3, "loss of step 4 is not finite"), (4, "weights are not finite")])
+def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, step, message):
+    poison = AfterStep(step, lambda model: model.lm_head.weight.data.fill_(math.nan))
+
+    with pytest.raises(FloatingPointError, match=f"{message}.*checkpoint-2"):
+        new_trainer(tmp_path, callbacks=[poison], save_total_limit=1).train()
+
+    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-2"]
+    assert all(weight.isfinite().all() for weight in weights(tmp_path / "checkpoint-2").values())
+
+
+def test_a_bad_row_stops_the_run_before_its_first_step(tmp_path):
+    rows = [*ROWS, {"prompt": "is " * 70, "completion": "n,n"}]
+    trainer = new_trainer(tmp_path, rows)
+
+    with pytest.raises(ValueError, match="Row 8: the prompt has 71 tokens"):
+        trainer.train()
+    assert trainer.state.global_step == 0
+
+
+def test_the_curriculum_sets_the_node_budget(tmp_path):
+    settings = {"train_extra_nodes": 0}
+    trainer = new_trainer(
+        tmp_path,
+        task="chains",
+        task_size=3,
+        curriculum_threshold=0.0,
+        max_steps=4,
+        logging_steps=1,
+        model_settings=settings,
+    )
+
+    trainer.train()
+
+    assert [entry["num_nodes"] for entry in trainer.state.log_history if "loss" in entry] == [2, 3, 4, 4]
+
+
+def test_a_time_budget_ends_the_run_and_its_schedule(tmp_path, monkeypatch):
+    clock = iter(range(0, 10_000, 6))
+    monkeypatch.setattr("search_transformer.training.run_state.process_time", lambda: next(clock))
+    trainer = new_trainer(tmp_path, max_steps=-1, max_cpu_minutes=1, warmup_steps=0, decay_ratio=0.5, logging_steps=1)
+
+    assert trainer.train().global_step == 10
+    rates = [entry["learning_rate"] for entry in trainer.state.log_history if "loss" in entry]
+    assert rates[0] == rates[5] == trainer.args.learning_rate > 2 * rates[-1]
+
+
+@pytest.mark.parametrize(
+    "argument",
+    [
+        {"label_smoothing_factor": 0.1},
+        {"remove_unused_columns": True},
+        {"optim": "sgd"},
+        {"max_steps": 0},
+        {"curriculum_threshold": 88},
+    ],
+    ids=lambda argument: next(iter(argument)),
+)
+def test_arguments_that_cannot_work_raise(tmp_path, argument):
+    with pytest.raises(ValueError, match=next(iter(argument))):
+        SearchTrainingArguments(str(tmp_path), **argument)

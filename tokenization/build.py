@@ -1,0 +1,87 @@
+"""Trains a tokenizer on the user's own text."""
+
+import re
+from collections.abc import Iterable, Iterator, Mapping
+from itertools import chain
+from typing import Any
+
+from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
+from transformers import PreTrainedTokenizerFast
+
+PROMPT_END_TOKEN = "<|prompt_end|>"
+_SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": "<|unk|>"}
+_RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
+_TEXT_COLUMNS = ("prompt", "completion", "text")
+_DEFAULT_BPE_SIZE = 8192
+
+
+def build_tokenizer(
+    texts: Iterable[str | Mapping[str, Any]], kind: str = "word", vocab_size: int | None = None
+) -> PreTrainedTokenizerFast:
+    """Train a tokenizer that `AutoTokenizer` can load, and whose decoding restores the text's own spacing.
+
+    Args:
+        texts: Strings, or rows with `prompt` and `completion`, or with `text`.
+        kind: "word", "char", or "bpe" (over bytes, so that nothing is ever unknown).
+        vocab_size: The most tokens to keep, special ones included. By default all words or characters, or 8,192 for
+            BPE. The rest become unknown tokens.
+    """
+    if kind not in ("word", "char", "bpe"):
+        raise ValueError(f"The tokenizer's `kind` must be 'word', 'char' or 'bpe', but is {kind!r}.")
+    smallest = len(_RESERVED) + (256 if kind == "bpe" else 1)
+    if vocab_size is not None and vocab_size < smallest:
+        raise ValueError(f"A {kind} tokenizer needs a `vocab_size` of at least {smallest}, but got {vocab_size}.")
+    strings = _strings([texts] if isinstance(texts, str) else texts)
+    first = next((text for text in strings if text.strip()), None)
+    if first is None:
+        raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
+
+    tokenizer, trainer = _bpe(vocab_size) if kind == "bpe" else _lookup(kind, vocab_size)
+    if kind != "char":
+        # A word carries the space before it. The first word gets one too, so that it is the same token as elsewhere.
+        tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(r"\A "), ""), normalizers.Prepend(" ")])
+        tokenizer.decoder = decoders.Sequence([tokenizer.decoder, decoders.Strip(" ", left=1)])
+    # The space between prompt and answer may occur in neither of them.
+    separator = [" "] if kind == "char" else []
+    tokenizer.train_from_iterator(chain(separator, [first], strings), trainer)
+    return PreTrainedTokenizerFast(
+        tokenizer_object=tokenizer,
+        extra_special_tokens=[PROMPT_END_TOKEN],
+        padding_side="left",
+        model_input_names=["input_ids", "attention_mask"],
+        clean_up_tokenization_spaces=False,
+        **_SPECIAL_TOKENS,
+    )
+
+
+def _lookup(kind: str, vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
+    tokenizer = Tokenizer(models.WordLevel(unk_token=_SPECIAL_TOKENS["unk_token"]))
+    pattern = r" ?\w+| ?[^\w\s]|\s" if kind == "word" else r"[\s\S]"
+    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), behavior="isolated")
+    tokenizer.decoder = decoders.Fuse()
+    size = vocab_size or 2**31
+    return tokenizer, trainers.WordLevelTrainer(vocab_size=size, special_tokens=_RESERVED, show_progress=False)
+
+
+def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
+    tokenizer = Tokenizer(models.BPE())
+    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
+    tokenizer.decoder = decoders.ByteLevel()
+    return tokenizer, trainers.BpeTrainer(
+        vocab_size=vocab_size or _DEFAULT_BPE_SIZE,
+        special_tokens=_RESERVED,
+        initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
+        show_progress=False,
+    )
+
+
+def _strings(texts: Iterable[str | Mapping[str, Any]]) -> Iterator[str]:
+    for index, item in enumerate(texts):
+        values = [item[name] for name in _TEXT_COLUMNS if name in item] if isinstance(item, Mapping) else [item]
+        if not values or not all(isinstance(value, str) for value in values):
+            raise ValueError(
+                f"Item {index} is {item!r:.100}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}."
+            )
+        for value in values:
+            # Encoding splits a text at special tokens, so training must see the same pieces.
+            yield from re.split("|".join(map(re.escape, _RESERVED)), value)

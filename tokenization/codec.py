@@ -1,0 +1,118 @@
+"""Prompts and answers to token ids and back, for any tokenizer."""
+
+from collections.abc import Sequence
+from typing import Any
+
+from tokenizers import decoders, models
+from transformers import PreTrainedTokenizerBase
+
+from .build import PROMPT_END_TOKEN
+
+# A small model's step takes about as long as encoding its batch, and answers and epochs repeat their texts.
+_REMEMBERED_TEXTS = 2**15
+
+
+def prepare_tokenizer(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
+    """Give a Hub tokenizer the end and pad tokens that it lacks, and return the config values that go with it."""
+    if tokenizer.eos_token is None:
+        tokenizer.add_special_tokens({"eos_token": tokenizer.sep_token or "<|eos|>"})
+    if tokenizer.pad_token is None:
+        tokenizer.pad_token = tokenizer.eos_token
+    return {
+        "vocab_size": len(tokenizer),
+        "pad_token_id": tokenizer.pad_token_id,
+        "bos_token_id": tokenizer.bos_token_id,
+        "eos_token_id": tokenizer.eos_token_id,
+        "prompt_end_token_id": tokenizer.get_vocab().get(PROMPT_END_TOKEN),
+    }
+
+
+class TextCodec:
+    """The one place that says which tokens a prompt and an answer are, for training and for generation alike.
+
+    A prompt is exactly `tokenizer(prompt)`. Its answer is encoded apart from it, so no token spans the boundary.
+    """
+
+    def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
+        self.tokenizer = tokenizer
+        self._recent: dict[tuple[str, bool], list[int]] = {}
+        end_id = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
+        if end_id is None:
+            raise ValueError(
+                "The tokenizer has no end token, so the model could not learn where an answer stops. Add one with "
+                "`tokenizer.add_special_tokens({'eos_token': '<|eos|>'})` before you size the model's vocabulary."
+            )
+        self.end_id: int = end_id
+        self.pad_id: int = end_id if tokenizer.pad_token_id is None else tokenizer.pad_token_id
+        vocabulary = tokenizer.get_vocab()
+        self.marker_id: int | None = vocabulary.get(PROMPT_END_TOKEN)
+        # GPT-2 names its end token as the unknown one, and never uses it for that.
+        self._unknown_id = None if tokenizer.unk_token_id == end_id else tokenizer.unk_token_id
+        self._supplies_space = self._encode("a a") == 2 * self._encode("a")
+        model = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
+        prefix = model.continuing_subword_prefix if isinstance(model, models.WordPiece) else None
+        self._word_piece_prefix = prefix
+        self._continuations = {
+            vocabulary[token]: vocabulary[prefix + token]
+            for token in vocabulary
+            if prefix and prefix + token in vocabulary
+        }
+
+    def encode_prompt(self, prompt: str, place: str) -> list[int]:
+        """`place` names the row in errors."""
+        if not prompt.replace(PROMPT_END_TOKEN, "").strip():
+            raise ValueError(f"{place}: the prompt is empty. Write one, or remove the row.")
+        if PROMPT_END_TOKEN in prompt.removesuffix(PROMPT_END_TOKEN):
+            raise ValueError(f"{place}: the prompt has {PROMPT_END_TOKEN} before its end. Remove it.")
+        return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), special_tokens=True)
+
+    def encode_answer(self, prompt: str, answer: str, place: str) -> list[int]:
+        """The answer as it follows `prompt`: after one space, and closed by the end token."""
+        spaced = self._supplies_space or prompt[-1:].isspace() or answer[:1].isspace()
+        ids = self._encode(answer if spaced else " " + answer)
+        if self._continuations:
+            ids = self._join_word_pieces(answer, ids)
+        if ids[-1:] == [self.end_id]:
+            ids.pop()
+        if not ids or not answer.strip():
+            raise ValueError(f"{place}: the row has no answer. Write one, or remove the row.")
+        if self.end_id in ids or self.marker_id in ids:
+            raise ValueError(f"{place}: the answer has the end token or {PROMPT_END_TOKEN} inside it. Remove it.")
+        return [*ids, self.end_id]
+
+    def encode_text(self, text: str, place: str) -> list[int]:
+        if not text.strip():
+            raise ValueError(f"{place}: the text is empty. Write one, or remove the row.")
+        ids = self._encode(text, special_tokens=True)
+        return ids if ids[-1:] == [self.end_id] else [*ids, self.end_id]
+
+    def decode_answer(self, ids: Sequence[int]) -> str:
+        """The text up to the end token, without the space around it. Unknown tokens stay visible."""
+        kept = list(ids)
+        if self.end_id in kept:
+            kept = kept[: kept.index(self.end_id)]
+        if self._word_piece_prefix:
+            # The tokenizer's own decoder would remove the space before a comma.
+            decoder = decoders.WordPiece(self._word_piece_prefix, cleanup=False)
+            return decoder.decode(self.tokenizer.convert_ids_to_tokens(kept)).strip()
+        return str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)).strip()
+
+    def count_unknown(self, ids: Sequence[int]) -> int:
+        return 0 if self._unknown_id is None else ids.count(self._unknown_id)
+
+    def _encode(self, text: str, special_tokens: bool = False) -> list[int]:
+        key = text, special_tokens
+        if key not in self._recent:
+            if len(self._recent) >= _REMEMBERED_TEXTS:
+                self._recent.clear()
+            # The model checks lengths against its own limit, so the tokenizer's warning would mislead.
+            self._recent[key] = self.tokenizer(text, add_special_tokens=special_tokens, verbose=False)["input_ids"]
+        return list(self._recent[key])
+
+    def _join_word_pieces(self, answer: str, ids: list[int]) -> list[int]:
+        """WordPiece decodes `s,e` as `s , e`. The `##` form of a token records that no space came before it."""
+        spans = self.tokenizer(answer, add_special_tokens=False, return_offsets_mapping=True)["offset_mapping"]
+        return [
+            self._continuations.get(token, token) if index and spans[index - 1][1] == spans[index][0] else token
+            for index, token in enumerate(ids)
+        ]

@@ -1,0 +1,78 @@
+"""`TrainingArguments` with the recipe's defaults and its few extra settings."""
+
+from dataclasses import dataclass, field
+from typing import Any
+
+from transformers import SchedulerType, TrainingArguments
+
+from ..configuration.checks import check_integer, check_positive, check_range
+
+DEFAULT_MAX_STEPS = 2000
+# Stands for "until the time is up": Trainer needs a number of steps.
+_UNLIMITED_STEPS = 1_000_000
+
+
+def _field(default: Any, description: str) -> Any:
+    return field(default=default, metadata={"help": description})
+
+
+@dataclass
+class SearchTrainingArguments(TrainingArguments):
+    """Arguments of `SearchTrainer`. A run takes 2,000 steps unless it is given steps, epochs or CPU minutes."""
+
+    per_device_train_batch_size: int = _field(128, "Rows in a training batch on each device.")
+    per_device_eval_batch_size: int = _field(128, "Rows in an evaluation batch on each device.")
+    num_train_epochs: float = _field(-1.0, "Passes over the training data, in place of a number of steps.")
+    learning_rate: float = _field(6e-3, "The peak rate: Muon's, or that of `optim` when `use_muon` is off.")
+    lr_scheduler_type: SchedulerType | str = _field(
+        "warmup_stable_decay", "The default holds the peak rate, then falls linearly over the last `decay_ratio`."
+    )
+    warmup_steps: float = _field(30, "Steps over which the learning rate rises, or their share of the run if below 1.")
+    weight_decay: float = _field(0.01, "Decoupled weight decay. With Muon, only of the matrices that it trains.")
+    logging_steps: float = _field(100, "Steps between logs.")
+    save_steps: float = _field(200, "Steps between checkpoints.")
+    save_total_limit: int | None = _field(2, "Checkpoints to keep.")
+    remove_unused_columns: bool = _field(False, "Must stay off: the collator reads the text columns.")
+    disable_tqdm: bool | None = _field(False, "Hide the progress bars.")
+
+    use_muon: bool = _field(True, "Train the blocks' matrices with Muon and the rest with AdamW. Off, use `optim`.")
+    muon_momentum: float = _field(0.9, "Muon's momentum.")
+    adamw_lr_ratio: float = _field(2.0, "AdamW's learning rate as a multiple of Muon's.")
+    decay_ratio: float = _field(0.25, "Share of the run over which the default schedule falls.")
+    max_cpu_minutes: float | None = _field(None, "Train for this much CPU time, and fit the schedule to it.")
+    task_size: int | None = _field(None, "The size at which a task's curriculum ends. By default the task's own.")
+    curriculum: bool = _field(True, "Start a task at size 1 and raise it. Off, train at `task_size` throughout.")
+    curriculum_column: str | None = _field(None, "An integer column that orders a data set's rows into levels.")
+    curriculum_threshold: float = _field(0.88, "Accuracy on the newest level at which the next one opens.")
+    overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
+
+    def __post_init__(self) -> None:
+        if self.max_steps == 0 or self.num_train_epochs == 0:
+            raise ValueError("`max_steps` or `num_train_epochs` is 0, so nothing would be trained. Raise it.")
+        if self.max_steps < 0 and self.num_train_epochs < 0:
+            self.max_steps = DEFAULT_MAX_STEPS if self.max_cpu_minutes is None else _UNLIMITED_STEPS
+        super().__post_init__()
+        self.dataloader_pin_memory &= self.device.type != "cpu"
+
+        for name in ("learning_rate", "adamw_lr_ratio"):
+            check_range(name, getattr(self, name), 0)
+        for name in ("decay_ratio", "curriculum_threshold", "muon_momentum"):
+            check_range(name, getattr(self, name), 0, 1)
+        for name in ("per_device_train_batch_size", "per_device_eval_batch_size"):
+            check_integer(name, getattr(self, name), minimum=1)
+        if self.task_size is not None:
+            check_integer("task_size", self.task_size, minimum=1)
+        if self.max_cpu_minutes is not None:
+            check_positive("max_cpu_minutes", self.max_cpu_minutes)
+            if not self.has_default_schedule or self.world_size > 1:
+                raise ValueError("`max_cpu_minutes` needs the default learning-rate schedule and a single process.")
+        if self.remove_unused_columns:
+            raise ValueError("`remove_unused_columns` would remove the text that the collator reads. Leave it off.")
+        if self.label_smoothing_factor:
+            raise ValueError("`label_smoothing_factor` hides the labels from the model's utility loss. Leave it at 0.")
+        if self.use_muon and not self.optim.startswith("adamw_torch"):
+            raise ValueError("`optim` takes effect only without Muon. Set `use_muon` to false as well.")
+
+    @property
+    def has_default_schedule(self) -> bool:
+        return self.lr_scheduler_type == SchedulerType.WARMUP_STABLE_DECAY and not self.lr_scheduler_kwargs

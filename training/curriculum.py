@@ -1,0 +1,88 @@
+"""Draws training rows from levels of rising size, and opens the next level when the newest is learned."""
+
+import random
+from abc import ABC, abstractmethod
+from bisect import bisect_right
+from collections.abc import Mapping, Sequence
+from numbers import Integral
+from typing import Any
+
+from ..data.rows import place_of
+from ..tasks import Task
+
+# Share of the draws that go to the newest level, on top of its even share.
+_NEWEST_SHARE = 0.3
+# The running accuracy forgets with each row and not with each step, so that the batch size does not matter.
+_MEMORY_IN_ROWS = 200
+
+
+class Curriculum(ABC):
+    """Levels are counted from 1.
+
+    Attributes:
+        level: The newest level that is open.
+        accuracy: Running accuracy on that level.
+    """
+
+    def __init__(self, num_levels: int, threshold: float, seed: int, level: int = 1) -> None:
+        self.num_levels, self.threshold, self.seed = num_levels, threshold, seed
+        self.level, self.accuracy = level, 0.0
+
+    def draw(self, index: int) -> tuple[Mapping[str, Any], bool]:
+        """The run's `index`th row, and whether it is of the newest level. No state but the level affects it."""
+        rng = random.Random(f"{self.seed} {index}")
+        return self._draw(rng, newest=rng.random() < _NEWEST_SHARE)
+
+    def update(self, correct: int, total: int) -> None:
+        """Record one step's results on the newest level."""
+        if total:
+            self.accuracy += (1 - (1 - 1 / _MEMORY_IN_ROWS) ** total) * (correct / total - self.accuracy)
+        if self.accuracy >= self.threshold and self.level < self.num_levels:
+            # Half, so that a level which is already known is passed in a few steps, but not on one lucky batch.
+            self.level, self.accuracy = self.level + 1, self.accuracy / 2
+
+    def node_budget(self) -> int | None:
+        """Nodes to train with at this level, or None to leave the model's own budget."""
+        return None
+
+    @abstractmethod
+    def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]: ...
+
+
+class TaskCurriculum(Curriculum):
+    """The level is the size of freshly generated problems."""
+
+    def __init__(self, task: Task, size: int, threshold: float, seed: int, level: int) -> None:
+        super().__init__(size, threshold, seed, level)
+        self.task = task
+
+    def node_budget(self) -> int:
+        return self.task.node_budget(self.level)
+
+    def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
+        difficulty = self.level if newest else rng.randint(1, self.level)
+        return self.task.sample_split(rng, difficulty, self.level, "train"), difficulty == self.level
+
+
+class ColumnCurriculum(Curriculum):
+    """Each distinct value of a column is a level."""
+
+    def __init__(self, rows: Sequence[Mapping[str, Any]], column: str, threshold: float, seed: int) -> None:
+        values = []
+        for index, row in enumerate(rows):
+            if not isinstance(row.get(column), Integral):
+                raise ValueError(
+                    f"{place_of(row, index)}: the `curriculum_column` {column!r} must hold an integer, but is "
+                    f"{row.get(column)!r}. Fill it in, or name another column."
+                )
+            values.append(row[column])
+        self._rows = rows
+        self._order = sorted(range(len(values)), key=values.__getitem__)
+        values.sort()
+        self._ends = [0, *(bisect_right(values, value) for value in sorted(set(values)))]
+        super().__init__(len(self._ends) - 1, threshold, seed)
+
+    def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
+        start, end = self._ends[self.level - 1 : self.level + 1]
+        rank = rng.randrange(start if newest else 0, end)
+        return self._rows[self._order[rank]], rank >= start

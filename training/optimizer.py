@@ -1,0 +1,86 @@
+"""Muon for the blocks' matrices and AdamW for the rest, as the single optimiser that Trainer expects."""
+
+from collections import defaultdict
+from typing import Any
+
+import torch
+from torch import nn
+
+from .arguments import SearchTrainingArguments
+
+_MUON_MODULES = {"blocks", "action", "token_mixing"}
+
+
+def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
+    """Push the singular values of (count, rows, columns) towards 1, by five Newton-Schulz steps."""
+    if matrices.shape[1] > matrices.shape[2]:
+        return orthogonalize(matrices.mT).mT
+    matrices = matrices / matrices.norm(dim=(1, 2), keepdim=True).clamp_min(1e-7)
+    for _ in range(5):
+        gram = matrices @ matrices.mT
+        polynomial = torch.baddbmm(gram, gram, gram, beta=-4.775, alpha=2.0315)
+        matrices = torch.baddbmm(matrices, polynomial, matrices, beta=3.4445)
+    return matrices
+
+
+class MuonWithAdamW(torch.optim.AdamW):
+    """AdamW, except that groups with a `muon_momentum` take the step of `torch.optim.Muon`, scaled to match AdamW's.
+
+    torch's own Muon works one matrix at a time in bfloat16, which is slow on a CPU that has to emulate it.
+    """
+
+    @torch.no_grad()
+    def step(self, closure: Any = None) -> Any:
+        groups = self.param_groups
+        self.param_groups = [group for group in groups if "muon_momentum" not in group]
+        try:
+            loss = super().step(closure)
+        finally:
+            self.param_groups = groups
+        for group in groups:
+            if "muon_momentum" in group:
+                self._muon_step(group)
+        return loss
+
+    def _muon_step(self, group: dict[str, Any]) -> None:
+        momentum, rate = group["muon_momentum"], group["lr"]
+        alike = defaultdict(list)
+        for weight in group["params"]:
+            if weight.grad is not None:
+                state = self.state[weight]
+                if not state:
+                    # AdamW expects a step count in every state that it loads.
+                    state.update(step=torch.zeros(()), momentum_buffer=torch.zeros_like(weight))
+                state["momentum_buffer"].lerp_(weight.grad, 1 - momentum)
+                alike[weight.shape, weight.device].append(
+                    (weight, weight.grad.lerp(state["momentum_buffer"], momentum))
+                )
+        for (shape, _), pairs in alike.items():
+            updates = orthogonalize(torch.stack([update for _, update in pairs]).float())
+            for (weight, _), update in zip(pairs, updates, strict=True):
+                weight.mul_(1 - rate * group["weight_decay"]).add_(update, alpha=-rate * 0.2 * max(shape) ** 0.5)
+
+
+def build_optimizer(model: nn.Module, args: SearchTrainingArguments) -> MuonWithAdamW:
+    matrices = {
+        weight
+        for name, module in model.named_modules()
+        if _MUON_MODULES.intersection(name.split(".")) and not isinstance(module, nn.Embedding)
+        for weight in module.parameters(recurse=False)
+        if weight.ndim == 2
+    }
+    trainable = [weight for weight in model.parameters() if weight.requires_grad]
+    groups = [
+        {
+            "params": [weight for weight in trainable if weight in matrices],
+            "muon_momentum": args.muon_momentum,
+            "weight_decay": args.weight_decay,
+        },
+        {
+            "params": [weight for weight in trainable if weight not in matrices],
+            "lr": args.learning_rate * args.adamw_lr_ratio,
+            "weight_decay": 0.0,
+        },
+    ]
+    betas = args.adam_beta1, args.adam_beta2
+    return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, foreach=True)

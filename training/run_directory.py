@@ -1,0 +1,87 @@
+"""What `output_dir` holds: nothing yet, an interrupted run, or a finished one."""
+
+import json
+import os
+import re
+import shutil
+import zipfile
+from pathlib import Path
+from typing import Any
+
+from safetensors import SafetensorError, safe_open
+from transformers.utils import logging
+
+logger = logging.get_logger(f"transformers.{__name__}")
+
+# Written last, so it is there only if the model beside it is whole.
+RESULTS_NAME = "train_results.json"
+# Trainer writes this last of a checkpoint's files.
+_STATE_NAME = "trainer_state.json"
+
+
+def _checkpoints(output_dir: Path) -> list[Path]:
+    """Newest first."""
+    found = [path for path in output_dir.glob("checkpoint-*") if re.fullmatch(r"checkpoint-\d+", path.name)]
+    return sorted(found, key=lambda path: -int(path.name.removeprefix("checkpoint-")))
+
+
+def read_state(checkpoint: str | os.PathLike) -> dict[str, Any] | None:
+    """A checkpoint's trainer state, or None if its save was cut short."""
+    try:
+        return json.loads(Path(checkpoint, _STATE_NAME).read_text(encoding="utf-8"))
+    except (FileNotFoundError, ValueError):
+        return None
+
+
+def last_whole_checkpoint(output_dir: str | os.PathLike) -> str | None:
+    for checkpoint in _checkpoints(Path(output_dir)):
+        if read_state(checkpoint) is not None:
+            return str(checkpoint)
+        logger.warning(f"Passing over {checkpoint}, whose save was cut short.")
+    return None
+
+
+def check_not_finished(output_dir: str | os.PathLike) -> None:
+    path = Path(output_dir)
+    if path.is_file():
+        raise NotADirectoryError(f"`output_dir` is {path}, which is a file. Name a folder.")
+    if (path / RESULTS_NAME).exists() or ((path / "config.json").exists() and not _checkpoints(path)):
+        raise FileExistsError(
+            f"{path} already holds a finished run or a model. Choose another `output_dir`, or set "
+            "`overwrite_output_dir` to replace it."
+        )
+
+
+def check_resumable(checkpoint: str) -> None:
+    """Trainer would pass over a missing file without a word, and go on with a fresh optimiser or generator."""
+    for pattern, opens in {
+        "*.safetensors": _is_safetensors,
+        "optimizer.pt": zipfile.is_zipfile,
+        "scheduler.pt": zipfile.is_zipfile,
+        "rng_state*.pth": zipfile.is_zipfile,
+    }.items():
+        files = list(Path(checkpoint).glob(pattern))
+        if not files or not all(map(opens, files)):
+            raise damaged_checkpoint(checkpoint, f"{pattern} is missing or cut short")
+
+
+def _is_safetensors(path: Path) -> bool:
+    try:
+        with safe_open(path, "pt"):
+            return True
+    except SafetensorError:
+        return False
+
+
+def damaged_checkpoint(checkpoint: str, cause: str) -> OSError:
+    return OSError(
+        f"Cannot resume from {checkpoint}, which is damaged: {cause}. Delete that folder to resume from the checkpoint "
+        "before it, or set `overwrite_output_dir` to start afresh."
+    )
+
+
+def clear_run(output_dir: str | os.PathLike) -> None:
+    """Remove what would be mistaken for the new run's own. The old model stays until the new one replaces it."""
+    for checkpoint in _checkpoints(Path(output_dir)):
+        shutil.rmtree(checkpoint)
+    Path(output_dir, RESULTS_NAME).unlink(missing_ok=True)

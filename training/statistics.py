@@ -1,0 +1,44 @@
+"""Running means of what the search does in training, for the logs."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+
+from ..boundary import IGNORE_INDEX
+from ..outputs import SearchOutput
+from ..utilities import reaches_threshold
+
+
+def selection_entropy(found: SearchOutput) -> torch.Tensor:
+    """(batch,). Mean entropy of the ET's choice over a row's steps, in nats."""
+    return torch.special.entr(found.expansion_probs).sum(dim=(1, 2)) / found.num_nodes.clamp_min(1)
+
+
+class Statistics:
+    def __init__(self) -> None:
+        self._sums: dict[str, torch.Tensor] = {}
+
+    @torch.no_grad()
+    def add(self, outputs: Any, labels: torch.Tensor, num_items: torch.Tensor | int | None, config: Any) -> None:
+        tokens = (labels[:, 1:] != IGNORE_INDEX).sum()
+        for name in ("lm_loss", "utility_loss"):
+            if name in outputs:
+                self._add(name, outputs[name] * (tokens if num_items is None else num_items), tokens)
+        rows = {"answer_accuracy": outputs.answer_correct}
+        if (found := outputs.get("search_output")) is not None:
+            rows["num_nodes"] = found.num_nodes
+            # Training runs to its budget, so a hit is a search that would have gone on at the test-time U.
+            threshold = config.train_utility_threshold or config.utility_threshold
+            rows["cap_hit_rate"] = ~reaches_threshold(found.utilities, threshold, config.halting_epsilon)
+            rows["selection_entropy"] = selection_entropy(found)
+        for name, values in rows.items():
+            self._add(name, values.sum(), torch.full_like(tokens, len(values)))
+
+    def pop(self, sum_over_processes: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, float]:
+        sums, self._sums = self._sums, {}
+        totals = {name: sum_over_processes(pair) for name, pair in sums.items()}
+        return {name: float(total / count) for name, (total, count) in totals.items()}
+
+    def _add(self, name: str, total: torch.Tensor, count: torch.Tensor) -> None:
+        self._sums[name] = self._sums.get(name, 0) + torch.stack([total.float().sum(), count.float()])

@@ -1,0 +1,310 @@
+"""`Trainer` with the recipe that makes a Search Transformer learn."""
+
+import json
+import math
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import torch
+from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
+from torch.utils.data import DataLoader
+from transformers import PreTrainedTokenizerBase, Trainer
+from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
+
+from ..data import DataCollatorForSearch
+from ..data.survey import Survey, survey_rows
+from ..evaluation.metrics import score_answers
+from ..tasks import Task, get_task
+from ..tokenization import prepare_tokenizer
+from . import run_directory
+from .arguments import SearchTrainingArguments
+from .curriculum import ColumnCurriculum, Curriculum, TaskCurriculum
+from .optimizer import build_optimizer
+from .run_state import RunState
+from .settings import run_settings
+from .statistics import Statistics
+
+_FINAL_LR_RATIO = 0.02
+_TASK_SURVEY_ROWS = 256
+
+
+class SearchTrainer(Trainer):
+    """Adds Muon, a curriculum, exact match from generated answers, search logs and safe resumption to `Trainer`.
+
+    `train()` resumes an interrupted run in `output_dir` by itself, refuses to replace a finished one, and ends by
+    saving the model and its tokenizer there.
+
+    Args:
+        train_dataset, eval_dataset: Rows that `DataCollatorForSearch` takes, which is the default collator.
+        processing_class: The tokenizer.
+        task: A task or its name. It scores the answers, and generates the training rows if there is no `train_dataset`.
+    """
+
+    args: SearchTrainingArguments
+    model: Any
+
+    def __init__(
+        self,
+        model: Any = None,
+        args: SearchTrainingArguments | None = None,
+        data_collator: Any = None,
+        train_dataset: Any = None,
+        eval_dataset: Any = None,
+        processing_class: PreTrainedTokenizerBase | None = None,
+        *,
+        task: Task | str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        args = SearchTrainingArguments() if args is None else args
+        if not isinstance(args, SearchTrainingArguments):
+            raise TypeError(f"SearchTrainer needs SearchTrainingArguments, not {type(args).__name__}.")
+        if kwargs.get("compute_loss_func") is not None:
+            raise ValueError("`compute_loss_func` hides the labels from the model's utility loss. Leave it out.")
+        tokenizer = getattr(data_collator, "tokenizer", None) if processing_class is None else processing_class
+        if tokenizer is None:
+            raise ValueError("SearchTrainer needs the tokenizer. Pass it as `processing_class`.")
+        data_collator = DataCollatorForSearch(tokenizer) if data_collator is None else data_collator
+        super().__init__(model, args, data_collator, train_dataset, eval_dataset, tokenizer, **kwargs)
+
+        self.tokenizer = tokenizer
+        self.task = get_task(task) if isinstance(task, str) else task
+        self._run = RunState(args.max_cpu_minutes)
+        self.add_callback(self._run)
+        self._statistics = Statistics()
+        self._newest_level_results: list[torch.Tensor] = []
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        """As `Trainer.train`. Left at None, `resume_from_checkpoint` is the last whole checkpoint, if there is one."""
+        self._run.curriculum, self._run.cpu_seconds = self._build_curriculum(), 0.0
+        survey = self._survey_data()
+        self._run.settings = run_settings(self.model.config, self.args, survey, self._generating_task)
+        self._align_with_data(survey)
+        with self.args.main_process_first(desc="finding the checkpoint"):
+            checkpoint = self._find_checkpoint(resume_from_checkpoint or self.args.resume_from_checkpoint)
+        if checkpoint is not None and resume_from_checkpoint is False:
+            raise FileExistsError(
+                f"{checkpoint} is part of an interrupted run. Resume it, or set `overwrite_output_dir` to start afresh."
+            )
+        if checkpoint is not None:
+            self._restore_run(checkpoint)
+
+        output = super().train(checkpoint, *args, **kwargs)
+        output.metrics["train_cpu_seconds"] = self._run.cpu_seconds
+        output.metrics["train_steps"] = output.global_step
+        if self._run.curriculum is not None:
+            output.metrics["curriculum_level"] = self._run.curriculum.level
+        self._check_weights()
+        self.save_model(_internal_call=True)
+        self.save_state()
+        if self.is_world_process_zero():
+            (self._output_dir / run_directory.RESULTS_NAME).write_text(json.dumps(output.metrics, indent=2) + "\n")
+        return output
+
+    @property
+    def _output_dir(self) -> Path:
+        return Path(str(self.args.output_dir))
+
+    @property
+    def _generating_task(self) -> Task | None:
+        return self.task if self.train_dataset is None else None
+
+    # Data
+
+    def _build_curriculum(self) -> Curriculum | None:
+        args, task = self.args, self._generating_task
+        seed = args.seed if args.data_seed is None else args.data_seed
+        if task is not None:
+            if args.curriculum_column is not None or args.max_steps < 0:
+                raise ValueError(
+                    "A task has no columns and no epochs. Leave out `curriculum_column` and set `max_steps`."
+                )
+            size = args.task_size or task.default_size
+            return TaskCurriculum(task, size, args.curriculum_threshold, seed, level=1 if args.curriculum else size)
+        if self.train_dataset is None:
+            raise ValueError("There is nothing to train on. Pass `train_dataset` or `task`.")
+        if args.curriculum_column is None:
+            return None
+        if not (args.curriculum and has_length(self.train_dataset)):
+            raise ValueError("`curriculum_column` needs `curriculum` on, and a data set that is not streamed.")
+        rows: Any = self.train_dataset
+        return ColumnCurriculum(rows, args.curriculum_column, args.curriculum_threshold, seed)
+
+    def check_rows(self, rows: Any, name: str) -> Survey | None:
+        """Raise on the first row that the model cannot take, and warn of unknown tokens. Streams are not read ahead."""
+        if not (isinstance(self.data_collator, DataCollatorForSearch) and has_length(rows)):
+            return None
+        if len(rows) == 0:
+            raise ValueError(f"{name} has no rows.")
+        return survey_rows(rows, self.data_collator, self.model.config.check_lengths, name)
+
+    def _survey_data(self) -> Survey | None:
+        """Check all the data, and return the counts of the training rows."""
+        task = self._generating_task
+        rows = self.train_dataset if task is None else task.held_out("train", _TASK_SURVEY_ROWS, self.args.task_size)
+        survey = self.check_rows(rows, "Training data")
+        others = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"Validation data": self.eval_dataset}
+        for name, rows in others.items():
+            self.check_rows(rows, name)
+        return survey
+
+    def _align_with_data(self, survey: Survey | None) -> None:
+        """Make `generate()` on the saved model stop and pad as the training rows did."""
+        config, generation = self.model.config, self.model.generation_config
+        marker_id = prepare_tokenizer(self.tokenizer)["prompt_end_token_id"]
+        if len(self.tokenizer) > config.vocab_size:
+            raise ValueError(
+                f"The tokenizer has {len(self.tokenizer)} tokens, but the model's `vocab_size` is {config.vocab_size}. "
+                "Build the model with `vocab_size=len(tokenizer)`, or call `resize_token_embeddings`."
+            )
+        if config.prompt_end_token_id is None:
+            config.prompt_end_token_id = marker_id
+        if survey is not None and generation.max_length is None:
+            wanted = min(2 * survey.longest_answer, config.max_sequence_length // 2)
+            generation.max_new_tokens = max(generation.max_new_tokens or 0, wanted)
+
+    def get_train_dataloader(self) -> DataLoader:
+        if self._run.curriculum is None:
+            return super().get_train_dataloader()
+        # A loader reads ahead, and would draw rows from a level that is out of date by the time that they are used. So
+        # it yields only their numbers, and `get_batch_samples` draws the rows.
+        steps = self.args.max_steps
+        if steps < 0:
+            rows: Any = self.train_dataset
+            count = math.ceil(self.args.num_train_epochs * len(rows))
+            self.args.max_steps = steps = math.ceil(count / self.get_total_train_batch_size(self.args))
+        numbers: Any = range(steps * self.get_total_train_batch_size(self.args))
+        return self.accelerator.prepare(DataLoader(numbers, batch_size=self._train_batch_size))
+
+    def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
+        self._run.start_step()
+        if (curriculum := self._run.curriculum) is not None:
+            if (budget := curriculum.node_budget()) is not None:
+                self.model.config.train_max_nodes = budget
+            epoch_iterator = (self._draw_batch(curriculum, numbers) for numbers in epoch_iterator)
+        return super().get_batch_samples(epoch_iterator, num_batches, device)
+
+    def _draw_batch(self, curriculum: Curriculum, numbers: torch.Tensor) -> dict[str, Any]:
+        rows, newest = zip(*map(curriculum.draw, numbers.tolist()), strict=True)
+        return {**self.data_collator(list(rows)), "is_newest_level": torch.tensor(newest)}
+
+    # Optimisation
+
+    def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
+        if self.optimizer is None and self.args.use_muon and self.optimizer_cls_and_kwargs is None:
+            self.optimizer = build_optimizer(self.model if model is None else model, self.args)
+        return super().create_optimizer(model)
+
+    def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
+        if self.lr_scheduler is None and self.args.has_default_schedule:
+            warmup, decay, run = self.args.get_warmup_steps(num_training_steps), self.args.decay_ratio, self._run
+
+            def factor(step: int) -> float:
+                left = max(1 - max(step / num_training_steps, run.time_used), 0)
+                return min(1, (step + 1) / max(warmup, 1), left / decay + _FINAL_LR_RATIO if decay else 1)
+
+            self.lr_scheduler = LambdaLR(optimizer or self.optimizer, factor)
+            self._created_lr_scheduler = True
+        return super().create_scheduler(num_training_steps, optimizer)
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        if not model.training:
+            return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
+        inputs = {**inputs, "skip_logits": not return_outputs}
+        newest = inputs.pop("is_newest_level", None)
+        loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
+        if not self.accelerator.reduce(loss.detach().sum()).isfinite():
+            raise self._diverged(f"The loss of step {self.state.global_step + 1} is not finite")
+        self._statistics.add(outputs, inputs["labels"], num_items_in_batch, self.model.config)
+        if newest is not None:
+            self._advance_curriculum(outputs.answer_correct, newest)
+        return (loss, outputs) if return_outputs else loss
+
+    def _advance_curriculum(self, correct: torch.Tensor, newest: torch.Tensor) -> None:
+        self._newest_level_results.append(torch.stack([(correct & newest).sum(), newest.sum()]))
+        if self.accelerator.sync_gradients and self._run.curriculum is not None:
+            self._run.curriculum.update(*self.accelerator.reduce(sum(self._newest_level_results)).tolist())
+            self._newest_level_results.clear()
+
+    # Logs and evaluation
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        if "loss" in logs:
+            logs.update(self._statistics.pop(self.accelerator.reduce))
+            if (curriculum := self._run.curriculum) is not None:
+                logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
+        super().log(logs, start_time)
+
+    def evaluation_loop(
+        self,
+        dataloader: DataLoader,
+        description: str,
+        prediction_loss_only: bool | None = None,
+        ignore_keys: list[str] | None = None,
+        metric_key_prefix: str = "eval",
+    ) -> EvalLoopOutput:
+        # A loader draws a seed, so without the fork the weights would depend on how often the run is evaluated.
+        with torch.random.fork_rng(devices=[]):
+            output = super().evaluation_loop(
+                dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
+            )
+            rows: Any = dataloader.dataset
+            pairs = [row for row in rows if row.get("prompt") is not None and row.get("completion") is not None]
+            if pairs and output.metrics is not None:
+                batch_size = self.args.per_device_eval_batch_size
+                scores = score_answers(self.model, self.tokenizer, pairs, task=self.task, batch_size=batch_size)
+                output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
+        return output
+
+    # Checkpoints
+
+    def _find_checkpoint(self, requested: str | bool | None) -> str | None:
+        if not self.args.overwrite_output_dir:
+            run_directory.check_not_finished(self._output_dir)
+        elif not requested:
+            if self.args.should_save:
+                run_directory.clear_run(self._output_dir)
+            return None
+        if requested and requested is not True:
+            return str(requested)
+        checkpoint = run_directory.last_whole_checkpoint(self._output_dir)
+        if requested and checkpoint is None:
+            raise FileNotFoundError(f"There is no checkpoint in {self._output_dir} to resume from.")
+        return checkpoint
+
+    def _restore_run(self, checkpoint: str) -> None:
+        state = run_directory.read_state(checkpoint)
+        if state is None:
+            raise run_directory.damaged_checkpoint(checkpoint, "it has no readable trainer state")
+        saved = state["stateful_callbacks"].get(RunState.__name__)
+        if saved is None:
+            raise ValueError(f"{checkpoint} was not saved by SearchTrainer. Load it as the model of a new run instead.")
+        self._run.restore(saved, checkpoint)
+        if not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            run_directory.check_resumable(checkpoint)
+        run_directory.logger.warning(f"Resuming from {checkpoint}.")
+
+    def _load_callback_state(self) -> None:
+        # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
+        saved = self.state.stateful_callbacks
+        self.state.stateful_callbacks = {name: data for name, data in saved.items() if name != RunState.__name__}
+        super()._load_callback_state()
+        self.state.stateful_callbacks = saved
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        self._check_weights()
+        super()._save_checkpoint(model, trial)
+
+    def _check_weights(self) -> None:
+        if not all(weight.isfinite().all() for weight in self.model.parameters()):
+            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
+
+    def _diverged(self, what: str) -> FloatingPointError:
+        checkpoint = run_directory.last_whole_checkpoint(self._output_dir)
+        kept = f"The last good checkpoint is {checkpoint}" if checkpoint else "No checkpoint had been saved yet"
+        return FloatingPointError(
+            f"{what}, so the run has stopped. {kept}. Train with a lower `learning_rate`, in a new `output_dir`."
+        )
