@@ -2,7 +2,7 @@
 
 from setuptools import setup
 
-SUBPACKAGES = ["configuration", "tokenization", "tasks", "data", "evaluation", "training"]
+SUBPACKAGES = ["configuration", "tokenization", "tasks", "data", "baselines", "evaluation", "training"]
 PACKAGE_DIR = {
     "search_transformer": "modeling_search_transformer",
     **{f"search_transformer.{name}": name for name in SUBPACKAGES},

@@ -1,12 +1,15 @@
-"""Score a model's generated answers, overall and by difficulty, and again under each control. Prints JSON."""
+"""Score a model's generated answers, overall and by difficulty, and again under each control."""
 
 import json
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Any
+from importlib.util import find_spec
+from pathlib import Path
+from typing import Any, Literal
 
 from search_transformer.data import read_rows
 from search_transformer.evaluation import evaluate_model
+from search_transformer.evaluation.tables import format_report
 
 from .inference import InferenceArguments
 from .parsing import Parser, option
@@ -16,11 +19,15 @@ from .parsing import Parser, option
 class EvaluateArguments(InferenceArguments):
     validation_file: str | None = option("A file to score in place of --test_file.")
     completion_column: str | None = option("The column of answers, if it is not `completion`.")
-    controls: bool = option("Also score with the search tampered with.", True)
+    controls: bool = option("Also score with the search tampered with, and with other budgets.", True)
+    format: Literal["json", "table"] = option("What to print.", "json")
+    report_dir: str | None = option("Write the report there as JSON, as a table and as plots.")
 
     def __post_init__(self) -> None:
         if self.test_file and self.validation_file:
             raise ValueError("Score one file at a time: give --test_file or --validation_file.")
+        if self.report_dir is not None and find_spec("matplotlib") is None:
+            raise ValueError("--report_dir draws plots, which need matplotlib. Install it, or the `plots` extra.")
         self.test_file = self.test_file or self.validation_file
         super().__post_init__()
 
@@ -38,4 +45,13 @@ def run(arguments: Sequence[str]) -> None:
 
     model, tokenizer = args.load()
     report = evaluate_model(model, tokenizer, rows, task, args.controls, not args.disable_tqdm, **args.options())
-    print(json.dumps(report, indent=2))
+    texts = {"json": json.dumps(report, indent=2), "table": format_report(report)}
+    print(texts[args.format])
+    if args.report_dir is not None:
+        from search_transformer.evaluation.plots import save_plots
+
+        folder = Path(args.report_dir)
+        folder.mkdir(parents=True, exist_ok=True)
+        (folder / "report.json").write_text(texts["json"] + "\n")
+        (folder / "report.md").write_text(texts["table"] + "\n")
+        save_plots({"model": report}, folder)

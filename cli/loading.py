@@ -8,6 +8,7 @@ from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTra
 from transformers.utils import logging
 
 from search_transformer import SearchTransformerConfig
+from search_transformer.baselines import BaselineConfig
 
 
 def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
@@ -34,8 +35,10 @@ def load_model(name: str | None, **overrides: Any) -> Any:
     if not path.exists() and (path.is_absolute() or name.count("/") > 1 or (path.parent.name and path.parent.is_dir())):
         raise FileNotFoundError(f"There is no folder {name}. Check --model_name_or_path.")
     config = AutoConfig.from_pretrained(name)
-    if not isinstance(config, SearchTransformerConfig):
+    if not isinstance(config, SearchTransformerConfig | BaselineConfig):
         raise ValueError(f"{name} is a {config.model_type} model, not a Search Transformer. Name one saved by `train`.")
+    if unusable := [setting for setting in overrides if not hasattr(config, setting)]:
+        raise ValueError(f"--{unusable[0]} is not a setting of {name}. Leave it out.")
     config.update(overrides)
     logging.disable_progress_bar()
     try:

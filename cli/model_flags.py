@@ -1,21 +1,32 @@
 """A flag for each setting of the model's config, so that a name is learned once."""
 
 import argparse
+import inspect
 import json
 import re
 from collections.abc import Callable
+from dataclasses import fields
 from typing import Any, get_args
 
 from transformers.hf_argparser import string_to_bool
 
 from search_transformer import SearchTransformerConfig
+from search_transformer.baselines import BaselineConfig
 
 _SIZE_HELP = "Of all three stacks of a new model."
 _STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _STACKS = tuple(SearchTransformerConfig.sub_configs)
 # These decide which weights there are, so a trained model cannot take other values.
-STRUCTURAL = (*_SIZES, *_STACKS, "block_type", "expansion_attention", "token_mixing_width", "tie_word_embeddings")
+STRUCTURAL = (
+    *_SIZES,
+    *_STACKS,
+    "block_type",
+    "expansion_attention",
+    "token_mixing_width",
+    "token_mixing_lookahead",
+    "tie_word_embeddings",
+)
 
 
 def add_model_flags(parser: argparse.ArgumentParser) -> None:
@@ -30,10 +41,13 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
         add(name, int, _SIZE_HELP)
     for name in _STACKS:
         add(name, json_object, _STACK_HELP)
-    for name, kind in SearchTransformerConfig.__annotations__.items():
-        described = re.search(rf"^ {{8}}{name}: (.+(?:\n {{12}}.+)*)", SearchTransformerConfig.__doc__ or "", re.M)
-        if described and name not in (*_STACKS, "prompt_end_token_id"):
-            description = f"{described[1]} (default: {getattr(SearchTransformerConfig, name)})"
+    configs = SearchTransformerConfig, BaselineConfig
+    documentation = "\n".join(inspect.getdoc(config) or "" for config in configs)
+    for name, field in {field.name: field for config in configs for field in fields(config)}.items():
+        described = re.search(rf"^    {name}: (.+(?:\n {{8}}.+)*)", documentation, re.M)
+        if described and name not in (*_STACKS, "prompt_end_token_id", "architecture"):
+            kind: Any = field.type
+            description = f"{described[1]} (default: {field.default})"
             if kind is bool:
                 add(name, string_to_bool, description, nargs="?", const=True)
             else:

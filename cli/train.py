@@ -12,16 +12,14 @@ from transformers import PreTrainedTokenizerBase, set_seed
 from search_transformer import (
     SearchTrainer,
     SearchTrainingArguments,
-    SearchTransformerConfig,
-    SearchTransformerForCausalLM,
     build_tokenizer,
 )
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
-from search_transformer.tokenization import prepare_tokenizer
 
-from .loading import load_model, load_tokenizer
-from .model_flags import STRUCTURAL, add_model_flags
+from .loading import load_tokenizer
+from .model_flags import add_model_flags
+from .models import ModelArguments, build_model
 from .parsing import Parser, option
 
 _VALIDATION_PROBLEMS_PER_DIFFICULTY = 25
@@ -36,7 +34,6 @@ class SourceArguments:
     prompt_column: str | None = option("The column of prompts, if it is not `prompt`.")
     completion_column: str | None = option("The column of answers, if it is not `completion`.")
     text_column: str | None = option("The column of plain text, to train on text with no prompts.")
-    model_name_or_path: str | None = option("A Search Transformer to train further, in place of a new one.")
     tokenizer_name_or_path: str | None = option("A saved or Hub tokenizer, in place of one built from the data.")
     tokenizer_kind: str | None = option("The tokenizer to build from the data: word (the default), char or bpe.")
     vocab_size: int | None = option("The most tokens that it keeps.")
@@ -48,10 +45,10 @@ class SourceArguments:
 
 
 def run(arguments: Sequence[str]) -> None:
-    parser = Parser("train", (SourceArguments, SearchTrainingArguments), __doc__)
+    parser = Parser("train", (SourceArguments, ModelArguments, SearchTrainingArguments), __doc__)
     add_model_flags(parser)
     parser.set_defaults(output_dir="")
-    (source, args), model_settings = parser.parse(arguments)
+    (source, choice, args), model_settings = parser.parse(arguments)
     if not (source.task or source.train_file):
         raise ValueError("Name what to train on with --train_file or --task.")
     if not args.output_dir:
@@ -68,8 +65,8 @@ def run(arguments: Sequence[str]) -> None:
         validation = validation or task.held_out("validation", _VALIDATION_PROBLEMS_PER_DIFFICULTY * size, size)
 
     set_seed(args.seed)
-    tokenizer = _tokenizer(source, texts)
-    model = _model(source, tokenizer, model_settings)
+    tokenizer = _tokenizer(source, choice.model_name_or_path, texts)
+    model = build_model(choice, tokenizer, model_settings)
     # Trainer prints its logs to stdout, which is kept for results.
     with redirect_stdout(sys.stderr):
         trainer = SearchTrainer(model, args, None, train, validation, tokenizer, task=task)
@@ -83,20 +80,10 @@ def run(arguments: Sequence[str]) -> None:
         print(json.dumps(metrics, indent=2))
 
 
-def _tokenizer(source: SourceArguments, texts: Iterable) -> PreTrainedTokenizerBase:
-    name = source.tokenizer_name_or_path or source.model_name_or_path
+def _tokenizer(source: SourceArguments, model_name: str | None, texts: Iterable) -> PreTrainedTokenizerBase:
+    name = source.tokenizer_name_or_path or model_name
     if name is None:
         return build_tokenizer(texts, source.tokenizer_kind or "word", source.vocab_size)
     if source.tokenizer_kind is not None or source.vocab_size is not None:
         raise ValueError(f"--tokenizer_kind and --vocab_size are for a new tokenizer, but that of {name} is used.")
     return load_tokenizer(name)
-
-
-def _model(source: SourceArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
-    if source.model_name_or_path is None:
-        return SearchTransformerForCausalLM(SearchTransformerConfig(**prepare_tokenizer(tokenizer), **settings))
-    if fixed := [name for name in settings if name in STRUCTURAL]:
-        raise ValueError(
-            f"--{fixed[0]} shapes a new model, and cannot change {source.model_name_or_path}. Leave it out."
-        )
-    return load_model(source.model_name_or_path, **settings)

@@ -19,6 +19,9 @@ logger = logging.get_logger(f"transformers.{__name__}")
 
 _DEFAULT_MAX_NEW_TOKENS = 64
 
+# Arguments for `generate`, and a (batch,) tensor for some fields of `Answer`.
+_Thinking = tuple[dict[str, Any], dict[str, Any]]
+
 
 @dataclass
 class Answer:
@@ -33,11 +36,11 @@ class Answer:
     """
 
     text: str
-    num_nodes: int
-    num_branches: int
-    hit_cap: bool
-    finished: bool
-    unknown_tokens: int
+    num_nodes: int = 0
+    num_branches: int = 0
+    hit_cap: bool = False
+    finished: bool = True
+    unknown_tokens: int = 0
 
 
 def generate_answers(
@@ -64,45 +67,63 @@ def generate_answers(
     if max_new_tokens is not None:
         check_integer("max_new_tokens", max_new_tokens, minimum=1)
     codec = TextCodec(tokenizer)
-    prompts = []
-    for index, row in enumerate(rows):
-        place = place_of(row, index)
-        prompts.append(codec.encode_prompt(text_of(row, "prompt", place), place))
-        model.config.check_lengths(place, len(prompts[-1]), max_new_tokens or 1)
-    settings = model.with_generation_defaults(search_settings)
-    settings.setdefault("node_selection", "sample" if do_sample else "argmax")
-    threshold = settings.get("utility_threshold", model.config.utility_threshold)
+    prompts = encode_prompts(model, codec, rows, max_new_tokens or 1)
+    settings = {name: value for name, value in search_settings.items() if value is not None}
+    think = _search if hasattr(model, "search") else _step
+    default_length = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
 
     with tqdm(total=len(prompts), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
         for start in range(0, len(prompts), batch_size):
             batch = prompts[start : start + batch_size]
             searched = batch if nodes_from is None else [prompts[i] for i in nodes_from[start : start + batch_size]]
-            inputs = _pad_left(batch, codec.pad_id, model.device)
-            width = inputs["input_ids"].shape[1]
-            default_length = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
+            width = max(map(len, batch))
             with torch.no_grad(), eval_mode(model):
-                found = model.search(**_pad_left(searched, codec.pad_id, model.device), **settings)
+                thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
                 sequences = model.generate(
-                    **inputs,
-                    search_output=found,
+                    **_pad_left(batch, codec.pad_id, model.device),
+                    **thoughts,
                     max_new_tokens=max_new_tokens or min(default_length, model.config.max_sequence_length - width),
                     do_sample=do_sample,
                     eos_token_id=codec.end_id,
                     pad_token_id=codec.pad_id,
                 )
-            halted = reaches_threshold(found.utilities, threshold, model.config.halting_epsilon)
-            previous = torch.arange(found.parents.shape[1], device=model.device) - 1
-            branches = ((found.parents != previous) & found.node_mask).sum(dim=1)
-            for row_index, ids in enumerate(sequences[:, width:].tolist()):
+            for index, ids in enumerate(sequences[:, width:].tolist()):
                 yield Answer(
                     text=codec.decode_answer(ids),
-                    num_nodes=int(found.num_nodes[row_index]),
-                    num_branches=int(branches[row_index]),
-                    hit_cap=not halted[row_index],
                     finished=codec.end_id in ids,
-                    unknown_tokens=codec.count_unknown(batch[row_index]),
+                    unknown_tokens=codec.count_unknown(batch[index]),
+                    **{name: values[index].item() for name, values in counts.items()},
                 )
             bar.update(len(batch))
+
+
+def encode_prompts(model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], room: int) -> list[list[int]]:
+    """Each row's prompt, checked to leave `room` for an answer."""
+    prompts = []
+    for index, row in enumerate(rows):
+        place = place_of(row, index)
+        prompts.append(codec.encode_prompt(text_of(row, "prompt", place), place))
+        model.config.check_lengths(place, len(prompts[-1]), room)
+    return prompts
+
+
+def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
+    settings = {"node_selection": "sample" if do_sample else "argmax", **model.with_generation_defaults(settings)}
+    found = model.search(**inputs, **settings)
+    threshold = settings.get("utility_threshold", model.config.utility_threshold)
+    previous = torch.arange(found.parents.shape[1], device=model.device) - 1
+    return {"search_output": found}, {
+        "num_nodes": found.num_nodes,
+        "num_branches": ((found.parents != previous) & found.node_mask).sum(dim=1),
+        "hit_cap": ~reaches_threshold(found.utilities, threshold, model.config.halting_epsilon),
+    }
+
+
+def _step(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
+    """A baseline's steps stand in for nodes."""
+    if unusable := settings.keys() - {"max_nodes"}:
+        raise ValueError(f"A baseline has no search, so `{min(unusable)}` has no effect. Leave it out.")
+    return settings, {"num_nodes": model(**inputs, **settings, skip_logits=True).num_steps}
 
 
 def warn_of_losses(answers: Sequence[Answer]) -> None:

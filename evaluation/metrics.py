@@ -2,8 +2,9 @@
 
 import math
 import random
+from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from statistics import fmean
+from statistics import correlation, fmean
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
@@ -55,6 +56,15 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     centre = (correct + z**2 / 2) / (total + z**2)
     radius = z * math.sqrt(correct * (total - correct) / total + z**2 / 4) / (total + z**2)
     return max(centre - radius, 0.0), min(centre + radius, 1.0)
+
+
+def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
+    """Spearman's, with ties at their mean rank. None where either side is constant."""
+    ranks = []
+    for values in zip(*pairs, strict=True):
+        ordered = sorted(values)
+        ranks.append([bisect_left(ordered, value) + bisect_right(ordered, value) for value in values])
+    return correlation(ranks[0], ranks[1]) if ranks and all(len(set(side)) > 1 for side in ranks) else None
 
 
 def derangement(count: int, seed: int = 0) -> list[int]:

@@ -1,5 +1,7 @@
 """A model's scores on a set of rows, with the controls that show whether its search matters."""
 
+import math
+import random
 from collections import defaultdict
 from collections.abc import Sequence
 from statistics import fmean
@@ -8,8 +10,12 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase
 
 from ..tasks import Task
-from .answers import Answer, generate_answers, warn_of_losses
-from .metrics import Rows, derangement, expected_answers, mark, summarize, wilson_interval
+from ..tokenization import TextCodec
+from .answers import Answer, encode_prompts, generate_answers, warn_of_losses
+from .flops import FlopMeter
+from .metrics import Rows, derangement, expected_answers, mark, rank_correlation, summarize, wilson_interval
+
+_THRESHOLD_FACTORS = (0.25, 0.5, 1, 2, 4)
 
 
 def evaluate_model(
@@ -21,39 +27,94 @@ def evaluate_model(
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score generated answers, overall and by difficulty. `options` go to `generate_answers`."""
-    expected_answers(rows)
+    """Score generated answers, overall and by difficulty. `docs/command-line.md` describes the report.
 
-    def run(name: str, **changes: Any) -> list[Answer]:
+    Args:
+        task: Verifies the answers. Without one, they must match exactly.
+        controls: Also run the controls, and sweep the budget.
+        options: Arguments of `generate_answers`.
+    """
+    expected_answers(rows)
+    meter = FlopMeter(model, encode_prompts(model, TextCodec(tokenizer), rows, 1))
+
+    def answer(name: str, rows: Rows = rows, **changes: Any) -> list[Answer]:
         title = name if progress else None
         return list(generate_answers(model, tokenizer, rows, progress=title, **{**options, **changes}))
 
-    answers = run("answers")
+    def priced(answers: list[Answer], max_nodes: int | None) -> dict[str, Any]:
+        flops = meter.mean([answer.num_nodes for answer in answers], max_nodes=max_nodes)
+        return {"flops": flops, **_scores(rows, answers, task)}
+
+    answers = answer("answers")
     warn_of_losses(answers)
+    graded = [(row["difficulty"], a.num_nodes) for row, a in zip(rows, answers, strict=True) if _has_difficulty(row)]
     report = {
         "num_examples": len(rows),
-        **_scores(rows, answers, task),
+        "num_parameters": model.num_parameters(),
+        "unknown_tokens": sum(a.unknown_tokens for a in answers),
         "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
-        "unknown_tokens": sum(answer.unknown_tokens for answer in answers),
+        "nodes_difficulty_correlation": rank_correlation(graded),
+        **priced(answers, options.get("max_nodes")),
     }
-    if controls:
-        changes: dict[str, dict[str, Any]] = (
-            {"swapped_nodes": {"nodes_from": derangement(len(rows))}} if len(rows) > 1 else {}
-        )
-        changes |= {
-            "no_nodes": {"max_nodes": 0},
-            "random_parent": {"search_strategy": "random"},
-            "last_node": {"search_strategy": "depth_first"},
-        }
-        report["controls"] = {name: _scores(rows, run(name, **change), task) for name, change in changes.items()}
+    if not controls:
+        return report
+
+    tampered = _search_controls(len(rows)) if hasattr(model, "search") else {}
+    report["controls"] = {name: _scores(rows, answer(name, **change), task) for name, change in tampered.items()}
+    if task is not None:
+        rng = random.Random(0)
+        flipped = [example for row in rows if (example := task.flip(rng, row)) is not None]
+        if flipped:
+            report["controls"]["flipped_fact"] = _scores(flipped, answer("flipped_fact", flipped), task)
+        guesses = [Answer(text) for row in rows if (text := task.shortcut(row)) is not None]
+        if len(guesses) == len(rows):
+            report["controls"]["shortcut"] = _scores(rows, guesses, task)
+
+    report["sweeps"] = {
+        name: [
+            {name: change[name], **priced(answer(f"{name}={change[name]}", **change), change.get("max_nodes"))}
+            for change in changes
+        ]
+        for name, changes in _sweeps(model, options).items()
+    }
     return report
+
+
+def _search_controls(num_rows: int) -> dict[str, dict[str, Any]]:
+    swapped = {"swapped_nodes": {"nodes_from": derangement(num_rows)}} if num_rows > 1 else {}
+    return {
+        **swapped,
+        "no_nodes": {"max_nodes": 0},
+        "random_parent": {"search_strategy": "random"},
+        "last_node": {"search_strategy": "depth_first"},
+    }
+
+
+def _sweeps(model: Any, options: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:
+    """U around its own value, and fixed budgets that double up to the cap."""
+    config, searches = model.config, hasattr(model, "search")
+    if not searches and config.architecture == "plain":
+        return {}
+    settings = model.with_generation_defaults(options) if searches else {}
+    cap = settings.get("max_nodes", config.max_nodes)
+    budgets = sorted({min(2**power, cap) for power in range(cap.bit_length() + 1)})
+    if not searches:
+        return {"max_nodes": [{"max_nodes": budget} for budget in budgets]}
+    sweeps = {"max_nodes": [{"max_nodes": budget, "utility_threshold": math.inf} for budget in budgets]}
+    if math.isfinite(threshold := settings.get("utility_threshold", config.utility_threshold)):
+        sweeps["utility_threshold"] = [{"utility_threshold": factor * threshold} for factor in _THRESHOLD_FACTORS]
+    return sweeps
+
+
+def _has_difficulty(row: Any) -> bool:
+    return row.get("difficulty") is not None
 
 
 def _scores(rows: Rows, answers: Sequence[Answer], task: Task | None) -> dict[str, Any]:
     correct = mark(rows, [answer.text for answer in answers], task)
     groups = defaultdict(list)
     for index, row in enumerate(rows):
-        if row.get("difficulty") is not None:
+        if _has_difficulty(row):
             groups[row["difficulty"]].append(index)
     return {
         **summarize(rows, answers, task),

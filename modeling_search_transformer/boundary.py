@@ -41,6 +41,11 @@ class Layout:
     labels: torch.Tensor | None
 
     @property
+    def head_mask(self) -> torch.Tensor:
+        """(batch, head). The head is the prompt without its last token. It has at least one column."""
+        return length_mask(self.prompt_length - 1, max(int(self.prompt_length.max()) - 1, 1))
+
+    @property
     def tail_positions(self) -> torch.Tensor:
         """(batch, tail). The tail, which the OT reads after the nodes, is the last prompt token and the answer."""
         steps = torch.arange(int((self.length - self.prompt_length).max()) + 1, device=self.length.device)
@@ -50,6 +55,22 @@ class Layout:
     def tail_mask(self) -> torch.Tensor:
         lengths = self.length - self.prompt_length + 1
         return length_mask(lengths, int(lengths.max()))
+
+    def last_positions(self, count: int | None) -> torch.Tensor:
+        """(batch, count). The positions of the input's last `count` columns, or of all."""
+        return self.positions if count is None else self.positions[:, max(self.positions.shape[1] - count, 0) :]
+
+    def needs_head(self, positions: torch.Tensor) -> bool:
+        """Whether `positions` or the labels reach before the tail."""
+        return bool((positions < self.prompt_length[:, None] - 1).any() or self.prompt_is_labelled.any())
+
+    def join(self, head: torch.Tensor | None, tail: torch.Tensor) -> torch.Tensor:
+        """The states of all positions, (batch, positions, width). Without `head`, only the tail's are right."""
+        positions = torch.arange(self.columns.shape[1], device=tail.device)
+        index = (positions - self.prompt_length[:, None] + 1).clamp_max(tail.shape[1] - 1)
+        if head is None:
+            return gather_tokens(tail, index.clamp_min(0))
+        return gather_tokens(torch.cat([head, tail], dim=1), torch.where(index < 0, positions, head.shape[1] + index))
 
     @property
     def prompt_is_labelled(self) -> torch.Tensor:

@@ -16,10 +16,15 @@ from transformers.generation.configuration_utils import GenerationMode
 
 from .boundary import find_layout
 from .cache import is_filled
+from .inputs import Inputs, check_lengths
 from .outputs import SearchOutput
 
 _KNOBS = ("utility_threshold", "max_nodes", "node_selection", "search_strategy")
 _MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE, GenerationMode.BEAM_SEARCH, GenerationMode.BEAM_SAMPLE)
+
+
+class _SuppressMarker(SuppressTokensLogitsProcessor):
+    """A class of its own, because `generate` would let the stock one replace the user's `suppress_tokens`."""
 
 
 @contextmanager
@@ -36,7 +41,7 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
 
 class SearchGenerationMixin(GenerationMixin):
     @torch.no_grad()
-    def generate(  # type: ignore[override]
+    def generate(
         self: Any,
         inputs: torch.Tensor | None = None,
         generation_config: GenerationConfig | None = None,
@@ -57,44 +62,20 @@ class SearchGenerationMixin(GenerationMixin):
         knobs = {name: value for name in (*_KNOBS, "gumbel_noise") if (value := kwargs.pop(name, None)) is not None}
         if knobs and search_output is not None:
             raise ValueError(f"`{min(knobs)}` has no effect, because `search_output` is given. Pass it to `search`.")
-        input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
-        if input_ids is None or kwargs.get("inputs_embeds") is not None:
-            raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
-        resolved, _ = self._prepare_generation_config(generation_config, **kwargs)
-        _check_supported(resolved, kwargs)
-
-        mask = kwargs.pop("attention_mask", None)
-        if mask is None:
-            self._prepare_special_tokens(resolved, False, device=input_ids.device, batch_size=len(input_ids))
-            mask = self._prepare_attention_mask_for_generation(input_ids, resolved, {})
-        _, present, marker = self.model._embed(input_ids, None, mask, kwargs.pop("token_type_ids", None))
-        layout = find_layout(present, marker, prompt_length=prompt_length)
-        self.model.check_lengths(layout.prompt_length, layout.length + (resolved.max_new_tokens or 1))
-
-        if (marker_id := self.config.prompt_end_token_id) is not None:
-            no_marker = SuppressTokensLogitsProcessor([marker_id], device=input_ids.device)
-            logits_processor = LogitsProcessorList([*(logits_processor or []), no_marker])
+        arguments = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
+        prompts = {name: arguments[name] for name in ("input_ids", "attention_mask", "prompt_length")}
         with eval_mode(self):
             if search_output is None:
                 knobs = self.with_generation_defaults(knobs, generation_config)
-                knobs.setdefault("node_selection", "sample" if resolved.do_sample else "argmax")
-                search_output = self.model.search(input_ids, mask, prompt_length=prompt_length, **knobs)
-            self.model._check_nodes(search_output, len(input_ids))
-            # Batch-first tensors, which `generate` repeats for beams and samples. Masking the marker fixes the boundary
-            # in real tokens, however long the row grows.
-            return GenerationMixin.generate(
-                self,
-                input_ids,
-                generation_config,
-                logits_processor,
-                attention_mask=(present & ~marker).long(),
-                prompt_length=layout.prompt_length,
-                nodes=search_output.nodes,
-                node_mask=search_output.node_mask,
-                **kwargs,
-            )
+                sample = self._prepare_generation_config(generation_config, **kwargs)[0].do_sample
+                knobs.setdefault("node_selection", "sample" if sample else "argmax")
+                search_output = self.model.search(**prompts, **knobs)
+            self.model._check_nodes(search_output, len(prompts["input_ids"]))
+            # As batch-first tensors, which `generate` repeats for beams and samples.
+            nodes = {"nodes": search_output.nodes, "node_mask": search_output.node_mask}
+            return GenerationMixin.generate(self, **arguments, **nodes)
 
-    def prepare_inputs_for_generation(  # type: ignore[override]
+    def prepare_inputs_for_generation(
         self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any
     ) -> dict[str, Any]:
         inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
@@ -110,6 +91,43 @@ class SearchGenerationMixin(GenerationMixin):
                 if (value := getattr(source, name, None)) is not None:
                     knobs.setdefault(name, value)
         return knobs
+
+
+def prepare_generation(
+    model: Any,
+    inputs: torch.Tensor | None,
+    generation_config: GenerationConfig | None,
+    logits_processor: LogitsProcessorList | None,
+    prompt_length: torch.Tensor | int | None,
+    kwargs: dict[str, Any],
+) -> dict[str, Any]:
+    """Check a call of `generate`, and return its arguments with each prompt's end fixed, however long the row grows."""
+    kwargs = dict(kwargs)
+    input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
+    if input_ids is None or kwargs.get("inputs_embeds") is not None:
+        raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
+    resolved, _ = model._prepare_generation_config(generation_config, **kwargs)
+    _check_supported(resolved, kwargs)
+
+    mask = kwargs.pop("attention_mask", None)
+    if mask is None:
+        model._prepare_special_tokens(resolved, False, device=input_ids.device, batch_size=len(input_ids))
+        mask = model._prepare_attention_mask_for_generation(input_ids, resolved, {})
+    _, present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).embed(model)
+    layout = find_layout(present, marker, prompt_length=prompt_length)
+    check_lengths(model.config, layout.prompt_length, layout.length + (resolved.max_new_tokens or 1))
+
+    if (marker_id := model.config.prompt_end_token_id) is not None:
+        no_marker = _SuppressMarker([marker_id], device=str(input_ids.device))
+        logits_processor = LogitsProcessorList([*(logits_processor or []), no_marker])
+    return {
+        **kwargs,
+        "input_ids": input_ids,
+        "attention_mask": (present & ~marker).long(),
+        "prompt_length": layout.prompt_length,
+        "generation_config": generation_config,
+        "logits_processor": logits_processor,
+    }
 
 
 def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:

@@ -32,6 +32,11 @@ def all_correct(logits: torch.Tensor, labels: torch.Tensor, counted: torch.Tenso
     return ~(wrong if counted is None else wrong & counted).any(dim=1)
 
 
+def row_weights(counts: torch.Tensor, num_items: torch.Tensor | int | None) -> torch.Tensor:
+    """Every loss weighs a row by its labelled tokens, so that accumulated batches add up to one large batch."""
+    return counts / (counts.sum() if num_items is None else num_items)
+
+
 def answer_positions(layout: Layout) -> torch.Tensor:
     """(batch, positions). True from the prompt's last token on."""
     return ~length_mask(layout.prompt_length - 1, layout.columns.shape[1])

@@ -7,10 +7,11 @@ from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
 
-from .boundary import Layout, find_layout, first_row, gather_tokens, length_mask
+from .boundary import Layout, find_layout, gather_tokens, length_mask
 from .cache import is_filled, prepare_cache
 from .configuration import SearchTransformerConfig
 from .gradient_clip import NodeGradientClip
+from .inputs import Inputs, check_lengths
 from .output_reader import OutputReader, continue_from_cache
 from .outputs import SearchModelOutput, SearchOutput
 from .pretrained import SearchTransformerPreTrainedModel
@@ -74,9 +75,9 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         settings = resolve_settings(
             self.config, self.training, utility_threshold, max_nodes, node_selection, search_strategy, gumbel_noise
         )
-        embeddings, present, marker = self._embed(input_ids, inputs_embeds, attention_mask, token_type_ids)
+        embeddings, present, marker = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids).embed(self)
         layout = find_layout(present, marker, prompt_length=prompt_length)
-        self.check_lengths(layout.prompt_length, layout.prompt_length)
+        check_lengths(self.config, layout.prompt_length, layout.prompt_length)
         return self._search(gather_tokens(embeddings, layout.columns), layout, settings)
 
     @can_return_tuple
@@ -112,14 +113,14 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             "search_strategy": search_strategy,
             "gumbel_noise": gumbel_noise,
         }
-        inputs = input_ids, inputs_embeds, attention_mask, token_type_ids
+        inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
         return self.run(
             inputs, knobs, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
         )[0]
 
     def run(
         self,
-        inputs: tuple[torch.Tensor | None, torch.Tensor | None, torch.Tensor | None, torch.Tensor | None],
+        inputs: Inputs,
         knobs: dict,
         prompt_length: torch.Tensor | int | None,
         found: SearchOutput | None,
@@ -138,7 +139,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         given = [name for name, value in knobs.items() if value is not None]
         if given and (continuing or found is not None):
             raise ValueError(f"`{given[0]}` has no effect, because the nodes are already given. Leave it out.")
-        embeddings, present, marker = self._embed(*inputs, continuing=continuing)
+        embeddings, present, marker = inputs.embed(self, continuing)
 
         if cache is not None and continuing:
             if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1:
@@ -158,7 +159,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             random_split=self.training,
             require_boundary=self.training and torch.is_grad_enabled(),
         )
-        self.check_lengths(layout.prompt_length, layout.length)
+        check_lengths(self.config, layout.prompt_length, layout.length)
         embeddings = gather_tokens(embeddings, layout.columns)
         clip = None
         if found is None:
@@ -176,64 +177,17 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             visible = (torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout) | (
                 layout.prompt_is_labelled
             )
-        kept = layout.positions if keep is None else layout.positions[:, max(layout.positions.shape[1] - keep, 0) :]
-        needs_head = all_layers or (kept < layout.prompt_length[:, None] - 1).any() or layout.prompt_is_labelled.any()
 
+        kept = layout.last_positions(keep)
         reader = OutputReader(self.output, embeddings, layout, self.config.last_node_shortcut)
-        heads = reader.read_head(visible, bool(needs_head), all_layers)
+        heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
         tails = reader.read_tail(found.nodes, found.node_mask.bool(), all_layers)
         if cache is not None:
             reader.fill(cache)
-        layers = [reader.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
+        layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
         hidden_states = tuple(gather_tokens(layer, layout.positions) for layer in layers) if all_layers else None
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
         return output, ForwardPass(layout, reader, found, layers[-1], clip)
-
-    def check_lengths(self, prompt_length: torch.Tensor, length: torch.Tensor) -> None:
-        """Both are (batch,); `length` is that of prompt and answer together."""
-        too_long = (prompt_length > self.config.max_prompt_length) | (length > self.config.max_sequence_length)
-        if too_long.any():
-            row = first_row(too_long)
-            prompt = int(prompt_length[row])
-            self.config.check_lengths(f"Row {row}", prompt, int(length[row]) - prompt)
-
-    def _embed(
-        self,
-        input_ids: torch.Tensor | None,
-        inputs_embeds: torch.Tensor | None,
-        attention_mask: torch.Tensor | None,
-        token_type_ids: torch.Tensor | None,
-        continuing: bool = False,
-    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The embeddings, (batch, length, hidden_size), then which columns are present and which are markers."""
-        if input_ids is not None and inputs_embeds is None:
-            self._check_ids(input_ids)
-            inputs_embeds = self.embed_tokens(input_ids)
-        elif inputs_embeds is None or input_ids is not None:
-            raise ValueError("Pass exactly one of `input_ids` and `inputs_embeds`.")
-        if token_type_ids is not None and token_type_ids.any():
-            raise ValueError("The stacks read one segment, so `token_type_ids` must be all 0. Join the texts instead.")
-
-        shape = inputs_embeds.shape[:2]
-        present = torch.ones(shape, dtype=torch.bool, device=inputs_embeds.device)
-        if attention_mask is not None:
-            present = (attention_mask[:, -shape[1] :] if continuing else attention_mask).bool()
-        if present.shape != shape:
-            raise ValueError(f"`attention_mask` must be {tuple(shape)} like the input, not {tuple(present.shape)}.")
-        if input_ids is None or self.config.prompt_end_token_id is None:
-            return inputs_embeds, present, torch.zeros_like(present)
-        return inputs_embeds, present, input_ids == self.config.prompt_end_token_id
-
-    def _check_ids(self, input_ids: torch.Tensor) -> None:
-        if input_ids.ndim != 2:
-            raise ValueError(f"`input_ids` must be (batch, length), but is {tuple(input_ids.shape)}.")
-        if input_ids.numel() == 0:
-            raise ValueError("`input_ids` holds an empty prompt, or no row. Give each row at least one token.")
-        if (outside := (input_ids < 0) | (input_ids >= self.config.vocab_size)).any():
-            raise ValueError(
-                f"Row {first_row(outside)} has the token id {int(input_ids[outside][0])}, but `vocab_size` is "
-                f"{self.config.vocab_size}. Use the model's own tokenizer, or call `resize_token_embeddings`."
-            )
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.hidden_size

@@ -1,6 +1,6 @@
 """The Search Transformer with a language-modelling head and its two losses."""
 
-from typing import Any, ClassVar
+from typing import Any
 
 import torch
 from torch import nn
@@ -10,7 +10,8 @@ from transformers.utils import can_return_tuple
 from .boundary import IGNORE_INDEX, gather_tokens
 from .configuration import SearchTransformerConfig
 from .generation import SearchGenerationMixin
-from .losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss
+from .inputs import Inputs
+from .losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss, row_weights
 from .modeling_base import ForwardPass, SearchTransformerModel
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .pretrained import SearchTransformerPreTrainedModel
@@ -19,13 +20,13 @@ from .pretrained import SearchTransformerPreTrainedModel
 class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGenerationMixin):
     """Searches on the prompt, then predicts the answer from the prompt and the nodes."""
 
-    _tied_weights_keys: ClassVar = {"lm_head.weight": "model.embed_tokens.weight"}
     accepts_loss_kwargs = True
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
         self.model = SearchTransformerModel(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self._tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
         # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
         self.generation_config._from_model_config = False
         self.post_init()
@@ -75,7 +76,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
             "gumbel_noise": gumbel_noise,
         }
         output, forward_pass = self.model.run(
-            (input_ids, inputs_embeds, attention_mask, token_type_ids),
+            Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids),
             knobs,
             prompt_length,
             search_output,
@@ -108,8 +109,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         row_losses = lm_losses + self.config.utility_loss_weight * utility_losses
         if forward_pass.clip is not None:
             forward_pass.clip.watch_losses(row_losses)
-        # Both losses weigh a row by its labelled tokens, so that accumulated batches add up to one large batch.
-        weights = counts / (counts.sum() if num_items is None else num_items)
+        weights = row_weights(counts, num_items)
         return {
             "loss": (row_losses * weights).sum(),
             "lm_loss": (lm_losses * weights).sum(),

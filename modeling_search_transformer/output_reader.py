@@ -25,10 +25,9 @@ class OutputReader:
         """`embeddings` is (batch, positions, hidden_size), in the order of `layout`."""
         self._stack = stack
         self._last_node_shortcut = last_node_shortcut
-        self._num_positions = embeddings.shape[1]
         self._head_length = layout.prompt_length - 1
-        self._head = embeddings[:, : max(int(self._head_length.max()), 1)]
-        self._head_mask = length_mask(self._head_length, self._head.shape[1])
+        self._head_mask = layout.head_mask
+        self._head = embeddings[:, : self._head_mask.shape[1]]
         self._tail_positions, self._tail_mask = layout.tail_positions, layout.tail_mask
         self._tail = gather_tokens(embeddings, self._tail_positions)
         self._keys_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
@@ -77,14 +76,6 @@ class OutputReader:
         inputs = torch.cat([self._nodes, self._tail_after(positions.new_tensor([count - 1]))], dim=1)
         outputs = self._stack(inputs, positions, attend, all_layers)
         return tuple(states[:, count:] for states in outputs)
-
-    def join(self, head: torch.Tensor | None, tail: torch.Tensor) -> torch.Tensor:
-        """The states of all positions, (batch, positions, hidden_size). Without `head`, only the tail's are right."""
-        positions = torch.arange(self._num_positions, device=tail.device)
-        index = (positions - self._head_length[:, None]).clamp_max(tail.shape[1] - 1)
-        if head is None:
-            return gather_tokens(tail, index.clamp_min(0))
-        return gather_tokens(torch.cat([head, tail], dim=1), torch.where(index < 0, positions, head.shape[1] + index))
 
     def fill(self, cache: Cache) -> None:
         for layer, (key, value) in self._keys_values.items():

@@ -8,15 +8,14 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 
 from .configuration import SearchTransformerConfig
+from .configuration.stacks_config import StacksConfig
 
 
-class SearchTransformerPreTrainedModel(PreTrainedModel):
-    config: SearchTransformerConfig
-    config_class = SearchTransformerConfig
+class StacksPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     _supports_sdpa = True
 
-    def __init__(self, config: SearchTransformerConfig) -> None:
+    def __init__(self, config: StacksConfig) -> None:
         # `from_pretrained` sets its overrides on a config that has already been checked.
         config.validate()
         super().__init__(config)
@@ -35,11 +34,12 @@ class SearchTransformerPreTrainedModel(PreTrainedModel):
         wants_info = kwargs.pop("output_loading_info", False)
         way_out = "Copy or download it again, or load an earlier checkpoint of the run."
         try:
-            model, info = super().from_pretrained(
+            loaded: Any = super().from_pretrained(
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
             )
         except SafetensorError as error:
             raise OSError(f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {way_out}") from error
+        model, info = loaded
 
         # A base model's checkpoint has no head, and a causal LM's has one that the base model does not use.
         head = {"lm_head.weight"}
@@ -58,3 +58,8 @@ class SearchTransformerPreTrainedModel(PreTrainedModel):
                     f"{problem} {len(names)} weight(s), such as {min(names)}. {way_out}"
                 )
         return (model, info) if wants_info else model
+
+
+class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
+    config: SearchTransformerConfig
+    config_class = SearchTransformerConfig

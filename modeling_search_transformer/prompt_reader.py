@@ -15,10 +15,12 @@ Peers = Literal["all", "none", "earlier"]
 class PromptReader:
     """One stack and one batch of prompts, for the length of a search."""
 
-    def __init__(self, stack: Stack, prompt: torch.Tensor, mask: torch.Tensor, prompt_attention: str) -> None:
-        """`prompt` is (batch, length, width), right-padded; `mask` is (batch, length)."""
+    def __init__(
+        self, stack: Stack, prompt: torch.Tensor, mask: torch.Tensor, prompt_attention: str, states: bool = False
+    ) -> None:
+        """`prompt` is (batch, length, width), right-padded; `mask` is (batch, length). `states` keeps the prompt's."""
         bidirectional = stack.family.is_encoder if prompt_attention == "auto" else prompt_attention == "bidirectional"
-        keys_values, _ = stack.encode(prompt, mask if bidirectional else None)
+        keys_values, self.prompt_states = stack.encode(prompt, mask if bidirectional else None, states)
         self._stack = stack
         self._keys = [SharedMatrix(key.mT) for key, _ in keys_values]
         self._values = [SharedMatrix(value) for _, value in keys_values]
@@ -27,14 +29,16 @@ class PromptReader:
         self._position = mask.sum(dim=1, keepdim=True)
         self._earlier: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
 
-    def read(self, nodes: torch.Tensor, peers: Peers) -> torch.Tensor:
+    def read(self, nodes: torch.Tensor, peers: Peers, offsets: torch.Tensor | None = None) -> torch.Tensor:
         """(batch, count, width) -> (batch, count, the stack's width). Each node sees the prompt and itself.
 
         Args:
-            peers: The other nodes that it sees: "all" in this call, "none", or the "earlier" ones, which came one to a
-                call and are cached.
+            peers: The other nodes that it sees: "all" in this call, "none", or the "earlier" ones, in this call and
+                in those before it, which are cached.
+            offsets: (batch or 1, count). Moves the inputs on from the position after the prompt, as tokens need.
         """
-        return self._stack(nodes, self._position.expand(-1, nodes.shape[1]), partial(self._attend, peers))[-1]
+        positions = self._position.expand(-1, nodes.shape[1]) if offsets is None else self._position + offsets
+        return self._stack(nodes, positions, partial(self._attend, peers))[-1]
 
     def _attend(
         self,
@@ -57,6 +61,9 @@ class PromptReader:
 
         prompt_scores = self._keys[layer].multiply(query.reshape(grouped)).view(*query.shape[:3], -1) + self._padding
         node_scores = (query * key).sum(dim=-1, keepdim=True) if peers == "none" else query @ key.mT
+        if peers == "earlier" and query.shape[2] > 1:
+            later = torch.ones_like(node_scores[0, 0], dtype=torch.bool).triu(key.shape[2] - query.shape[2] + 1)
+            node_scores = node_scores.masked_fill(later, -torch.inf)
         weights = torch.cat([prompt_scores, node_scores], dim=-1).softmax(dim=-1).to(value.dtype)
         if dropout:
             weights = F.dropout(weights, dropout)

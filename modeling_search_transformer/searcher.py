@@ -24,7 +24,9 @@ class Searcher(nn.Module):
         super().__init__()
         self.config = config
         width = config.token_mixing_width
-        self.token_mixing = TokenMixing(config.hidden_size, width) if width else nn.Identity()
+        self.token_mixing = (
+            TokenMixing(config.hidden_size, width, config.token_mixing_lookahead) if width else nn.Identity()
+        )
         self.expansion = ExpansionTransformer(config)
         self.transition = TransitionTransformer(config)
 

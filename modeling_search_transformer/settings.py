@@ -8,6 +8,7 @@ import torch
 from .configuration import SearchTransformerConfig
 from .configuration.checks import check_choice, check_integer, check_positive
 from .configuration.configuration_search_transformer import SEARCH_STRATEGIES, TRAIN_NODE_SELECTIONS
+from .configuration.stacks_config import StacksConfig
 from .selection import TEST_NODE_SELECTIONS
 
 
@@ -18,6 +19,11 @@ class SearchSettings:
     node_selection: str
     search_strategy: str
     gumbel_noise: torch.Tensor | None
+
+
+def draw_node_budget(config: StacksConfig) -> int:
+    """The OT is tested on as many nodes as halting leaves it, so in training it must not get used to one count."""
+    return min(config.max_nodes, config.train_max_nodes + int(torch.randint(config.train_extra_nodes + 1, ())))
 
 
 def resolve_settings(
@@ -33,11 +39,7 @@ def resolve_settings(
         utility_threshold = config.train_utility_threshold if training else config.utility_threshold
         utility_threshold = math.inf if utility_threshold is None else utility_threshold
     if max_nodes is None:
-        max_nodes = config.max_nodes
-        if training:
-            # The OT is tested on as many nodes as halting leaves it, so it must not get used to one count.
-            extra = int(torch.randint(config.train_extra_nodes + 1, ()))
-            max_nodes = min(max_nodes, config.train_max_nodes + extra)
+        max_nodes = draw_node_budget(config) if training else config.max_nodes
     if node_selection is None:
         node_selection = config.train_node_selection if training else "argmax"
     if search_strategy is None:

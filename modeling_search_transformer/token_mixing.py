@@ -1,4 +1,4 @@
-"""A short causal convolution over the token embeddings."""
+"""A short convolution over the token embeddings."""
 
 import torch
 import torch.nn.functional as F
@@ -6,16 +6,19 @@ from torch import nn
 
 
 class TokenMixing(nn.Module):
-    """Shows each token the few before it, so that one attention head can match one word of a fact and read another."""
+    """Shows each token its neighbours, so that one attention head can match one word of a fact and read another.
 
-    def __init__(self, hidden_size: int, width: int) -> None:
+    Args:
+        width: The token itself and those before it.
+        lookahead: Tokens after it. With any, the padding must be zeros.
+    """
+
+    def __init__(self, hidden_size: int, width: int, lookahead: int = 0) -> None:
         super().__init__()
-        self.width = width
-        self.taps = nn.Linear(width * hidden_size, hidden_size, bias=False)
+        self.width, self.lookahead = width, lookahead
+        self.taps = nn.Linear((width + lookahead) * hidden_size, hidden_size, bias=False)
 
     def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
-        """(batch, length, hidden_size) -> the same. Padding must be on the right, where no real token reaches it."""
-        length = embeddings.shape[1]
-        padded = F.pad(embeddings, (0, 0, self.width - 1, 0))
-        windows = torch.cat([padded[:, start : start + length] for start in range(self.width)], dim=-1)
-        return embeddings + 2 * self.taps(windows)
+        """(batch, length, hidden_size) -> the same. Padding must be on the right."""
+        kernel = self.taps.weight.unflatten(1, (self.width + self.lookahead, -1)).mT
+        return embeddings + 2 * F.conv1d(F.pad(embeddings.mT, (self.width - 1, self.lookahead)), kernel).mT

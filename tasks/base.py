@@ -37,6 +37,14 @@ class Task(ABC):
     def score(self, example: Mapping[str, Any], answer: str) -> bool:
         """Whether `answer` solves the example's prompt."""
 
+    def shortcut(self, example: Mapping[str, Any]) -> str | None:
+        """The answer of the best known rule that does not search, or None if the task has none."""
+        return None
+
+    def flip(self, rng: random.Random, example: Mapping[str, Any]) -> Example | None:
+        """The example with one fact changed so that its answer changes, or None if the task cannot do that."""
+        return None
+
     def texts(self, size: int) -> Iterable[str | Mapping[str, Any]]:
         """Text to build a tokenizer from. It must hold every word that the task can write."""
         rng = random.Random(0)

@@ -6,8 +6,7 @@ from itertools import pairwise
 from typing import Any
 
 from .base import Example, Task, check_size
-
-NAMES = [f"v{index}" for index in range(128)]
+from .graphs import NAMES, read_graph, shuffled, walk, write_graph
 
 
 class Chains(Task):
@@ -20,26 +19,32 @@ class Chains(Task):
         check_size("chains", difficulty, size, len(NAMES) // 2 - 1)
         names = rng.sample(NAMES, 2 * (size + 1))
         chain, other = names[: size + 1], names[size + 1 :]
-        edges = [f"{source} {target}" for source, target in (*pairwise(chain), *pairwise(other))]
-        rng.shuffle(edges)
-        prompt = " , ".join([*edges, f"? {chain[size - difficulty]}"])
+        prompt = write_graph(shuffled(rng, [*pairwise(chain), *pairwise(other)]), f"? {chain[size - difficulty]}")
         return Example(prompt=prompt, completion=chain[-1], difficulty=difficulty)
 
     def score(self, example: Mapping[str, Any], answer: str) -> bool:
-        successors, vertex = _parse(example["prompt"])
-        while vertex in successors:
-            vertex = successors.pop(vertex)
-        return answer.strip() == vertex
+        edges, question = read_graph(example["prompt"])
+        return answer.strip() == walk(edges, question[-1])[-1]
+
+    def shortcut(self, example: Mapping[str, Any]) -> str:
+        """The start's successor if that is an end, else the end that is listed first."""
+        edges, question = read_graph(example["prompt"])
+        successors = dict(edges)
+        ends = [target for _, target in edges if target not in successors]
+        return successors[question[-1]] if successors.get(question[-1]) in ends else ends[0]
+
+    def flip(self, rng: random.Random, example: Mapping[str, Any]) -> Example:
+        """Turn one edge of the start's path into the other chain, as far from the end as before."""
+        edges, question = read_graph(example["prompt"])
+        path = walk(edges, question[-1])
+        other_end = next(target for _, target in edges if target not in dict(edges) and target != path[-1])
+        other_backwards = walk((edge[::-1] for edge in edges), other_end)
+        hop = rng.randrange(1, len(path))
+        edges[edges.index((path[hop - 1], path[hop]))] = path[hop - 1], other_backwards[len(path) - 1 - hop]
+        return Example(example, prompt=write_graph(edges, " ".join(question)), completion=other_end)
 
     def texts(self, size: int) -> Iterable[str]:
         return [*NAMES, ",", "?"]
 
     def identity(self, example: Mapping[str, Any]) -> str:
-        return repr(sorted(_parse(example["prompt"])[0].items()))
-
-
-def _parse(prompt: str) -> tuple[dict[str, str], str]:
-    *edges, question = (part.split() for part in prompt.split(","))
-    if len(question) != 2 or question[0] != "?" or any(len(edge) != 2 for edge in edges):
-        raise ValueError(f"{prompt!r:.80} is not a `chains` prompt, such as 'v3 v17 , v9 v3 , ? v9'.")
-    return {edge[0]: edge[1] for edge in edges}, question[1]
+        return repr(sorted(read_graph(example["prompt"])[0]))

@@ -1,9 +1,11 @@
 """Tasks by name."""
 
+from .arithmetic import Arithmetic
 from .base import Task
 from .chains import Chains
+from .reachability import Reachability
 
-_TASKS: dict[str, Task] = {"chains": Chains()}
+_TASKS: dict[str, Task] = {"chains": Chains(), "reachability": Reachability(), "arithmetic": Arithmetic()}
 
 
 def get_task(name: str) -> Task:

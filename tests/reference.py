@@ -59,8 +59,10 @@ class Reference:
     def embed_for_search(self, prompt_ids):
         embeddings = self.model.get_input_embeddings()(torch.tensor(prompt_ids))
         if width := self.config.token_mixing_width:
-            kernel = self.parts.token_mixing.taps.weight.unflatten(1, (width, -1)).mT
-            embeddings = embeddings + 2 * F.conv1d(F.pad(embeddings.T, (width - 1, 0)), kernel).T
+            ahead = self.config.token_mixing_lookahead
+            padded = F.pad(embeddings, (0, 0, width - 1, ahead))
+            windows = torch.stack([padded[start : start + width + ahead].flatten() for start in range(len(embeddings))])
+            embeddings = embeddings + 2 * self.parts.token_mixing.taps(windows)
         return embeddings
 
     def expand(self, prompt, nodes, choices):

@@ -44,6 +44,7 @@ class SearchTrainer(Trainer):
 
     args: SearchTrainingArguments
     model: Any
+    optimizer: Any
 
     def __init__(
         self,
@@ -133,7 +134,7 @@ class SearchTrainer(Trainer):
 
     def check_rows(self, rows: Any, name: str) -> Survey | None:
         """Raise on the first row that the model cannot take, and warn of unknown tokens. Streams are not read ahead."""
-        if not (isinstance(self.data_collator, DataCollatorForSearch) and has_length(rows)):
+        if not (isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))):
             return None
         if len(rows) == 0:
             raise ValueError(f"{name} has no rows.")
@@ -204,7 +205,7 @@ class SearchTrainer(Trainer):
                 left = max(1 - max(step / num_training_steps, run.time_used), 0)
                 return min(1, (step + 1) / max(warmup, 1), left / decay + _FINAL_LR_RATIO if decay else 1)
 
-            self.lr_scheduler = LambdaLR(optimizer or self.optimizer, factor)
+            self.lr_scheduler = LambdaLR(self.optimizer if optimizer is None else optimizer, factor)
             self._created_lr_scheduler = True
         return super().create_scheduler(num_training_steps, optimizer)
 
@@ -289,10 +290,10 @@ class SearchTrainer(Trainer):
 
     def _load_callback_state(self) -> None:
         # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
-        saved = self.state.stateful_callbacks
-        self.state.stateful_callbacks = {name: data for name, data in saved.items() if name != RunState.__name__}
+        saved: Any = self.state.stateful_callbacks
+        own = saved.pop(RunState.__name__)
         super()._load_callback_state()
-        self.state.stateful_callbacks = saved
+        saved[RunState.__name__] = own
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         self._check_weights()

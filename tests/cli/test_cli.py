@@ -1,5 +1,6 @@
 import gzip
 import json
+import re
 import shutil
 import subprocess
 import sys
@@ -7,6 +8,7 @@ import sys
 import pytest
 
 from helpers import lookup_rows, write_jsonl
+from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer_cli import main
 
 ROWS = lookup_rows()
@@ -99,6 +101,37 @@ def test_yaml_is_typed_like_flags_and_flags_win(run, tmp_path):
     assert [(level["difficulty"], level["num_examples"]) for level in report["by_difficulty"]] == [(1, 3), (2, 3)]
 
 
+@pytest.mark.parametrize(
+    ("architecture", "task"),
+    [("plain", "chains"), ("universal", "arithmetic"), ("pause", "reachability"), ("continuous", "chains")],
+)
+def test_a_baseline_of_equal_size_trains_and_is_scored_by_the_same_commands(run, tmp_path, architecture, task):
+    problems, folder = ["--task", task, "--task_size", 1], tmp_path / "run"
+    flags = ["--architecture", architecture, "--match_parameters", "--max_steps", 2, "--max_nodes", 4]
+
+    run("train", *problems, *flags, "--output_dir", folder)
+    report = json.loads(run("evaluate", "--model_name_or_path", folder, *problems, "--num_examples", 4))
+
+    config = json.loads((folder / "config.json").read_text())
+    ours = SearchTransformerForCausalLM(SearchTransformerConfig(vocab_size=config["text_config"]["vocab_size"]))
+    assert config["architecture"] == architecture
+    assert report["num_parameters"] == pytest.approx(ours.num_parameters(), rel=0.005)
+    assert set(report["controls"]) == {"flipped_fact", "shortcut"}
+    assert "no search" in run("generate", "--model_name_or_path", folder, *problems, "--utility_threshold", 1, status=1)
+
+
+def test_evaluate_writes_a_table_json_and_plots(run, trained, tmp_path):
+    data = write_jsonl(tmp_path / "rows.jsonl", [{**row, "difficulty": index % 2} for index, row in enumerate(ROWS)])
+    flags = ["--test_file", data, "--format", "table", "--report_dir", tmp_path / "report", "--max_nodes", 4]
+
+    out = run("evaluate", "--model_name_or_path", trained / "run", *flags)
+
+    assert re.search(r"\| all +\| 100.0 \(67.6 to 100.0\)", out)
+    assert (tmp_path / "report" / "report.md").read_text() == out
+    assert json.loads((tmp_path / "report" / "report.json").read_text())["accuracy"] == 1
+    assert [path.read_bytes()[1:4] for path in (tmp_path / "report").glob("*.png")] == [b"PNG"] * 3
+
+
 def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
     data = write_jsonl(tmp_path / "text.jsonl", [{"body": row["prompt"]} for row in ROWS])
     source = [
@@ -128,6 +161,7 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         ([], ["--utility_threshold", "0"], "`utility_threshold` must be a number above 0"),
         ([], ["--utility_cutoff", "1"], "strictly between 0 and 1"),
         ([], ["--hidden_size", "30", "--num_attention_heads", "4"], "not a multiple"),
+        ([], ["--architecture", "plain", "--child_penalty", "1"], "--child_penalty does not apply"),
         ([], ["--max_step", "3"], "did you mean --max_steps?"),
         ([], ["--max_steps", "many"], "invalid int value"),
         ([], ["--learning_rate", "1e30", "--warmup_steps", "0"], "not finite"),

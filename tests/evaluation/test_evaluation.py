@@ -3,8 +3,10 @@ import torch
 
 from helpers import lookup_rows, scrambled_model
 from search_transformer import SearchOutput, build_tokenizer
+from search_transformer.baselines import BaselineConfig, BaselineForCausalLM
 from search_transformer.evaluation import evaluate_model, generate_answers
-from search_transformer.evaluation.metrics import derangement, wilson_interval
+from search_transformer.evaluation.flops import FlopMeter
+from search_transformer.evaluation.metrics import derangement, rank_correlation, wilson_interval
 from search_transformer.training.statistics import selection_entropy
 
 ROWS = lookup_rows()
@@ -60,6 +62,25 @@ def test_the_report_counts_what_was_generated(model, tokenizer):
     )
     assert [(level["difficulty"], level["accuracy"]) for level in report["by_difficulty"]] == [(1, 0.75), (2, 0)]
     assert report["controls"]["no_nodes"]["num_nodes"] == 0
+    budgets = report["sweeps"]["max_nodes"]
+    assert [(point["max_nodes"], point["num_nodes"]) for point in budgets] == [(1, 1), (2, 2), (4, 4), (5, 5)]
+    assert budgets[0]["flops"] < budgets[1]["flops"] < budgets[3]["flops"] == report["flops"]
+
+
+def test_flops_are_those_of_the_matrix_products():
+    sizes = {"vocab_size": 10, "hidden_size": 8, "num_hidden_layers": 1, "token_mixing_width": 0}
+    model = BaselineForCausalLM(BaselineConfig(architecture="universal", **sizes))
+
+    flops = FlopMeter(model, [[1] * 5]).mean([2], max_nodes=2)
+
+    projections, mlp, attention, halting, head = 4 * 8 * 8, 2 * 8 * 16, 2 * 5 * 8, 8, 8 * 10
+    assert flops == 2 * (2 * 5 * (projections + mlp + attention + halting) + head)
+
+
+def test_rank_correlation():
+    assert rank_correlation([(1, 10), (2, 11), (3, 99)]) == pytest.approx(1)
+    assert rank_correlation([(1, 1), (2, 3), (2, 2), (3, 2)]) == pytest.approx(0.5)
+    assert rank_correlation([(1, 5), (2, 5)]) is None and rank_correlation([]) is None
 
 
 def test_no_row_is_its_own_partner():

@@ -64,7 +64,7 @@ def test_each_family_of_blocks(family):
             "last_token_shortcut": False,
             "token_mixing_width": 0,
         },
-        {"prompt_attention": "bidirectional", "tie_word_embeddings": True},
+        {"prompt_attention": "bidirectional", "tie_word_embeddings": True, "token_mixing_lookahead": 2},
         {"block_type": "bert", "prompt_attention": "causal", "expansion_attention": "full"},
         {
             "expansion_config": {"model_type": "bert", "hidden_size": 12, "num_hidden_layers": 1},

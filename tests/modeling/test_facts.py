@@ -10,7 +10,9 @@ from search_transformer.prompt_reader import PromptReader
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 each_kind = pytest.mark.parametrize(
-    "settings", [{}, {"block_type": "bert", "expansion_attention": "full"}], ids=["decoder", "encoder"]
+    "settings",
+    [{}, {"block_type": "bert", "expansion_attention": "full", "token_mixing_lookahead": 2}],
+    ids=["decoder", "encoder"],
 )
 
 

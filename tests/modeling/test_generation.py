@@ -94,6 +94,7 @@ def test_the_marker_is_never_generated(model, inputs):
     model.lm_head.register_forward_hook(lambda _, args, logits: logits.index_fill(-1, torch.tensor(MARKER), 1e4))
 
     assert MARKER not in model.generate(**inputs, max_new_tokens=3)
+    assert (model.generate(**inputs, max_new_tokens=3, suppress_tokens=list(range(1, MARKER)))[:, -3:] == 0).all()
 
 
 def test_padding_is_inferred_when_there_is_no_mask(model, inputs):

@@ -1,0 +1,120 @@
+"""The baselines as a causal language model that takes the same batches as a Search Transformer."""
+
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
+from transformers.utils import ModelOutput, can_return_tuple
+
+from ..boundary import IGNORE_INDEX, find_layout, gather_tokens
+from ..configuration.checks import check_integer
+from ..generation import eval_mode, prepare_generation
+from ..gradient_clip import NodeGradientClip
+from ..inputs import Inputs, check_lengths
+from ..losses import all_correct, answer_positions, row_cross_entropy, row_weights
+from ..pretrained import StacksPreTrainedModel
+from ..settings import draw_node_budget
+from ..token_mixing import TokenMixing
+from .configuration import BaselineConfig
+from .cores import CausalCore, UniversalCore
+
+
+@dataclass
+class BaselineOutput(ModelOutput):
+    """As `SearchCausalLMOutput`. `num_steps`, (batch,), counts the loops, pause tokens or thoughts."""
+
+    loss: torch.Tensor | None = None
+    logits: torch.Tensor | None = None
+    num_steps: torch.Tensor | None = None
+    lm_loss: torch.Tensor | None = None
+    answer_correct: torch.Tensor | None = None
+
+
+class BaselineForCausalLM(StacksPreTrainedModel, GenerationMixin):
+    """Keeps no cache: `generate` runs the whole row again for each token."""
+
+    config: BaselineConfig
+    config_class = BaselineConfig
+    accepts_loss_kwargs = True
+
+    def __init__(self, config: BaselineConfig) -> None:
+        super().__init__(config)
+        width = config.token_mixing_width
+        self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
+        self.token_mixing = TokenMixing(config.hidden_size, width) if width else nn.Identity()
+        self.core = UniversalCore(config) if config.architecture == "universal" else CausalCore(config)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self._tied_weights_keys = {"lm_head.weight": "embed_tokens.weight"}
+        self.generation_config.use_cache = False
+        self.post_init()
+
+    @can_return_tuple
+    def forward(
+        self,
+        input_ids: torch.Tensor | None = None,
+        attention_mask: torch.Tensor | None = None,
+        *,
+        labels: torch.Tensor | None = None,
+        prompt_length: torch.Tensor | int | None = None,
+        max_nodes: int | None = None,
+        use_cache: bool | None = None,
+        logits_to_keep: int = 0,
+        skip_logits: bool = False,
+        num_items_in_batch: torch.Tensor | int | None = None,
+    ) -> BaselineOutput:
+        """The arguments are those of `SearchTransformerForCausalLM`. `max_nodes` is the number of steps."""
+        if use_cache:
+            raise ValueError("The baselines keep no cache. Leave `use_cache` off.")
+        embeddings, present, marker = Inputs(input_ids, attention_mask).embed(self)
+        layout = find_layout(present, marker, prompt_length=prompt_length, labels=labels, random_split=self.training)
+        check_lengths(self.config, layout.prompt_length, layout.length)
+        kept = layout.last_positions(0 if skip_logits else logits_to_keep or None)
+        limit = self.config.node_gradient_clip
+        clip = NodeGradientClip(limit) if self.training and limit is not None else None
+
+        inputs = self.token_mixing(gather_tokens(embeddings, layout.columns))
+        core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(kept), clip)
+        logits = None if skip_logits else self.lm_head(gather_tokens(core.states, kept))
+        if layout.labels is None:
+            return BaselineOutput(logits=logits, num_steps=core.num_steps)
+
+        predicted = self.lm_head(core.states[layout.labels != IGNORE_INDEX])
+        lm_losses, counts = row_cross_entropy(predicted, layout.labels)
+        row_losses = lm_losses + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
+        if clip is not None:
+            clip.watch_losses(row_losses)
+        weights = row_weights(counts, num_items_in_batch)
+        return BaselineOutput(
+            loss=(row_losses * weights).sum(),
+            logits=logits,
+            num_steps=core.num_steps,
+            lm_loss=(lm_losses * weights).sum(),
+            answer_correct=all_correct(predicted, layout.labels, answer_positions(layout)),
+        )
+
+    @torch.no_grad()
+    def generate(
+        self,
+        inputs: torch.Tensor | None = None,
+        generation_config: GenerationConfig | None = None,
+        logits_processor: LogitsProcessorList | None = None,
+        *,
+        prompt_length: torch.Tensor | int | None = None,
+        **kwargs: Any,
+    ) -> Any:
+        arguments = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
+        with eval_mode(self):
+            return GenerationMixin.generate(self, **arguments)
+
+    def _num_steps(self, max_nodes: int | None) -> int:
+        config = self.config
+        if max_nodes is None:
+            return draw_node_budget(config) if self.training else min(config.train_max_nodes, config.max_nodes)
+        check_integer("max_nodes", max_nodes, minimum=1 if config.architecture == "universal" else 0)
+        if config.architecture == "plain":
+            raise ValueError("The plain baseline takes no steps, so `max_nodes` has no effect. Leave it out.")
+        if config.architecture == "pause" and max_nodes > config.max_nodes:
+            raise ValueError(f"This model has {config.max_nodes} pause tokens, so `max_nodes` cannot be {max_nodes}.")
+        return max_nodes

@@ -1,0 +1,48 @@
+"""Counts the arithmetic that an answer costs."""
+
+from collections.abc import Sequence
+from statistics import fmean
+from typing import Any
+
+import torch
+from torch.utils.flop_counter import FlopCounterMode
+
+from ..generation import eval_mode
+
+_SAMPLE_SIZE = 24
+
+
+def _attention_flops(query: torch.Size, key: torch.Size, *_: Any, **__: Any) -> int:
+    return 4 * query.numel() * key[2]
+
+
+class FlopMeter:
+    """FLOPs in matrix products for one prompt alone, up to the first token of its answer."""
+
+    def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
+        self._model = model
+        self._prompts = prompts[:_SAMPLE_SIZE]
+        self._known: dict[tuple[int, int], int] = {}
+
+    def mean(self, num_nodes: Sequence[int], **settings: Any) -> float:
+        """Over the first prompts, whose searches under `settings` made `num_nodes`."""
+        counts = []
+        for prompt, nodes in zip(self._prompts, num_nodes, strict=False):
+            # Counting is slow, and nothing but these two numbers changes the result.
+            if (len(prompt), nodes) not in self._known:
+                self._known[len(prompt), nodes] = self._count(prompt, nodes, settings)
+            counts.append(self._known[len(prompt), nodes])
+        return fmean(counts)
+
+    def _count(self, prompt: list[int], nodes: int, settings: dict[str, Any]) -> int:
+        if hasattr(self._model, "search"):
+            settings = {"max_nodes": nodes, "utility_threshold": torch.inf}
+        # torch has no formula for its CPU attention kernel, and would count it as free.
+        formulas = {torch.ops.aten._scaled_dot_product_flash_attention_for_cpu: _attention_flops}
+        with (
+            torch.no_grad(),
+            eval_mode(self._model),
+            FlopCounterMode(display=False, custom_mapping=formulas) as counter,
+        ):
+            self._model(torch.tensor([prompt], device=self._model.device), logits_to_keep=1, **settings)
+        return counter.get_total_flops()

@@ -1,0 +1,47 @@
+"""A report as Markdown tables."""
+
+from collections.abc import Iterable, Sequence
+from typing import Any
+
+
+def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
+    cells = [list(header), *([str(cell) for cell in row] for row in rows)]
+    widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
+    cells.insert(1, ["-" * width for width in widths])
+    return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def percent(rate: float) -> str:
+    return f"{100 * rate:.1f}"
+
+
+def with_interval(scores: dict[str, Any]) -> str:
+    low, high = map(percent, scores["interval"])
+    return f"{percent(scores['accuracy'])} ({low} to {high})"
+
+
+def format_report(report: dict[str, Any]) -> str:
+    controls = report.get("controls", {})
+    header = ["difficulty", "accuracy % (95% interval)", "nodes", *(name.replace("_", " ") for name in controls)]
+
+    def line(label: Any, scores: dict[str, Any], others: Iterable[dict[str, Any] | None]) -> list[Any]:
+        rates = ["" if other is None else percent(other["accuracy"]) for other in others]
+        return [label, with_interval(scores), f"{scores['num_nodes']:.1f}", *rates]
+
+    levels = [{level["difficulty"]: level for level in control["by_difficulty"]} for control in controls.values()]
+    lines = [
+        line(level["difficulty"], level, (control.get(level["difficulty"]) for control in levels))
+        for level in report["by_difficulty"]
+    ]
+    correlation = report["nodes_difficulty_correlation"]
+    parts = [
+        markdown_table(header, [*lines, line("all", report, controls.values())]),
+        f"{report['num_examples']:,} examples, {report['num_parameters']:,} parameters, {report['flops'] / 1e6:.1f} "
+        f"MFLOPs an answer. Cap hit: {percent(report['cap_hit_rate'])}%. Expansions that branch: "
+        f"{percent(report['branching_rate'])}%."
+        + ("" if correlation is None else f" Rank correlation of nodes with difficulty: {correlation:.2f}."),
+    ]
+    for name, points in report.get("sweeps", {}).items():
+        rows = [[*line(f"{point[name]:g}", point, []), f"{point['flops'] / 1e6:.1f}"] for point in points]
+        parts.append(markdown_table([name, *header[1:3], "MFLOPs"], rows))
+    return "\n\n".join(parts)

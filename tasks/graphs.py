@@ -1,0 +1,33 @@
+"""The text of a directed graph: `v3 v17 , v5 v8 , ` and then a question."""
+
+import random
+from collections.abc import Iterable
+
+NAMES = [f"v{index}" for index in range(128)]
+
+Edge = tuple[str, str]
+
+
+def write_graph(edges: Iterable[Edge], question: str) -> str:
+    return " , ".join([*(f"{source} {target}" for source, target in edges), question])
+
+
+def read_graph(prompt: str) -> tuple[list[Edge], list[str]]:
+    """The edges, and the words of the question."""
+    *edges, question = (part.split() for part in prompt.split(","))
+    if "?" not in question[-2:-1] or any(len(edge) != 2 for edge in edges):
+        raise ValueError(f"{prompt!r:.80} is not a list of edges and a question, such as 'v3 v17 , v9 v3 , ? v9'.")
+    return [(edge[0], edge[1]) for edge in edges], question
+
+
+def shuffled(rng: random.Random, edges: list[Edge]) -> list[Edge]:
+    rng.shuffle(edges)
+    return edges
+
+
+def walk(edges: Iterable[Edge], start: str) -> list[str]:
+    """The vertices of one path from `start`, which takes the last edge listed at each fork."""
+    successors, path = dict(edges), [start]
+    while path[-1] in successors:
+        path.append(successors.pop(path[-1]))
+    return path
