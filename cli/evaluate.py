@@ -19,7 +19,8 @@ from .parsing import Parser, option
 class EvaluateArguments(InferenceArguments):
     validation_file: str | None = option("A file to score in place of --test_file.")
     completion_column: str | None = option("The column of answers, if it is not `completion`.")
-    controls: bool = option("Also score with the search tampered with, and with other budgets.", True)
+    controls: bool = option("Also score with the search or the facts tampered with.", True)
+    sweeps: bool = option("Also score with other values of U and of max_nodes.", True)
     format: Literal["json", "table"] = option("What to print.", "json")
     report_dir: str | None = option("Write the report there as JSON, as a table and as plots.")
 
@@ -44,7 +45,9 @@ def run(arguments: Sequence[str]) -> None:
         raise ValueError("Name what to score with --test_file or --task.")
 
     model, tokenizer = args.load()
-    report = evaluate_model(model, tokenizer, rows, task, args.controls, not args.disable_tqdm, **args.options())
+    report = evaluate_model(
+        model, tokenizer, rows, task, args.controls, args.sweeps, not args.disable_tqdm, **args.options()
+    )
     texts = {"json": json.dumps(report, indent=2), "table": format_report(report)}
     print(texts[args.format])
     if args.report_dir is not None:

@@ -9,7 +9,7 @@ from .families import build_stack_config, check_stack_config, max_positions
 
 FORMAT_VERSION = 1
 
-_SIZES = {"hidden_size": 64, "num_hidden_layers": 2, "num_attention_heads": 2, "max_position_embeddings": 2048}
+_SIZES = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "max_position_embeddings": 2048}
 _VOCABULARY = {"vocab_size": 32000, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
 
 
@@ -39,10 +39,10 @@ class StacksConfig(PreTrainedConfig):
 
     format_version: int = FORMAT_VERSION
     text_config: Any = None
-    token_mixing_width: int = 3
+    token_mixing_width: int = 6
     max_nodes: int = 32
-    train_max_nodes: int = 4
-    train_extra_nodes: int = 3
+    train_max_nodes: int = 3
+    train_extra_nodes: int = 1
     node_gradient_clip: float | None = 0.25
     prompt_end_token_id: int | None = None
     tie_word_embeddings: bool = False

@@ -24,6 +24,7 @@ def evaluate_model(
     rows: Rows,
     task: Task | None = None,
     controls: bool = True,
+    sweeps: bool = True,
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
@@ -31,7 +32,8 @@ def evaluate_model(
 
     Args:
         task: Verifies the answers. Without one, they must match exactly.
-        controls: Also run the controls, and sweep the budget.
+        controls: Also score with the search or the facts tampered with.
+        sweeps: Also score with other values of U and of `max_nodes`.
         options: Arguments of `generate_answers`.
     """
     expected_answers(rows)
@@ -56,12 +58,10 @@ def evaluate_model(
         "nodes_difficulty_correlation": rank_correlation(graded),
         **priced(answers, options.get("max_nodes")),
     }
-    if not controls:
-        return report
-
-    tampered = _search_controls(len(rows)) if hasattr(model, "search") else {}
-    report["controls"] = {name: _scores(rows, answer(name, **change), task) for name, change in tampered.items()}
-    if task is not None:
+    if controls:
+        tampered = _search_controls(len(rows)) if hasattr(model, "search") else {}
+        report["controls"] = {name: _scores(rows, answer(name, **change), task) for name, change in tampered.items()}
+    if controls and task is not None:
         rng = random.Random(0)
         flipped = [example for row in rows if (example := task.flip(rng, row)) is not None]
         if flipped:
@@ -69,14 +69,14 @@ def evaluate_model(
         guesses = [Answer(text) for row in rows if (text := task.shortcut(row)) is not None]
         if len(guesses) == len(rows):
             report["controls"]["shortcut"] = _scores(rows, guesses, task)
-
-    report["sweeps"] = {
-        name: [
-            {name: change[name], **priced(answer(f"{name}={change[name]}", **change), change.get("max_nodes"))}
-            for change in changes
-        ]
-        for name, changes in _sweeps(model, options).items()
-    }
+    if sweeps:
+        report["sweeps"] = {
+            name: [
+                {name: change[name], **priced(answer(f"{name}={change[name]}", **change), change.get("max_nodes"))}
+                for change in changes
+            ]
+            for name, changes in _sweeps(model, options).items()
+        }
     return report
 
 

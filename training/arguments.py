@@ -7,7 +7,7 @@ from transformers import SchedulerType, TrainingArguments
 
 from ..configuration.checks import check_integer, check_positive, check_range
 
-DEFAULT_MAX_STEPS = 2000
+DEFAULT_MAX_STEPS = 1000
 # Stands for "until the time is up": Trainer needs a number of steps.
 _UNLIMITED_STEPS = 1_000_000
 
@@ -18,7 +18,7 @@ def _field(default: Any, description: str) -> Any:
 
 @dataclass
 class SearchTrainingArguments(TrainingArguments):
-    """Arguments of `SearchTrainer`. A run takes 2,000 steps unless it is given steps, epochs or CPU minutes."""
+    """Arguments of `SearchTrainer`. A run takes 1,000 steps unless it is given steps, epochs or CPU minutes."""
 
     per_device_train_batch_size: int = _field(128, "Rows in a training batch on each device.")
     per_device_eval_batch_size: int = _field(128, "Rows in an evaluation batch on each device.")

@@ -1,0 +1,58 @@
+"""The package as a user installs it, outside the checkout."""
+
+import shutil
+import subprocess
+import sys
+import sysconfig
+import zipfile
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[1]
+pytestmark = pytest.mark.slow
+
+
+def run(*command, cwd):
+    result = subprocess.run([str(part) for part in command], cwd=cwd, capture_output=True, text=True)
+    assert result.returncode == 0, result.stdout + result.stderr
+    return result.stdout
+
+
+@pytest.fixture
+def clone(tmp_path):
+    """A repository with the working tree's files, so that changes which are not yet committed are tested too."""
+    folder = tmp_path / "clone"
+    for name in run("git", "ls-files", "--cached", "--others", "--exclude-standard", cwd=ROOT).splitlines():
+        if (ROOT / name).is_file():
+            (folder / name).parent.mkdir(parents=True, exist_ok=True)
+            shutil.copy(ROOT / name, folder / name)
+    run("git", "init", cwd=folder)
+    run("git", "add", ".", cwd=folder)
+    run("git", "-c", "user.name=test", "-c", "user.email=test@example.com", "commit", "-m", "Test", cwd=folder)
+    return folder
+
+
+@pytest.mark.parametrize("source", ["wheel", "git"])
+def test_an_installed_copy_trains_and_answers(tmp_path, clone, source):
+    target = f"git+{clone.as_uri()}"
+    if source == "wheel":
+        run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, clone, cwd=tmp_path)
+        (target,) = tmp_path.glob("*.whl")
+        top_level = {name.split("/")[0] for name in zipfile.ZipFile(target).namelist() if ".dist-info" not in name}
+        assert top_level == {"search_transformer", "search_transformer_cli"}
+
+    environment = tmp_path / "environment"
+    python, command = environment / "bin" / "python", environment / "bin" / "search-transformer"
+    run(sys.executable, "-m", "venv", "--without-pip", environment, cwd=tmp_path)
+    run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", target, cwd=tmp_path)
+    shutil.rmtree(clone)
+    # Borrows torch and the rest. A path added this way does not bring the editable install along.
+    (site_packages,) = environment.glob("lib/*/site-packages")
+    (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+
+    assert str(environment) in run(python, "-c", "import search_transformer as s; print(s.__file__)", cwd=tmp_path)
+    run(command, "train", "--task", "chains", "--task_size", 1, "--max_steps", 2, "--output_dir", "run", cwd=tmp_path)
+    assert '"num_nodes"' in run(
+        command, "generate", "--model_name_or_path", "run", "--prompt", "v1 v2 , ? v1", cwd=tmp_path
+    )
