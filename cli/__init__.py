@@ -26,6 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=description)
     command = parser.parse_args(arguments[:1]).command
 
+    # The bars for reading and writing weights would break into the command's own at every checkpoint.
+    import_module("transformers.utils.logging").disable_progress_bar()
     try:
         import_module(f"{__name__}.{command}").run(arguments[1:])
     except (ValueError, OSError, FloatingPointError) as error:

@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from search_transformer.data import read_rows
@@ -10,12 +10,12 @@ from search_transformer.data.rows import PLACE
 from search_transformer.evaluation.answers import generate_answers, warn_of_losses
 
 from .inference import InferenceArguments
-from .parsing import Parser, option
+from .parsing import Parser
 
 
 @dataclass
 class GenerateArguments(InferenceArguments):
-    prompt: list[str] | None = option("One or more prompts.")
+    prompt: list[str] | None = field(default=None, metadata={"help": "One or more prompts.", "action": "extend"})
 
 
 def run(arguments: Sequence[str]) -> None:

@@ -5,7 +5,6 @@ from typing import Any
 
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
-from transformers.utils import logging
 
 from search_transformer import SearchTransformerConfig
 from search_transformer.baselines import BaselineConfig
@@ -40,7 +39,6 @@ def load_model(name: str | None, **overrides: Any) -> Any:
     if unusable := [setting for setting in overrides if not hasattr(config, setting)]:
         raise ValueError(f"--{unusable[0]} is not a setting of {name}. Leave it out.")
     config.update(overrides)
-    logging.disable_progress_bar()
     try:
         return AutoModelForCausalLM.from_pretrained(name, config=config)
     except RuntimeError as error:

@@ -31,13 +31,15 @@ class Parser(HfArgumentParser):
         if unknown:
             name = unknown[0].split("=")[0]
             self.error(f"Unknown argument {name}{_suggestion(name, self._option_string_actions)}")
-        from_file = self._read_yaml(Path(known.config)) if "config" in known else []
+        from_file = self._read_yaml(Path(known.config), arguments) if "config" in known else []
         parsed = self.parse_args_into_dataclasses([*from_file, *arguments], look_for_args_file=False)
         others = dict(vars(parsed[-1])) if isinstance(parsed[-1], argparse.Namespace) else {}
         others.pop("config", None)
         return [value for value in parsed if not isinstance(value, argparse.Namespace)], others
 
-    def _read_yaml(self, path: Path) -> list[str]:
+    def _read_yaml(self, path: Path, command_line: Sequence[str]) -> list[str]:
+        """The flags that the file sets and the command line does not."""
+        overridden = {argument.split("=")[0] for argument in command_line}
         try:
             # Nodes keep each value as it was typed: loaded, `3e-4` would become a string and `no` a boolean.
             document = yaml.compose(path.read_bytes(), Loader=yaml.SafeLoader)
@@ -69,7 +71,8 @@ class Parser(HfArgumentParser):
                     self.error(f"{key.value} takes one value, not a list")
             except ValueError as error:
                 raise ValueError(f"{place}: {error}") from error
-            arguments += flags
+            if overridden.isdisjoint(action.option_strings):
+                arguments += flags
         return arguments
 
 

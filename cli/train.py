@@ -51,6 +51,8 @@ def run(arguments: Sequence[str]) -> None:
     (source, choice, args), model_settings = parser.parse(arguments)
     if not (source.task or source.train_file):
         raise ValueError("Name what to train on with --train_file or --task.")
+    if not source.train_file and "train_max_nodes" in model_settings:
+        raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")
     if not args.output_dir:
         raise ValueError("Name the folder for the run with --output_dir.")
 

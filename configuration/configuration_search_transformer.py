@@ -18,8 +18,9 @@ class SearchTransformerConfig(StacksConfig):
     """Sizes and settings of a Search Transformer. `docs/configuration.md` explains each default.
 
     `vocab_size`, `hidden_size`, `num_hidden_layers`, `num_attention_heads`, `intermediate_size`,
-    `max_position_embeddings` and `block_type` (a transformers `model_type`) size all three stacks at once. Read back,
-    they and the special token ids are the OT's. Nodes are as wide as the OT.
+    `max_position_embeddings` and `block_type` (a transformers `model_type`) size all three stacks at once, and any
+    other setting of that family reaches all three too. Read back, the sizes and the special token ids are the OT's.
+    Nodes are as wide as the OT.
 
     Args:
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a

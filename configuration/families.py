@@ -1,12 +1,12 @@
 """The families of stock transformers blocks that a stack can be built from."""
 
 import copy
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
 from typing import Any
 
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
-from .checks import check_integer, check_spelling
+from .checks import check_integer
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,9 @@ FAMILIES = {
 
 def get_family(model_type: str, stack: str) -> Family:
     if model_type not in FAMILIES:
-        raise ValueError(f"`{stack}` cannot be built from {model_type!r} blocks. Choose one of: {', '.join(FAMILIES)}.")
+        raise ValueError(
+            f"`{stack}`: a stack cannot be built from {model_type!r} blocks. Choose one of: {', '.join(FAMILIES)}."
+        )
     return FAMILIES[model_type]
 
 
@@ -65,6 +67,14 @@ def max_positions(config: PreTrainedConfig) -> int:
     """How many positions a stack can use. Stacks attend in full, which is right only within a sliding window."""
     limit = config.max_position_embeddings - FAMILIES[config.model_type].first_position
     return min(limit, getattr(config, "sliding_window", None) or limit)
+
+
+def block_settings(model_type: str) -> set[str]:
+    """The names that a family's config takes, beyond those of every config."""
+    get_family(model_type, "block_type")
+    config_class = CONFIG_MAPPING[model_type]
+    names = {setting.name for setting in fields(config_class)} - {setting.name for setting in fields(PreTrainedConfig)}
+    return names | set(config_class.attribute_map)
 
 
 def build_stack_config(stack: str, given: dict | PreTrainedConfig | None, shared: dict[str, Any]) -> PreTrainedConfig:
@@ -83,7 +93,6 @@ def build_stack_config(stack: str, given: dict | PreTrainedConfig | None, shared
         return {aliases.get(name, name): value for name, value in names.items() if name != "model_type"}
 
     values = {**copy.deepcopy(family.defaults), **native(shared), **native(values)}
-    check_spelling(given or {}, {"model_type", *shared, *dir(config_class)})
     width, heads = (values[name] for name in native({"hidden_size": None, "num_attention_heads": None}))
     _check_heads(stack, width, heads)
     # The deviation of torch's own initialisation. The usual 0.02 suits widths near 1,000 and stalls narrow stacks.

@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from transformers import PreTrainedConfig
 
 from .checks import check_integer, check_positive, check_range, check_spelling
-from .families import build_stack_config, check_stack_config, max_positions
+from .families import block_settings, build_stack_config, check_stack_config, max_positions
 
 FORMAT_VERSION = 1
 
@@ -58,9 +58,18 @@ class StacksConfig(PreTrainedConfig):
 
     def __post_init__(self, **kwargs: Any) -> None:
         self._check_format_version()
-        given = {name: kwargs.pop(name) for name in (*_SIZES, *_VOCABULARY, "intermediate_size") if name in kwargs}
-        shared = {"model_type": kwargs.pop("block_type", "gpt_neox"), **_SIZES, **_VOCABULARY, **given}
-        check_spelling(kwargs, {*dir(type(self)), *shared, "block_type", "name_or_path", "attn_implementation"})
+        block_type = kwargs.pop("block_type", "gpt_neox")
+        for_stacks = {*_SIZES, *_VOCABULARY, "intermediate_size"}
+        # A saved config is taken as it is: other versions of transformers write keys of their own.
+        if self.transformers_version is None:
+            for_stacks |= block_settings(block_type)
+            check_spelling(kwargs, {*dir(type(self)), *for_stacks, "block_type", "name_or_path", "attn_implementation"})
+            for values in (getattr(self, stack) for stack in self.sub_configs):
+                if isinstance(values, dict):
+                    known = block_settings(values.get("model_type", block_type))
+                    check_spelling(values, {*dir(PreTrainedConfig), *for_stacks, *known, "_name_or_path"})
+        given = {name: kwargs.pop(name) for name in list(kwargs) if name in for_stacks}
+        shared = {"model_type": block_type, **_SIZES, **_VOCABULARY, **given}
         for stack in self.sub_configs:
             setattr(self, stack, build_stack_config(stack, getattr(self, stack), shared))
         if given.get("vocab_size", self.vocab_size) != self.vocab_size:

@@ -108,7 +108,7 @@ def encode_prompts(model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any
 
 
 def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
-    settings = {"node_selection": "sample" if do_sample else "argmax", **model.with_generation_defaults(settings)}
+    settings = {"node_selection": "sample" if do_sample else "argmax", **model._with_generation_defaults(settings)}
     found = model.search(**inputs, **settings)
     threshold = settings.get("utility_threshold", model.config.utility_threshold)
     previous = torch.arange(found.parents.shape[1], device=model.device) - 1

@@ -95,7 +95,7 @@ def _sweeps(model: Any, options: dict[str, Any]) -> dict[str, list[dict[str, Any
     config, searches = model.config, hasattr(model, "search")
     if not searches and config.architecture == "plain":
         return {}
-    settings = model.with_generation_defaults(options) if searches else {}
+    settings = model._with_generation_defaults(options) if searches else {}
     cap = settings.get("max_nodes", config.max_nodes)
     budgets = sorted({min(2**power, cap) for power in range(cap.bit_length() + 1)})
     if not searches:

@@ -66,7 +66,7 @@ class SearchGenerationMixin(GenerationMixin):
         prompts = {name: arguments[name] for name in ("input_ids", "attention_mask", "prompt_length")}
         with eval_mode(self):
             if search_output is None:
-                knobs = self.with_generation_defaults(knobs, generation_config)
+                knobs = self._with_generation_defaults(knobs, generation_config)
                 sample = self._prepare_generation_config(generation_config, **kwargs)[0].do_sample
                 knobs.setdefault("node_selection", "sample" if sample else "argmax")
                 search_output = self.model.search(**prompts, **knobs)
@@ -81,7 +81,7 @@ class SearchGenerationMixin(GenerationMixin):
         inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
         return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
 
-    def with_generation_defaults(
+    def _with_generation_defaults(
         self: Any, knobs: dict[str, Any], generation_config: GenerationConfig | None = None
     ) -> dict[str, Any]:
         """Fill the knobs that are unset from the call's generation config, then from the model's."""
@@ -115,7 +115,9 @@ def prepare_generation(
         mask = model._prepare_attention_mask_for_generation(input_ids, resolved, {})
     _, present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).embed(model)
     layout = find_layout(present, marker, prompt_length=prompt_length)
-    check_lengths(model.config, layout.prompt_length, layout.length + (resolved.max_new_tokens or 1))
+    # The model's own `max_new_tokens` is generous, and no reason to refuse a prompt whose answer may well fit.
+    asked_for = kwargs.get("max_new_tokens") or getattr(generation_config, "max_new_tokens", None)
+    check_lengths(model.config, layout.prompt_length, layout.length + (asked_for or 1))
 
     if (marker_id := model.config.prompt_end_token_id) is not None:
         no_marker = _SuppressMarker([marker_id], device=str(input_ids.device))

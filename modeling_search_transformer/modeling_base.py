@@ -114,11 +114,11 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             "gumbel_noise": gumbel_noise,
         }
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
-        return self.run(
+        return self._run(
             inputs, knobs, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
         )[0]
 
-    def run(
+    def _run(
         self,
         inputs: Inputs,
         knobs: dict,
@@ -173,10 +173,9 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             cache = prepare_cache(cache, self.output.num_layers)
         visible = torch.ones_like(layout.length, dtype=torch.bool)
         if self.training and self.config.prompt_dropout and labels is not None and cache is None:
+            visible = torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout
             # Plain text keeps its context: there the OT is itself learning to continue the prompt.
-            visible = (torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout) | (
-                layout.prompt_is_labelled
-            )
+            visible |= layout.prompt_is_labelled
 
         kept = layout.last_positions(keep)
         reader = OutputReader(self.output, embeddings, layout, self.config.last_node_shortcut)

@@ -8,6 +8,7 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 
 from .boundary import IGNORE_INDEX, gather_tokens
+from .cache import is_filled
 from .configuration import SearchTransformerConfig
 from .generation import SearchGenerationMixin
 from .inputs import Inputs
@@ -33,7 +34,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
         """Search on each row's prompt and return the tree. See `SearchTransformerModel.search` for the arguments."""
-        return self.model.search(*args, **(kwargs if self.training else self.with_generation_defaults(kwargs)))
+        return self.model.search(*args, **(kwargs if self.training else self._with_generation_defaults(kwargs)))
 
     @can_return_tuple
     def forward(
@@ -75,7 +76,9 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
             "search_strategy": search_strategy,
             "gumbel_noise": gumbel_noise,
         }
-        output, forward_pass = self.model.run(
+        if not self.training and search_output is None and not is_filled(cache):
+            knobs = self._with_generation_defaults(knobs)
+        output, forward_pass = self.model._run(
             Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids),
             knobs,
             prompt_length,

@@ -1,11 +1,14 @@
 """Initialising and loading weights."""
 
+import json
+from pathlib import Path
 from typing import Any
 
 from safetensors import SafetensorError
 from torch import nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
+from transformers.utils import GENERATION_CONFIG_NAME
 
 from .configuration import SearchTransformerConfig
 from .configuration.stacks_config import StacksConfig
@@ -33,6 +36,15 @@ class StacksPreTrainedModel(PreTrainedModel):
         """As in transformers, except that a checkpoint which lacks weights is refused rather than filled at random."""
         wants_info = kwargs.pop("output_loading_info", False)
         way_out = "Copy or download it again, or load an earlier checkpoint of the run."
+        # transformers would fall back on the defaults without a word, and so lose the saved U.
+        generation_file = Path(
+            str(pretrained_model_name_or_path), kwargs.get("subfolder") or "", GENERATION_CONFIG_NAME
+        )
+        if generation_file.is_file():
+            try:
+                json.loads(generation_file.read_bytes())
+            except ValueError as error:
+                raise OSError(f"{generation_file} is damaged ({error}). {way_out}") from error
         try:
             loaded: Any = super().from_pretrained(
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs

@@ -9,6 +9,7 @@ from typing import Any
 
 from ..data.rows import place_of
 from ..tasks import Task
+from .arguments import SearchTrainingArguments
 
 # Share of the draws that go to the newest level, on top of its even share.
 _NEWEST_SHARE = 0.3
@@ -86,3 +87,22 @@ class ColumnCurriculum(Curriculum):
         start, end = self._ends[self.level - 1 : self.level + 1]
         rank = rng.randrange(start if newest else 0, end)
         return self._rows[self._order[rank]], rank >= start
+
+
+def build_curriculum(args: SearchTrainingArguments, task: Task | None, rows: Any) -> Curriculum | None:
+    """For a `task` that generates the rows, or for `rows` if a column orders them."""
+    seed = args.seed if args.data_seed is None else args.data_seed
+    if task is not None:
+        if args.curriculum_column is not None or args.max_steps < 0:
+            raise ValueError("A task has no columns and no epochs. Leave out `curriculum_column` and set `max_steps`.")
+        size = args.task_size or task.default_size
+        return TaskCurriculum(task, size, args.curriculum_threshold, seed, level=1 if args.curriculum else size)
+    if rows is None:
+        raise ValueError("There is nothing to train on. Pass `train_dataset` or `task`.")
+    if args.task_size is not None:
+        raise ValueError("`task_size` has no effect, because the training rows are given. Leave it out.")
+    if args.curriculum_column is None:
+        return None
+    if not (args.curriculum and hasattr(rows, "__len__")):
+        raise ValueError("`curriculum_column` needs `curriculum` on, and a data set that is not streamed.")
+    return ColumnCurriculum(rows, args.curriculum_column, args.curriculum_threshold, seed)

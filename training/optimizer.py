@@ -1,13 +1,16 @@
-"""Muon for the blocks' matrices and AdamW for the rest, as the single optimiser that Trainer expects."""
+"""Muon for the blocks' matrices and AdamW for the rest, as the one optimiser that Trainer expects, and its schedule."""
 
 from collections import defaultdict
+from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch import nn
+from torch.optim.lr_scheduler import LambdaLR
 
 from .arguments import SearchTrainingArguments
 
+_FINAL_LR_RATIO = 0.02
 _MUON_MODULES = {"blocks", "action", "token_mixing"}
 
 
@@ -84,3 +87,16 @@ def build_optimizer(model: nn.Module, args: SearchTrainingArguments) -> MuonWith
     ]
     betas = args.adam_beta1, args.adam_beta2
     return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, foreach=True)
+
+
+def build_schedule(
+    optimizer: torch.optim.Optimizer, args: SearchTrainingArguments, num_steps: int, time_used: Callable[[], float]
+) -> LambdaLR:
+    """Warm up, hold, then fall linearly as the steps or the CPU time run out. `time_used` gives the share spent."""
+    warmup = max(args.get_warmup_steps(num_steps), 1)
+
+    def factor(step: int) -> float:
+        left = max(1 - max(step / num_steps, time_used()), 0)
+        return min(1, (step + 1) / warmup, left / args.decay_ratio + _FINAL_LR_RATIO if args.decay_ratio else 1)
+
+    return LambdaLR(optimizer, factor)

@@ -11,6 +11,8 @@ from typing import Any
 from safetensors import SafetensorError, safe_open
 from transformers.utils import logging
 
+from .arguments import SearchTrainingArguments
+
 logger = logging.get_logger(f"transformers.{__name__}")
 
 # Written last, so it is there only if the model beside it is whole.
@@ -41,7 +43,29 @@ def last_whole_checkpoint(output_dir: str | os.PathLike) -> str | None:
     return None
 
 
-def check_not_finished(output_dir: str | os.PathLike) -> None:
+def starting_checkpoint(args: SearchTrainingArguments, requested: str | bool | None) -> str | None:
+    """The checkpoint that a run continues from, or None to start afresh. `requested` is as in `Trainer.train`."""
+    output_dir = str(args.output_dir)
+    requested = args.resume_from_checkpoint if requested is None else requested
+    if not args.overwrite_output_dir:
+        _check_not_finished(output_dir)
+    elif not requested:
+        if args.should_save:
+            _clear_run(output_dir)
+        return None
+    if requested and requested is not True:
+        return str(requested)
+    checkpoint = last_whole_checkpoint(output_dir)
+    if requested and checkpoint is None:
+        raise FileNotFoundError(f"There is no checkpoint in {output_dir} to resume from.")
+    if requested is False and checkpoint is not None:
+        raise FileExistsError(
+            f"{checkpoint} is part of an interrupted run. Resume it, or set `overwrite_output_dir` to start afresh."
+        )
+    return checkpoint
+
+
+def _check_not_finished(output_dir: str | os.PathLike) -> None:
     path = Path(output_dir)
     if path.is_file():
         raise NotADirectoryError(f"`output_dir` is {path}, which is a file. Name a folder.")
@@ -80,7 +104,7 @@ def damaged_checkpoint(checkpoint: str, cause: str) -> OSError:
     )
 
 
-def clear_run(output_dir: str | os.PathLike) -> None:
+def _clear_run(output_dir: str | os.PathLike) -> None:
     """Remove what would be mistaken for the new run's own. The old model stays until the new one replaces it."""
     for checkpoint in _checkpoints(Path(output_dir)):
         shutil.rmtree(checkpoint)

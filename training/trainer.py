@@ -8,10 +8,10 @@ from typing import Any
 
 import torch
 from torch import nn
-from torch.optim.lr_scheduler import LambdaLR
 from torch.utils.data import DataLoader
-from transformers import PreTrainedTokenizerBase, Trainer
+from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, Trainer
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
+from transformers.utils import logging
 
 from ..data import DataCollatorForSearch
 from ..data.survey import Survey, survey_rows
@@ -20,13 +20,14 @@ from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from . import run_directory
 from .arguments import SearchTrainingArguments
-from .curriculum import ColumnCurriculum, Curriculum, TaskCurriculum
-from .optimizer import build_optimizer
+from .curriculum import Curriculum, build_curriculum
+from .optimizer import build_optimizer, build_schedule
 from .run_state import RunState
 from .settings import run_settings
 from .statistics import Statistics
 
-_FINAL_LR_RATIO = 0.02
+logger = logging.get_logger(f"transformers.{__name__}")
+
 _TASK_SURVEY_ROWS = 256
 
 
@@ -78,30 +79,37 @@ class SearchTrainer(Trainer):
 
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         """As `Trainer.train`. Left at None, `resume_from_checkpoint` is the last whole checkpoint, if there is one."""
-        self._run.curriculum, self._run.cpu_seconds = self._build_curriculum(), 0.0
+        self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
+        self._run.cpu_seconds = 0.0
         survey = self._survey_data()
         self._run.settings = run_settings(self.model.config, self.args, survey, self._generating_task)
         self._align_with_data(survey)
         with self.args.main_process_first(desc="finding the checkpoint"):
-            checkpoint = self._find_checkpoint(resume_from_checkpoint or self.args.resume_from_checkpoint)
-        if checkpoint is not None and resume_from_checkpoint is False:
-            raise FileExistsError(
-                f"{checkpoint} is part of an interrupted run. Resume it, or set `overwrite_output_dir` to start afresh."
-            )
+            checkpoint = run_directory.starting_checkpoint(self.args, resume_from_checkpoint)
         if checkpoint is not None:
             self._restore_run(checkpoint)
 
         output = super().train(checkpoint, *args, **kwargs)
-        output.metrics["train_cpu_seconds"] = self._run.cpu_seconds
-        output.metrics["train_steps"] = output.global_step
+        output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
         if self._run.curriculum is not None:
             output.metrics["curriculum_level"] = self._run.curriculum.level
         self._check_weights()
         self.save_model(_internal_call=True)
         self.save_state()
-        if self.is_world_process_zero():
+        if self._has_finished() and self.is_world_process_zero():
             (self._output_dir / run_directory.RESULTS_NAME).write_text(json.dumps(output.metrics, indent=2) + "\n")
+        if self.args.push_to_hub:
+            self.push_to_hub()
         return output
+
+    def _has_finished(self) -> bool:
+        """Other callbacks stop a run to pause it, as on a signal from a scheduler, and it must then resume."""
+        stopped_early = any(
+            callback.early_stopping_patience_counter >= callback.early_stopping_patience
+            for callback in self.callback_handler.callbacks
+            if isinstance(callback, EarlyStoppingCallback)
+        )
+        return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
 
     @property
     def _output_dir(self) -> Path:
@@ -112,25 +120,6 @@ class SearchTrainer(Trainer):
         return self.task if self.train_dataset is None else None
 
     # Data
-
-    def _build_curriculum(self) -> Curriculum | None:
-        args, task = self.args, self._generating_task
-        seed = args.seed if args.data_seed is None else args.data_seed
-        if task is not None:
-            if args.curriculum_column is not None or args.max_steps < 0:
-                raise ValueError(
-                    "A task has no columns and no epochs. Leave out `curriculum_column` and set `max_steps`."
-                )
-            size = args.task_size or task.default_size
-            return TaskCurriculum(task, size, args.curriculum_threshold, seed, level=1 if args.curriculum else size)
-        if self.train_dataset is None:
-            raise ValueError("There is nothing to train on. Pass `train_dataset` or `task`.")
-        if args.curriculum_column is None:
-            return None
-        if not (args.curriculum and has_length(self.train_dataset)):
-            raise ValueError("`curriculum_column` needs `curriculum` on, and a data set that is not streamed.")
-        rows: Any = self.train_dataset
-        return ColumnCurriculum(rows, args.curriculum_column, args.curriculum_threshold, seed)
 
     def check_rows(self, rows: Any, name: str) -> Survey | None:
         """Raise on the first row that the model cannot take, and warn of unknown tokens. Streams are not read ahead."""
@@ -151,7 +140,7 @@ class SearchTrainer(Trainer):
         return survey
 
     def _align_with_data(self, survey: Survey | None) -> None:
-        """Make `generate()` on the saved model stop and pad as the training rows did."""
+        """Check that the model suits the data, and let `generate()` on the saved model work with no arguments."""
         config, generation = self.model.config, self.model.generation_config
         marker_id = prepare_tokenizer(self.tokenizer)["prompt_end_token_id"]
         if len(self.tokenizer) > config.vocab_size:
@@ -159,6 +148,12 @@ class SearchTrainer(Trainer):
                 f"The tokenizer has {len(self.tokenizer)} tokens, but the model's `vocab_size` is {config.vocab_size}. "
                 "Build the model with `vocab_size=len(tokenizer)`, or call `resize_token_embeddings`."
             )
+        if (task := self._generating_task) is not None:
+            budget = task.node_budget(self.args.task_size or task.default_size)
+            if budget > config.max_nodes:
+                logger.warning(
+                    f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
+                )
         if config.prompt_end_token_id is None:
             config.prompt_end_token_id = marker_id
         if survey is not None and generation.max_length is None:
@@ -199,13 +194,8 @@ class SearchTrainer(Trainer):
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.has_default_schedule:
-            warmup, decay, run = self.args.get_warmup_steps(num_training_steps), self.args.decay_ratio, self._run
-
-            def factor(step: int) -> float:
-                left = max(1 - max(step / num_training_steps, run.time_used), 0)
-                return min(1, (step + 1) / max(warmup, 1), left / decay + _FINAL_LR_RATIO if decay else 1)
-
-            self.lr_scheduler = LambdaLR(self.optimizer if optimizer is None else optimizer, factor)
+            optimizer = self.optimizer if optimizer is None else optimizer
+            self.lr_scheduler = build_schedule(optimizer, self.args, num_training_steps, lambda: self._run.time_used)
             self._created_lr_scheduler = True
         return super().create_scheduler(num_training_steps, optimizer)
 
@@ -262,20 +252,6 @@ class SearchTrainer(Trainer):
 
     # Checkpoints
 
-    def _find_checkpoint(self, requested: str | bool | None) -> str | None:
-        if not self.args.overwrite_output_dir:
-            run_directory.check_not_finished(self._output_dir)
-        elif not requested:
-            if self.args.should_save:
-                run_directory.clear_run(self._output_dir)
-            return None
-        if requested and requested is not True:
-            return str(requested)
-        checkpoint = run_directory.last_whole_checkpoint(self._output_dir)
-        if requested and checkpoint is None:
-            raise FileNotFoundError(f"There is no checkpoint in {self._output_dir} to resume from.")
-        return checkpoint
-
     def _restore_run(self, checkpoint: str) -> None:
         state = run_directory.read_state(checkpoint)
         if state is None:
@@ -286,7 +262,7 @@ class SearchTrainer(Trainer):
         self._run.restore(saved, checkpoint)
         if not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
             run_directory.check_resumable(checkpoint)
-        run_directory.logger.warning(f"Resuming from {checkpoint}.")
+        logger.warning(f"Resuming from {checkpoint}.")
 
     def _load_callback_state(self) -> None:
         # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.

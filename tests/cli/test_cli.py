@@ -39,7 +39,9 @@ def test_a_trained_model_answers_in_a_new_process(trained):
     command = [sys.executable, "-m", "search_transformer_cli", "generate", "--model_name_or_path", trained / "run"]
     prompts = [row["prompt"] for row in ROWS[:2]]
 
-    result = subprocess.run([*command, "--prompt", *prompts], capture_output=True, text=True, check=True)
+    result = subprocess.run(
+        [*command, "--prompt", prompts[0], "--prompt", prompts[1]], capture_output=True, text=True, check=True
+    )
 
     lines = [json.loads(line) for line in result.stdout.splitlines()]
     assert [(line["prompt"], line["completion"]) for line in lines] == [(prompts[0], "n,n"), (prompts[1], "s,n")]

@@ -13,6 +13,7 @@ def test_the_sizes_reach_all_stacks_and_a_dict_refines_one():
         num_attention_heads=4,
         num_hidden_layers=3,
         eos_token_id=7,
+        initializer_range=0.3,
         expansion_config={"num_hidden_layers": 1},
         transition_config={"model_type": "gpt2", "hidden_size": 16},
     )
@@ -23,11 +24,12 @@ def test_the_sizes_reach_all_stacks_and_a_dict_refines_one():
         ("gpt2", 16, 3),
         ("gpt_neox", 32, 3),
     ]
+    assert {stack.initializer_range for stack in stacks} == {0.3}
     assert (config.vocab_size, config.hidden_size, config.get_text_config().eos_token_id) == (100, 32, 7)
 
 
 def test_config_objects_are_copied_and_saved_with_every_value(tmp_path):
-    encoder = BertConfig(hidden_size=24, num_attention_heads=2, num_hidden_layers=1)
+    encoder = BertConfig(hidden_size=24, num_attention_heads=2, num_hidden_layers=1, layer_norm_epsilon=0.1)
     config = SearchTransformerConfig(
         expansion_config=encoder,
         transition_config=encoder,

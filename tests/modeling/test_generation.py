@@ -66,12 +66,13 @@ def test_knobs_come_from_the_call_then_the_generation_configs_then_the_config(mo
 
     model.generate(**inputs, max_new_tokens=1)
     model.search(**inputs)
+    model(**inputs)
     model.generate(**inputs, generation_config=GenerationConfig(max_new_tokens=1, max_nodes=3))
     model.generate(**inputs, max_new_tokens=1, max_nodes=4)
     del model.generation_config.max_nodes
     model.generate(**inputs, max_new_tokens=1)
 
-    assert [found.num_nodes.unique().tolist() for _, found in searches] == [[2], [2], [3], [4], [5]]
+    assert [found.num_nodes.unique().tolist() for _, found in searches] == [[2], [2], [2], [3], [4], [5]]
 
 
 def test_generate_uses_the_test_time_search_in_training_mode_and_leaves_the_mode_alone(model, inputs):

@@ -1,9 +1,10 @@
 import json
+from pathlib import Path
 
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from helpers import pair_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, SearchTransformerModel
@@ -108,6 +109,27 @@ def test_a_damaged_checkpoint_is_refused(tmp_path, damage, message):
     with pytest.raises(OSError, match=message) as caught:
         AutoModelForCausalLM.from_pretrained(tmp_path)
     assert str(tmp_path) in str(caught.value)
+
+
+def test_a_damaged_generation_config_is_refused(tmp_path):
+    scrambled_model().save_pretrained(tmp_path)
+    (tmp_path / "generation_config.json").write_text('{"max_nodes": ')
+
+    with pytest.raises(OSError, match=r"generation_config\.json is damaged"):
+        AutoModelForCausalLM.from_pretrained(tmp_path)
+
+
+@pytest.mark.parametrize("name", ["format_1"])
+def test_a_checkpoint_of_each_released_format_still_gives_its_logits(name):
+    """These folders are never regenerated: a new format adds one."""
+    folder = Path(__file__).parent / "checkpoints" / name
+    expected = json.loads((folder / "expected.json").read_text())
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+    output = model(**tokenizer(expected["text"], return_tensors="pt"))
+
+    assert output.search_output.parents[0].tolist() == expected["parents"]
+    torch.testing.assert_close(output.logits[0, -1], torch.tensor(expected["logits"]), atol=1e-4, rtol=0)
 
 
 def test_a_later_format_is_refused(tmp_path):

@@ -5,7 +5,15 @@ import pytest
 import torch
 from datasets import Dataset
 from safetensors.torch import load_file
-from transformers import AutoModelForCausalLM, AutoTokenizer, Trainer, TrainerCallback, TrainingArguments, set_seed
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    EarlyStoppingCallback,
+    Trainer,
+    TrainerCallback,
+    TrainingArguments,
+    set_seed,
+)
 
 from helpers import lookup_rows, tiny_config
 from search_transformer import (
@@ -135,6 +143,21 @@ def test_an_interrupted_run_resumes_by_itself_and_ends_with_the_same_weights(tmp
 
     torch.testing.assert_close(weights(tmp_path / "resumed"), weights(tmp_path / "whole"), rtol=0, atol=0)
     assert metrics.get("curriculum_level") == expected.get("curriculum_level") != 1
+
+
+def test_a_run_that_a_callback_pauses_resumes_but_one_that_stops_early_has_finished(tmp_path):
+    class Pause(TrainerCallback):
+        def on_save(self, args, state, control, **kwargs):
+            control.should_training_stop = True
+
+    assert new_trainer(tmp_path / "paused", callbacks=[Pause()]).train().global_step == 2
+    assert new_trainer(tmp_path / "paused").train().global_step == 8
+
+    watching = {"eval_rows": ROWS, "eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "loss"}
+    impatient = EarlyStoppingCallback(early_stopping_threshold=100.0)
+    assert new_trainer(tmp_path / "early", callbacks=[impatient], **watching).train().global_step == 4
+    with pytest.raises(FileExistsError):
+        new_trainer(tmp_path / "early").train()
 
 
 def test_a_checkpoint_whose_save_was_cut_short_is_passed_over(tmp_path, warnings_log):
