@@ -8,4 +8,6 @@ transition_config: {initializer_range: 0.1}
 text_config: {initializer_range: 0.1}
 learning_rate: 4e-3
 adamw_lr_ratio: 1
+weight_decay: 0.01
+decay_ratio: 0.25
 max_steps: 1400

@@ -1,6 +1,6 @@
 # The chains task, 1 to 12 hops. This made examples/checkpoints/chains.
 task: chains
-max_steps: 1000
+max_steps: 900
 num_attention_heads: 2
 # An edge and its comma are three tokens.
 token_mixing_width: 3

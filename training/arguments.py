@@ -7,7 +7,7 @@ from transformers import SchedulerType, TrainingArguments
 
 from ..configuration.checks import check_integer, check_positive, check_range
 
-DEFAULT_MAX_STEPS = 1000
+DEFAULT_MAX_STEPS = 800
 # Stands for "until the time is up": Trainer needs a number of steps.
 _UNLIMITED_STEPS = 1_000_000
 
@@ -18,7 +18,7 @@ def _field(default: Any, description: str) -> Any:
 
 @dataclass
 class SearchTrainingArguments(TrainingArguments):
-    """Arguments of `SearchTrainer`. A run takes 1,000 steps unless it is given steps, epochs or CPU minutes."""
+    """Arguments of `SearchTrainer`. A run takes 800 steps unless it is given steps, epochs or CPU minutes."""
 
     per_device_train_batch_size: int = _field(128, "Rows in a training batch on each device.")
     per_device_eval_batch_size: int = _field(128, "Rows in an evaluation batch on each device.")
@@ -28,7 +28,7 @@ class SearchTrainingArguments(TrainingArguments):
         "warmup_stable_decay", "The default holds the peak rate, then falls linearly over the last `decay_ratio`."
     )
     warmup_steps: float = _field(30, "Steps over which the learning rate rises, or their share of the run if below 1.")
-    weight_decay: float = _field(0.01, "Decoupled weight decay. With Muon, only of the matrices that it trains.")
+    weight_decay: float = _field(0.05, "Decoupled weight decay. With Muon, only of the matrices that it trains.")
     logging_steps: float = _field(100, "Steps between logs.")
     save_steps: float = _field(200, "Steps between checkpoints.")
     save_total_limit: int | None = _field(2, "Checkpoints to keep.")
@@ -38,12 +38,13 @@ class SearchTrainingArguments(TrainingArguments):
     use_muon: bool = _field(True, "Train the blocks' matrices with Muon and the rest with AdamW. Off, use `optim`.")
     muon_momentum: float = _field(0.9, "Muon's momentum.")
     adamw_lr_ratio: float = _field(2.0, "AdamW's learning rate as a multiple of Muon's.")
-    decay_ratio: float = _field(0.25, "Share of the run over which the default schedule falls.")
+    decay_ratio: float = _field(0.6, "Share of the run over which the default schedule falls.")
     max_cpu_minutes: float | None = _field(None, "Train for this much CPU time, and fit the schedule to it.")
     task_size: int | None = _field(None, "The size at which a task's curriculum ends. By default the task's own.")
     curriculum: bool = _field(True, "Start a task at size 1 and raise it. Off, train at `task_size` throughout.")
     curriculum_column: str | None = _field(None, "An integer column that orders a data set's rows into levels.")
     curriculum_threshold: float = _field(0.88, "Accuracy on the newest level at which the next one opens.")
+    curriculum_replay: float = _field(0.4, "Share of a task's steps that go back to a random earlier size.")
     overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
 
     def __post_init__(self) -> None:
@@ -56,7 +57,7 @@ class SearchTrainingArguments(TrainingArguments):
 
         for name in ("learning_rate", "adamw_lr_ratio"):
             check_range(name, getattr(self, name), 0)
-        for name in ("decay_ratio", "curriculum_threshold", "muon_momentum"):
+        for name in ("decay_ratio", "curriculum_threshold", "curriculum_replay", "muon_momentum"):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size"):
             check_integer(name, getattr(self, name), minimum=1)

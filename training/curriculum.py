@@ -46,23 +46,38 @@ class Curriculum(ABC):
         """Nodes to train with at this level, or None to leave the model's own budget."""
         return None
 
+    def begin_step(self, step: int) -> int | None:
+        """Prepare an optimiser step's draws, and return their node budget."""
+        return self.node_budget()
+
     @abstractmethod
     def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]: ...
 
 
 class TaskCurriculum(Curriculum):
-    """The level is the size of freshly generated problems."""
+    """The level is the size of freshly generated problems.
 
-    def __init__(self, task: Task, size: int, threshold: float, seed: int, level: int) -> None:
+    Args:
+        replay: Share of the steps that go back to a random size up to the level, with that size's smaller budget. In a
+            long search little gradient reaches the first nodes, and without short ones they are unlearned.
+    """
+
+    def __init__(self, task: Task, size: int, threshold: float, seed: int, level: int, replay: float = 0.0) -> None:
         super().__init__(size, threshold, seed, level)
-        self.task = task
+        self.task, self.replay = task, replay
+        self._size = level
 
     def node_budget(self) -> int:
         return self.task.node_budget(self.level)
 
+    def begin_step(self, step: int) -> int:
+        rng = random.Random(f"{self.seed} step {step}")
+        self._size = rng.randint(1, self.level) if rng.random() < self.replay else self.level
+        return self.task.node_budget(self._size)
+
     def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
-        difficulty = self.level if newest else rng.randint(1, self.level)
-        return self.task.sample_split(rng, difficulty, self.level, "train"), difficulty == self.level
+        difficulty = self._size if newest else rng.randint(1, self._size)
+        return self.task.sample_split(rng, difficulty, self._size, "train"), difficulty == self.level
 
 
 class ColumnCurriculum(Curriculum):
@@ -96,7 +111,8 @@ def build_curriculum(args: SearchTrainingArguments, task: Task | None, rows: Any
         if args.curriculum_column is not None or args.max_steps < 0:
             raise ValueError("A task has no columns and no epochs. Leave out `curriculum_column` and set `max_steps`.")
         size = args.task_size or task.default_size
-        return TaskCurriculum(task, size, args.curriculum_threshold, seed, level=1 if args.curriculum else size)
+        level, replay = (1, args.curriculum_replay) if args.curriculum else (size, 0.0)
+        return TaskCurriculum(task, size, args.curriculum_threshold, seed, level, replay)
     if rows is None:
         raise ValueError("There is nothing to train on. Pass `train_dataset` or `task`.")
     if args.task_size is not None:

@@ -24,6 +24,7 @@ _ARGUMENTS = (
     "curriculum",
     "curriculum_column",
     "curriculum_threshold",
+    "curriculum_replay",
 )
 # Saving, loading and Trainer write these themselves.
 _BOOKKEEPING = ("transformers_version", "architectures", "dtype", "use_cache", "_name_or_path", "_token_id")

@@ -176,10 +176,13 @@ class SearchTrainer(Trainer):
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
         self._run.start_step()
         if (curriculum := self._run.curriculum) is not None:
-            if (budget := curriculum.node_budget()) is not None:
-                self.model.config.train_max_nodes = budget
+            self._set_node_budget(curriculum.begin_step(self.state.global_step))
             epoch_iterator = (self._draw_batch(curriculum, numbers) for numbers in epoch_iterator)
         return super().get_batch_samples(epoch_iterator, num_batches, device)
+
+    def _set_node_budget(self, budget: int | None) -> None:
+        if budget is not None:
+            self.model.config.train_max_nodes = budget
 
     def _draw_batch(self, curriculum: Curriculum, numbers: torch.Tensor) -> dict[str, Any]:
         rows, newest = zip(*map(curriculum.draw, numbers.tolist()), strict=True)
@@ -219,6 +222,8 @@ class SearchTrainer(Trainer):
         if self.accelerator.sync_gradients and self._run.curriculum is not None:
             self._run.curriculum.update(*self.accelerator.reduce(sum(self._newest_level_results)).tolist())
             self._newest_level_results.clear()
+            # A checkpoint, and a baseline under evaluation, get the level's budget and not that of a replayed size.
+            self._set_node_budget(self._run.curriculum.node_budget())
 
     # Logs and evaluation
 

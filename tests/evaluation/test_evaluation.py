@@ -46,13 +46,14 @@ def test_swapped_nodes_come_from_the_named_row(model, tokenizer):
 
 def test_the_report_counts_what_was_generated(model, tokenizer):
     model.generation_config.suppress_tokens = [tokenizer.eos_token_id]
-    texts = [answer.text for answer in generate_answers(model, tokenizer, ROWS, max_new_tokens=2)]
+    options = {"max_new_tokens": 2, "utility_threshold": float("inf")}
+    texts = [answer.text for answer in generate_answers(model, tokenizer, ROWS, **options)]
     rows = [
         {**row, "completion": text if index < 3 else "never", "difficulty": 1 + index // 4}
         for index, (row, text) in enumerate(zip(ROWS, texts, strict=True))
     ]
 
-    report = evaluate_model(model, tokenizer, rows, max_new_tokens=2, utility_threshold=float("inf"))
+    report = evaluate_model(model, tokenizer, rows, **options)
 
     assert (report["accuracy"], report["exact_match"], report["num_nodes"], report["cap_hit_rate"]) == (
         3 / 8,
@@ -68,7 +69,13 @@ def test_the_report_counts_what_was_generated(model, tokenizer):
 
 
 def test_flops_are_those_of_the_matrix_products():
-    sizes = {"vocab_size": 10, "hidden_size": 8, "num_hidden_layers": 1, "token_mixing_width": 0}
+    sizes = {
+        "vocab_size": 10,
+        "hidden_size": 8,
+        "num_attention_heads": 2,
+        "num_hidden_layers": 1,
+        "token_mixing_width": 0,
+    }
     model = BaselineForCausalLM(BaselineConfig(architecture="universal", **sizes))
 
     flops = FlopMeter(model, [[1] * 5]).mean([2], max_nodes=2)

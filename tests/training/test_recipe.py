@@ -69,6 +69,19 @@ def test_a_task_draws_training_problems_of_the_levels_size_with_any_number_of_ho
     assert {(row["prompt"].count(","), task.split_of(row)) for row, _ in draws} == {(8, "train")}
 
 
+def test_some_steps_replay_a_smaller_size_with_its_own_budget():
+    curriculum = TaskCurriculum(get_task("chains"), size=12, threshold=0.88, seed=0, level=4, replay=0.4)
+    sizes = Counter()
+    for step in range(1000):
+        budget, (row, newest) = curriculum.begin_step(step), curriculum.draw(step)
+        size = row["prompt"].count(",") // 2
+        assert (budget, newest) == (size + 1, row["difficulty"] == 4)
+        sizes[size] += 1
+
+    assert sizes == pytest.approx({1: 100, 2: 100, 3: 100, 4: 700}, abs=40)
+    assert curriculum.node_budget() == 5
+
+
 def test_a_column_opens_its_rows_in_order():
     curriculum = ColumnCurriculum([{"size": size} for size in (9, 2, 5, 2, 9)], "size", threshold=0.88, seed=0)
     curriculum.level = 2

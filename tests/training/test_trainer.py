@@ -242,6 +242,7 @@ def test_the_curriculum_sets_the_node_budget(tmp_path):
         task="chains",
         task_size=3,
         curriculum_threshold=0.0,
+        curriculum_replay=0.0,
         max_steps=4,
         logging_steps=1,
         model_settings=settings,
