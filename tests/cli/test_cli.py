@@ -1,9 +1,11 @@
 import gzip
 import json
+import os
 import re
 import shutil
 import subprocess
 import sys
+import time
 
 import pytest
 
@@ -193,6 +195,26 @@ def test_a_bad_yaml_file_is_reported_with_its_line(run, tmp_path, text, message)
     (tmp_path / "recipe.yaml").write_text(text)
 
     assert message in run("train", "--config", tmp_path / "recipe.yaml", status=1)
+
+
+@pytest.mark.slow
+def test_a_killed_run_resumes_in_a_new_process_and_ends_with_the_same_weights(tmp_path):
+    def start(name):
+        flags = ["--task", "chains", "--task_size", "3", "--curriculum_threshold", "0", "--tokenizer_kind", "bpe"]
+        flags += ["--max_steps", "60", "--save_steps", "5", "--per_device_train_batch_size", "8"]
+        command = [sys.executable, "-m", "search_transformer_cli", "train", *flags, "--output_dir", tmp_path / name]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+        return subprocess.Popen(command, stdout=subprocess.DEVNULL, stderr=subprocess.PIPE, text=True, env=environment)
+
+    with start("killed") as process:
+        while process.poll() is None and not (tmp_path / "killed" / "checkpoint-15").exists():
+            time.sleep(0.01)
+        process.kill()
+
+    assert "Resuming from" in start("killed").communicate()[1]
+    start("whole").communicate()
+    killed, whole = ((tmp_path / name / "model.safetensors").read_bytes() for name in ("killed", "whole"))
+    assert killed == whole
 
 
 def test_a_finished_run_is_not_overwritten(run, trained):
