@@ -30,6 +30,7 @@ ABLATIONS = {
     "no last-node shortcut": ["--last_node_shortcut", False],
     "no token mixing": ["--token_mixing_width", 0],
     "no curriculum": ["--curriculum", False],
+    "no replay": ["--curriculum_replay", 0],
     "no prompt dropout": ["--prompt_dropout", 0],
     "no node gradient clip": ["--node_gradient_clip", None],
     "no extra nodes": ["--train_extra_nodes", 0],
@@ -48,11 +49,13 @@ class Run:
 
 
 def babi_runs(data: Path) -> list[Run]:
-    def run(task: str, *recipe: Any) -> Run:
+    def run(task: str) -> Run:
         files = ["--train_file", data / task / "train.jsonl.gz", "--validation_file", data / task / "validation.jsonl"]
-        return Run(task, [*recipe, *files], ["--test_file", data / task / "test.jsonl"])
+        return Run(
+            task, ["--config", EXAMPLES / f"babi_{task}.yaml", *files], ["--test_file", data / task / "test.jsonl"]
+        )
 
-    return [run("qa15"), run("qa19", "--config", EXAMPLES / "babi_qa19.yaml")]
+    return [run("qa15"), run("qa19")]
 
 
 def chains_runs() -> list[Run]:

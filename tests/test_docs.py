@@ -80,7 +80,7 @@ def test_every_setting_is_documented():
     assert {name for name in names if f"{name}`" not in text} == set()
 
 
-@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa19.yaml"])
+@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa15.yaml", "babi_qa19.yaml"])
 def test_recipes_train(recipe, capsys):
     data = ["--train_file", "train.jsonl"] if "babi" in recipe else []
 

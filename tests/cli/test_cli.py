@@ -217,6 +217,17 @@ def test_a_killed_run_resumes_in_a_new_process_and_ends_with_the_same_weights(tm
     assert killed == whole
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("name", ["distilbert/distilgpt2", "google-bert/bert-base-cased"])
+def test_a_hub_tokenizer_trains_and_spells_the_answers(run, trained, tmp_path, name):
+    data, steps = trained / "rows.jsonl", ["--max_steps", 120, "--save_strategy", "no"]
+
+    run("train", "--train_file", data, "--tokenizer_name_or_path", name, "--output_dir", tmp_path, *steps, *SMALL)
+    out = run("generate", "--model_name_or_path", tmp_path, "--test_file", data)
+
+    assert [json.loads(line)["completion"] for line in out.splitlines()] == [row["completion"] for row in ROWS]
+
+
 def test_a_finished_run_is_not_overwritten(run, trained):
     err = run("train", "--train_file", trained / "rows.jsonl", "--output_dir", trained / "run", status=1)
 
