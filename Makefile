@@ -6,6 +6,8 @@ SOURCES := configuration tokenization modeling_search_transformer tasks data bas
 # is added to it, so the links are then made again.
 EDITABLE := --config-settings editable_mode=strict --editable
 DEMO_DIR ?= runs/demo
+# Compiling every module of torch would double the time to set up. Python keeps the ones that it imports instead.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test test-all lint format
 
