@@ -59,7 +59,7 @@ class TaskCurriculum(Curriculum):
 
     Args:
         replay: Share of the steps that go back to a random size up to the level, with that size's smaller budget. In a
-            long search little gradient reaches the first nodes, and without short ones they are unlearned.
+            long search little gradient reaches the first nodes, which short ones keep in training.
     """
 
     def __init__(self, task: Task, size: int, threshold: float, seed: int, level: int, replay: float = 0.0) -> None:
