@@ -9,7 +9,7 @@ from torch import nn
 from ..boundary import Layout, gather_tokens, length_mask
 from ..gradient_clip import NodeGradientClip
 from ..prompt_reader import PromptReader
-from ..stack import Stack, ZeroLinear
+from ..stack import Stack, ZeroLinear, normalize
 from .configuration import BaselineConfig
 
 _ACT_THRESHOLD = 0.99
@@ -22,10 +22,6 @@ class CoreOutput:
     states: torch.Tensor
     num_steps: torch.Tensor
     ponder_cost: torch.Tensor | None = None
-
-
-def _normalize(states: torch.Tensor) -> torch.Tensor:
-    return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
 class CausalCore(nn.Module):
@@ -56,7 +52,7 @@ class CausalCore(nn.Module):
             latents = torch.cat([latents, self.pauses.weight[:steps].expand(len(tail), -1, -1)], dim=1)
         else:
             for _ in range(steps):
-                latents = _normalize(reader.read(latents, "earlier"))
+                latents = normalize(reader.read(latents, "earlier"))
                 if clip is not None:
                     clip.watch_node(latents)
         # The last step stands in for the prompt's last token, and so predicts the first answer token.
@@ -85,7 +81,7 @@ class UniversalCore(nn.Module):
         remainder, loops, running = real.float(), torch.zeros_like(real, dtype=torch.long), real
         ponder = torch.zeros_like(remainder)
         for loops_left in reversed(range(steps)):
-            updated = _normalize(self.stack.encode(states + inputs, states=True)[1][-1])
+            updated = normalize(self.stack.encode(states + inputs, states=True)[1][-1])
             states = torch.where(running[..., None], updated, states)
             if clip is not None:
                 clip.watch_node(states)

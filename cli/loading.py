@@ -4,7 +4,7 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedTokenizerBase
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedTokenizerBase
 
 from search_transformer import SearchTransformerConfig
 from search_transformer.baselines import BaselineConfig
@@ -22,7 +22,7 @@ def load_tokenizer(name: str) -> PreTrainedTokenizerBase:
         ) from error
 
 
-def load_model(name: str | None, **overrides: Any) -> Any:
+def load_config(name: str | None) -> PreTrainedConfig:
     if name is None:
         raise ValueError("Name the model with --model_name_or_path.")
     path = Path(name)
@@ -33,14 +33,22 @@ def load_model(name: str | None, **overrides: Any) -> Any:
         )
     if not path.exists() and (path.is_absolute() or name.count("/") > 1 or (path.parent.name and path.parent.is_dir())):
         raise FileNotFoundError(f"There is no folder {name}. Check --model_name_or_path.")
-    config = AutoConfig.from_pretrained(name)
-    if not isinstance(config, SearchTransformerConfig | BaselineConfig):
+    return AutoConfig.from_pretrained(name)
+
+
+def is_backbone(config: PreTrainedConfig) -> bool:
+    return not isinstance(config, SearchTransformerConfig | BaselineConfig)
+
+
+def load_model(name: str | None, dtype: str | None = None, **overrides: Any) -> Any:
+    config = load_config(name)
+    if is_backbone(config):
         raise ValueError(f"{name} is a {config.model_type} model, not a Search Transformer. Name one saved by `train`.")
     if unusable := [setting for setting in overrides if not hasattr(config, setting)]:
         raise ValueError(f"--{unusable[0]} is not a setting of {name}. Leave it out.")
     config.update(overrides)
     try:
-        return AutoModelForCausalLM.from_pretrained(name, config=config)
+        return AutoModelForCausalLM.from_pretrained(str(name), config=config, dtype=dtype or "auto")
     except RuntimeError as error:
         raise OSError(f"The weights in {name} do not fit its config.json ({error}). Copy the folder again.") from error
 

@@ -13,9 +13,10 @@ from transformers.hf_argparser import string_to_bool
 from search_transformer import SearchTransformerConfig
 from search_transformer.baselines import BaselineConfig
 
-_SIZE_HELP = "Of all three stacks of a new model."
+_SIZE_HELP = "Of all three stacks of a new model, or of the ET and TT that a backbone is given."
 _STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
+_NONE = ("none", "null", "~", "")
 _STACKS = tuple(SearchTransformerConfig.sub_configs)
 # These decide which weights there are, so a trained model cannot take other values.
 STRUCTURAL = (
@@ -26,6 +27,10 @@ STRUCTURAL = (
     "token_mixing_width",
     "token_mixing_lookahead",
     "tie_word_embeddings",
+    "node_size",
+    "node_gate",
+    "expansion_source",
+    "transition_source",
 )
 
 
@@ -45,13 +50,15 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     documentation = "\n".join(inspect.getdoc(config) or "" for config in configs)
     for name, field in {field.name: field for config in configs for field in fields(config)}.items():
         described = re.search(rf"^    {name}: (.+(?:\n {{8}}.+)*)", documentation, re.M)
-        if described and name not in (*_STACKS, "prompt_end_token_id", "architecture"):
+        if described and name not in (*_STACKS, "prompt_end_token_id", "architecture", "backbone_name"):
             kind: Any = field.type
             description = f"{described[1]} (default: {field.default})"
             if kind is bool:
                 add(name, string_to_bool, description, nargs="?", const=True)
+            elif get_args(kind):
+                add(name, integer_or_none if int in get_args(kind) else number_or_none, description)
             else:
-                add(name, number_or_none if get_args(kind) else kind, description)
+                add(name, kind, description)
 
 
 def json_object(text: str) -> dict[str, Any]:
@@ -62,4 +69,8 @@ def json_object(text: str) -> dict[str, Any]:
 
 
 def number_or_none(text: str) -> float | None:
-    return None if text.lower() in ("none", "null", "~", "") else float(text)
+    return None if text.lower() in _NONE else float(text)
+
+
+def integer_or_none(text: str) -> int | None:
+    return None if text.lower() in _NONE else int(text)

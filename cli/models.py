@@ -1,6 +1,7 @@
 """The model that `train` starts from."""
 
 from dataclasses import dataclass, fields
+from importlib.util import find_spec
 from typing import Any, Literal
 
 import torch
@@ -10,7 +11,7 @@ from search_transformer import SearchTransformerConfig, SearchTransformerForCaus
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM, match_parameters
 from search_transformer.tokenization import prepare_tokenizer
 
-from .loading import load_model
+from .loading import is_backbone, load_config, load_model
 from .model_flags import STRUCTURAL
 from .parsing import option
 
@@ -21,24 +22,73 @@ _SEARCH_FIELDS, _BASELINE_FIELDS = (
 
 @dataclass
 class ModelArguments:
-    model_name_or_path: str | None = option("A model saved by `train`, to train further in place of a new one.")
+    model_name_or_path: str | None = option(
+        "A model saved by `train`, to train further, or a pretrained causal language model, to add a search to."
+    )
     architecture: Literal["search", "plain", "universal", "pause", "continuous"] = option("Of a new model.", "search")
     match_parameters: bool = option(
         "Let the size flags describe a Search Transformer, and give the baseline as many parameters as that has.", False
     )
+    encoder_name_or_path: str | None = option("A pretrained encoder whose first layers become a backbone's ET and TT.")
+    search_from: str | None = option("A model trained from scratch, whose ET and TT a backbone is given.")
+    dtype: Literal["float32", "bfloat16", "float16"] | None = option("To load --model_name_or_path in.")
+    use_peft: bool = option("Train LoRA adapters on the pretrained parts, and the new parts in full.", False)
+    lora_r: int | None = option("LoRA's rank (default: 8).")
+    lora_alpha: int | None = option("LoRA's scale (default: 8).")
+    lora_dropout: float | None = option("LoRA's dropout (default: 0).")
+    lora_target_modules: list[str] | None = option("Names of the layers to adapt (default: all linear ones).")
+
+    def __post_init__(self) -> None:
+        if self.lora_settings() and not self.use_peft:
+            raise ValueError("The --lora flags have no effect without --use_peft. Add it.")
+        if self.use_peft and find_spec("peft") is None:
+            raise ValueError("--use_peft needs peft. Install it, or the `peft` extra.")
+        for name in ("use_peft", "dtype", "encoder_name_or_path", "search_from"):
+            if getattr(self, name) and self.model_name_or_path is None:
+                raise ValueError(f"--{name} needs a pretrained model. Name one with --model_name_or_path.")
+
+    def lora_settings(self) -> dict[str, Any]:
+        values = {
+            "r": self.lora_r,
+            "lora_alpha": self.lora_alpha,
+            "lora_dropout": self.lora_dropout,
+            "target_modules": self.lora_target_modules,
+        }
+        return {name: value for name, value in values.items() if value is not None}
 
 
 def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     """`settings` are the model flags that were given."""
-    if choice.model_name_or_path is not None:
-        fixed = [name for name in settings if name in STRUCTURAL]
-        fixed += ["architecture"] * (choice.architecture != "search") + ["match_parameters"] * choice.match_parameters
-        if fixed:
-            raise ValueError(
-                f"--{fixed[0]} shapes a new model, and cannot change {choice.model_name_or_path}. Leave it out."
-            )
-        return load_model(choice.model_name_or_path, **settings)
+    if choice.model_name_or_path is None:
+        return _new_model(choice, tokenizer, settings)
+    model = _pretrained_model(choice, choice.model_name_or_path, settings)
+    if not choice.use_peft:
+        return model
+    from peft import get_peft_model
 
+    from search_transformer import lora_config
+
+    return get_peft_model(model, lora_config(model, **choice.lora_settings()))
+
+
+def _pretrained_model(choice: ModelArguments, name: str, settings: dict[str, Any]) -> Any:
+    converts = is_backbone(load_config(name))
+    fixed = ["architecture"] * (choice.architecture != "search") + ["match_parameters"] * choice.match_parameters
+    if converts:
+        fixed += settings.keys() & (_BASELINE_FIELDS - _SEARCH_FIELDS)
+    else:
+        fixed += [flag for flag in ("encoder_name_or_path", "search_from") if getattr(choice, flag)]
+        fixed += [setting for setting in settings if setting in STRUCTURAL]
+    if fixed:
+        raise ValueError(f"--{fixed[0]} shapes a new model, and cannot change {name}. Leave it out.")
+    if not converts:
+        return load_model(name, choice.dtype, **settings)
+    return SearchTransformerForCausalLM.from_backbone(
+        name, encoder=choice.encoder_name_or_path, search_from=choice.search_from, dtype=choice.dtype, **settings
+    )
+
+
+def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     searches = choice.architecture == "search"
     unusable = settings.keys() & (_BASELINE_FIELDS - _SEARCH_FIELDS if searches else _SEARCH_FIELDS - _BASELINE_FIELDS)
     if searches and choice.match_parameters:

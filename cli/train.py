@@ -16,6 +16,7 @@ from search_transformer import (
 )
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
+from search_transformer.tokenization import prepare_tokenizer
 
 from .loading import load_tokenizer
 from .model_flags import add_model_flags
@@ -74,12 +75,16 @@ def run(arguments: Sequence[str]) -> None:
         trainer = SearchTrainer(model, args, None, train, validation, tokenizer, task=task)
         if test is not None:
             trainer.check_rows(test, "Test data")
-        metrics = trainer.train().metrics
+        metrics = trainer._train_and_save(None).metrics
         for prefix, rows in {"eval": validation, "test": test}.items():
             if rows is not None:
                 metrics |= trainer.evaluate(rows, metric_key_prefix=prefix)
+        trainer.create_model_card()
     if trainer.is_world_process_zero():
-        print(json.dumps(metrics, indent=2))
+        print(json.dumps(metrics, indent=2), flush=True)
+    # Last, so that the card has the final scores and a failed upload costs none of them.
+    if args.push_to_hub:
+        trainer.push_to_hub()
 
 
 def _tokenizer(source: SourceArguments, model_name: str | None, texts: Iterable) -> PreTrainedTokenizerBase:
@@ -88,4 +93,6 @@ def _tokenizer(source: SourceArguments, model_name: str | None, texts: Iterable)
         return build_tokenizer(texts, source.tokenizer_kind or "word", source.vocab_size)
     if source.tokenizer_kind is not None or source.vocab_size is not None:
         raise ValueError(f"--tokenizer_kind and --vocab_size are for a new tokenizer, but that of {name} is used.")
-    return load_tokenizer(name)
+    tokenizer = load_tokenizer(name)
+    prepare_tokenizer(tokenizer)
+    return tokenizer

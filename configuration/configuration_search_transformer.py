@@ -10,6 +10,7 @@ from .stacks_config import StacksConfig
 
 TRAIN_NODE_SELECTIONS = ("average", "gumbel", "hard_gumbel")
 SEARCH_STRATEGIES = ("learned", "depth_first", "random")
+STACK_SOURCES = ("fresh", "backbone", "encoder")
 
 _STACKS = ("expansion_config", "transition_config", "text_config")
 
@@ -20,11 +21,16 @@ class SearchTransformerConfig(StacksConfig):
     `vocab_size`, `hidden_size`, `num_hidden_layers`, `num_attention_heads`, `intermediate_size`,
     `max_position_embeddings` and `block_type` (a transformers `model_type`) size all three stacks at once, and any
     other setting of that family reaches all three too. Read back, the sizes and the special token ids are the OT's.
-    Nodes are as wide as the OT.
 
     Args:
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a
             config object is used as it is.
+        node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
+        node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
+            first unchanged.
+        backbone_name: The pretrained model that `from_backbone` made the OT, if any.
+        expansion_source: Where `from_backbone` takes the ET's blocks from: "fresh", "backbone" or "encoder".
+        transition_source: The same for the TT.
         expansion_attention: "full" lets an ET node see every node, as in the paper. "causal" lets it see only the
             earlier ones, so that each is run once.
         prompt_attention: How ET and TT read the prompt: "causal", "bidirectional", or "auto" to follow the family.
@@ -74,9 +80,26 @@ class SearchTransformerConfig(StacksConfig):
     utility_cutoff: float = 0.5
     utility_loss_weight: float = 0.5
     prompt_dropout: float = 0.9
+    node_size: int | None = None
+    node_gate: bool = False
+    backbone_name: str | None = None
+    expansion_source: str = "fresh"
+    transition_source: str = "fresh"
+
+    @property
+    def node_width(self) -> int:
+        return self.node_size or self.hidden_size
 
     def validate(self) -> None:
         super().validate()
+        for name in ("expansion_source", "transition_source"):
+            check_choice(name, getattr(self, name), STACK_SOURCES)
+            if getattr(self, name) != "fresh" and self.backbone_name is None:
+                raise ValueError(f"`{name}` takes effect only where a pretrained model is converted. Leave it out.")
+            if getattr(self, name) == "backbone" and self.node_size is not None:
+                raise ValueError("A backbone's layers read its embeddings as they are. Leave `node_size` out.")
+        if self.node_size is not None:
+            check_integer("node_size", self.node_size, minimum=2)
         check_choice("expansion_attention", self.expansion_attention, ("full", "causal"))
         check_choice("prompt_attention", self.prompt_attention, ("auto", "causal", "bidirectional"))
         check_choice("search_strategy", self.search_strategy, SEARCH_STRATEGIES)

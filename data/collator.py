@@ -8,7 +8,8 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from ..tokenization import TextCodec
-from .rows import place_of, text_of
+from .chats import all_turns, prompt_of
+from .rows import PLACE, text_of
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -18,9 +19,9 @@ IGNORE_INDEX = -100
 class DataCollatorForSearch:
     """Turns rows into `input_ids`, `attention_mask` and `labels`. Nothing is truncated.
 
-    A row has `prompt` and `completion`, or plain `text`, or `input_ids` with optional `labels`. Only the answer of a
-    pair is labelled. Plain text is labelled throughout, and the model splits it. The stock `Trainer` drops text columns
-    unless `remove_unused_columns=False`.
+    A row has `prompt` and `completion`, or `messages`, or plain `text`, or `input_ids` with optional `labels`. Only the
+    answer of a pair is labelled, and a chat gives a pair for each assistant turn. Plain text is labelled throughout,
+    and the model splits it. The stock `Trainer` drops text columns unless `remove_unused_columns=False`.
 
     Args:
         max_length: Refuse rows with more tokens than this.
@@ -36,7 +37,8 @@ class DataCollatorForSearch:
         self.num_unknown_tokens = 0
 
     def __call__(self, rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
-        places = [place_of(row, index) for index, row in enumerate(rows)]
+        rows = list(all_turns(rows))
+        places = [row[PLACE] for row in rows]
         encoded = [self.encode(row, place) for row, place in zip(rows, places, strict=True)]
         for (ids, _), place in zip(encoded, places, strict=True):
             unknown = self.codec.count_unknown(ids)
@@ -64,7 +66,7 @@ class DataCollatorForSearch:
                 start = ids.index(self.codec.marker_id) + 1
                 labels = [IGNORE_INDEX] * start + ids[start:]
         else:
-            prompt, completion = text_of(row, "prompt", place), text_of(row, "completion", place)
+            prompt, completion = prompt_of(row, place), text_of(row, "completion", place)
             prompt_ids = self.codec.encode_prompt(prompt, place)
             answer_ids = self.codec.encode_answer(prompt, completion, place)
             ids, labels = prompt_ids + answer_ids, [IGNORE_INDEX] * len(prompt_ids) + answer_ids

@@ -18,7 +18,7 @@ def text_of(row: Mapping[str, Any], column: str, place: str) -> str:
         found = [name for name in row if name != PLACE]
         hint = "" if found else " If Trainer removed them, set `remove_unused_columns=False`."
         raise ValueError(
-            f"{place}: there is no column {column!r}. A row needs `prompt` and `completion`, or `text`, or "
+            f"{place}: there is no column {column!r}. A row needs `prompt` and `completion`, `messages`, `text` or "
             f"`input_ids`, but has: {', '.join(found) or 'no columns'}.{hint}"
         )
     if not isinstance(row[column], str | None):

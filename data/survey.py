@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from .chats import all_turns
 from .collator import IGNORE_INDEX, DataCollatorForSearch, logger
-from .rows import place_of
+from .rows import PLACE
 
 
 @dataclass
@@ -41,8 +42,8 @@ def survey_rows(
     """
     survey = Survey()
     first_unknown = first_misspelt = ""
-    for index, row in enumerate(rows):
-        place = place_of(row, index)
+    for row in all_turns(rows):
+        place = row[PLACE]
         ids, labels = collator.encode(row, place)
         answer = [label for label in labels if label != IGNORE_INDEX]
         check_lengths(place, len(ids) - len(answer), len(answer))

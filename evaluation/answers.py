@@ -10,7 +10,8 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from ..configuration.checks import check_integer
-from ..data.rows import place_of, text_of
+from ..data.chats import prompt_of
+from ..data.rows import place_of
 from ..generation import eval_mode
 from ..tokenization import TextCodec
 from ..utilities import reaches_threshold
@@ -102,7 +103,7 @@ def encode_prompts(model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any
     prompts = []
     for index, row in enumerate(rows):
         place = place_of(row, index)
-        prompts.append(codec.encode_prompt(text_of(row, "prompt", place), place))
+        prompts.append(codec.encode_prompt(prompt_of(row, place), place))
         model.config.check_lengths(place, len(prompts[-1]), room)
     return prompts
 

@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from ..data.chats import all_turns
 from ..tasks import Task
 from ..tokenization import TextCodec
 from .answers import Answer, encode_prompts, generate_answers, warn_of_losses
@@ -36,6 +37,7 @@ def evaluate_model(
         sweeps: Also score with other values of U and of `max_nodes`.
         options: Arguments of `generate_answers`.
     """
+    rows = list(all_turns(rows))
     expected_answers(rows)
     meter = FlopMeter(model, encode_prompts(model, TextCodec(tokenizer), rows, 1))
 

@@ -17,6 +17,7 @@ if TYPE_CHECKING:
     from .data import DataCollatorForSearch
     from .tokenization import build_tokenizer
     from .training import SearchTrainer, SearchTrainingArguments
+    from .training.lora import lora_config
 
 __all__ = [
     "DataCollatorForSearch",
@@ -27,6 +28,7 @@ __all__ = [
     "SearchTransformerForCausalLM",
     "SearchTransformerModel",
     "build_tokenizer",
+    "lora_config",
 ]
 
 AutoConfig.register(SearchTransformerConfig.model_type, SearchTransformerConfig)
@@ -39,6 +41,7 @@ _LAZY = {
     "build_tokenizer": ".tokenization",
     "SearchTrainer": ".training",
     "SearchTrainingArguments": ".training",
+    "lora_config": ".training.lora",
 }
 
 

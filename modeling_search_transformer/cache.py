@@ -1,36 +1,51 @@
-"""The OT's keys and values in a stock `DynamicCache`.
+"""The OT's keys and values in a stock `DynamicCache` or `StaticCache`.
 
 Nodes and padding sit between the tokens, so the caller's attention mask cannot describe the cache. What each slot holds
 is kept as one more cache layer, which beam search then reorders along with the rest.
 """
 
+from typing import Any
+
 import torch
-from transformers import Cache, DynamicCache
-from transformers.cache_utils import DynamicLayer
+from transformers import Cache, DynamicCache, StaticCache
+from transformers.cache_utils import DynamicLayer, StaticLayer
 
 
 def is_filled(cache: Cache | None) -> bool:
-    return cache is not None and cache.get_seq_length() > 0
+    return cache is not None and bool(cache.get_seq_length() > 0)
 
 
-def prepare_cache(cache: Cache | None, num_layers: int) -> Cache:
-    """Ready an empty cache, or a new one, for an OT of `num_layers` layers."""
+def prepare_cache(cache: Any, num_layers: int, extra_slots: int) -> Cache:
+    """Ready an empty cache, or a new one, for an OT of `num_layers` layers.
+
+    Args:
+        extra_slots: Added to a static cache, whose length counts the caller's columns and not the nodes.
+    """
     cache = DynamicCache() if cache is None else cache
-    if type(cache) is not DynamicCache or cache.offloading:
+    if type(cache) not in (DynamicCache, StaticCache) or cache.offloading:
         raise ValueError(
-            f"The Search Transformer decodes with a plain DynamicCache, but got a {type(cache).__name__} or an "
-            "offloaded cache. Leave `cache` and `cache_implementation` unset."
+            f"The Search Transformer decodes with a plain DynamicCache or StaticCache, but got a "
+            f"{type(cache).__name__} or an offloaded cache. Leave `cache` and `cache_implementation` unset."
         )
-    cache.layers = [DynamicLayer() for _ in range(num_layers + 1)]
+    if type(cache) is DynamicCache:
+        cache.layers = [DynamicLayer() for _ in range(num_layers + 1)]
+    else:
+        # Remembered, or a cache that is reset and used again would grow each time.
+        columns = vars(cache).setdefault("_columns", cache.layers[0].max_cache_len)
+        cache.layers = [StaticLayer(columns + extra_slots) for _ in range(num_layers + 1)]
     return cache
 
 
-def add_slots(cache: Cache, visible: torch.Tensor, is_token: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Record new slots, and return the same two flags for all slots. Each is (batch, slots).
+def add_slots(cache: Any, visible: torch.Tensor, is_token: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Record new slots, and return the same two flags for all filled slots. Each is (batch, slots).
 
     Args:
         visible: Later tokens may attend to the slot.
         is_token: The slot holds a real token, which advances the position.
     """
+    layer = cache.layers[-1]
+    filled = int(layer.get_seq_length()) + visible.shape[1]
+    if isinstance(layer, StaticLayer) and filled > layer.max_cache_len:
+        raise ValueError(f"The static cache of {cache._columns} tokens is full. Give it a larger `max_cache_len`.")
     flags = cache.update(visible[:, None, :, None], is_token[:, None, :, None], len(cache.layers) - 1)
-    return flags[0][:, 0, :, 0], flags[1][:, 0, :, 0]
+    return flags[0][:, 0, :filled, 0], flags[1][:, 0, :filled, 0]

@@ -16,7 +16,7 @@ class Expansion:
 
     Attributes:
         logits: (batch, nodes). Their softmax is the paper's p.
-        actions: (batch, nodes, hidden_size). The paper's a.
+        actions: (batch, nodes, node_width). The paper's a.
         states: (batch, nodes, the ET's width).
     """
 
@@ -29,10 +29,10 @@ class ExpansionTransformer(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         self.is_causal = config.expansion_attention == "causal"
-        self.stack = Stack(config.expansion_config, config.hidden_size)
+        self.stack = Stack(config.expansion_config, config.node_width, config.expansion_source == "encoder")
         self.score = ZeroLinear(self.stack.width, 1)
         # A causal state yields two vectors: its own action, and the change to its parent's.
-        self.action = ZeroLinear(self.stack.width, config.hidden_size * (2 if self.is_causal else 1))
+        self.action = ZeroLinear(self.stack.width, config.node_width * (2 if self.is_causal else 1))
         if self.is_causal:
             self.rescore = ZeroLinear(self.stack.width, self.stack.width)
 
@@ -42,7 +42,7 @@ class ExpansionTransformer(nn.Module):
         """Score the nodes and give each an action.
 
         Args:
-            nodes: Each is (batch, 1, hidden_size).
+            nodes: Each is (batch, 1, node_width).
             previous: What the step before returned, or None at the root.
             expanded: (batch, nodes - 1). The weights with which that step chose the newest node's parent.
         """

@@ -81,6 +81,14 @@ class SearchGenerationMixin(GenerationMixin):
         inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
         return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
 
+    def create_masks_for_generate(self, attention_mask: torch.Tensor | None = None, **_: Any) -> torch.Tensor | None:
+        """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""
+        return attention_mask
+
+    def _valid_auto_compile_criteria(self, model_kwargs: dict[str, Any], generation_config: GenerationConfig) -> bool:
+        # A decoding step reads the cache's length on the host, so it would be compiled anew for each token.
+        return False
+
     def _with_generation_defaults(
         self: Any, knobs: dict[str, Any], generation_config: GenerationConfig | None = None
     ) -> dict[str, Any]:
@@ -138,7 +146,8 @@ def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
     used = {
         f"the {mode.value} mode": mode not in _MODES,
         "`prefill_chunk_size`": config.prefill_chunk_size is not None,
-        "`cache_implementation`": config.cache_implementation not in (None, "dynamic"),
+        "`cache_implementation`": config.cache_implementation not in (None, "dynamic", "static"),
+        "`compile_config`": config.compile_config is not None,
         "continuing from a filled cache": is_filled(kwargs.get("cache") or kwargs.get("past_key_values")),
         "`guidance_scale`": config.guidance_scale not in (None, 1),
         "`token_healing`": config.token_healing,
@@ -148,5 +157,5 @@ def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
         if is_used:
             raise ValueError(
                 f"The Search Transformer does not support {option}. Use greedy decoding, sampling or beam search, "
-                "with the default cache."
+                "with a dynamic or a static cache."
             )

@@ -8,7 +8,7 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 
 from .boundary import Layout, find_layout, gather_tokens, length_mask
-from .cache import is_filled, prepare_cache
+from .cache import is_filled
 from .configuration import SearchTransformerConfig
 from .gradient_clip import NodeGradientClip
 from .inputs import Inputs, check_lengths
@@ -136,10 +136,13 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             raise ValueError("`output_attentions` is not supported: the OT's attention includes nodes with no column.")
         all_layers = bool(self.config.output_hidden_states if output_hidden_states is None else output_hidden_states)
         continuing = is_filled(cache)
+        if continuing and self.training and torch.is_grad_enabled() and self.is_activation_checkpointing:
+            raise ValueError("Gradient checkpointing would write to the cache twice. Run the whole row without one.")
         given = [name for name, value in knobs.items() if value is not None]
         if given and (continuing or found is not None):
             raise ValueError(f"`{given[0]}` has no effect, because the nodes are already given. Leave it out.")
         embeddings, present, marker = inputs.embed(self, continuing)
+        bridge = self.searcher.bridge
 
         if cache is not None and continuing:
             if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1:
@@ -148,7 +151,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                     "marker. Run the whole row without a cache instead."
                 )
             limit = self.config.max_sequence_length
-            states = continue_from_cache(self.output, embeddings, present, cache, limit, all_layers)
+            states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
             return SearchModelOutput(states[-1], cache, states if all_layers else None), None
 
         layout = find_layout(
@@ -169,27 +172,26 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         else:
             self._check_nodes(found, len(embeddings))
 
-        if use_cache or cache is not None:
-            cache = prepare_cache(cache, self.output.num_layers)
+        caching = use_cache or cache is not None
         visible = torch.ones_like(layout.length, dtype=torch.bool)
-        if self.training and self.config.prompt_dropout and labels is not None and cache is None:
+        if self.training and self.config.prompt_dropout and labels is not None and not caching:
             visible = torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout
             # Plain text keeps its context: there the OT is itself learning to continue the prompt.
             visible |= layout.prompt_is_labelled
 
         kept = layout.last_positions(keep)
-        reader = OutputReader(self.output, embeddings, layout, self.config.last_node_shortcut)
+        reader = OutputReader(self.output, embeddings, layout, bridge)
         heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
         tails = reader.read_tail(found.nodes, found.node_mask.bool(), all_layers)
-        if cache is not None:
-            reader.fill(cache)
+        if caching:
+            cache = reader.fill(cache, present.shape[1])
         layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
         hidden_states = tuple(gather_tokens(layer, layout.positions) for layer in layers) if all_layers else None
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
         return output, ForwardPass(layout, reader, found, layers[-1], clip)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
-        nodes, mask, width = found.nodes, found.node_mask, self.config.hidden_size
+        nodes, mask, width = found.nodes, found.node_mask, self.config.node_width
         if nodes is None or mask is None or nodes.shape != (batch, mask.shape[-1], width) or len(mask) != batch:
             raise ValueError(
                 f"`search_output` must hold `nodes` of shape ({batch}, n + 1, {width}) and `node_mask` of shape "

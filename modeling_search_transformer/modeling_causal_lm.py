@@ -1,20 +1,26 @@
 """The Search Transformer with a language-modelling head and its two losses."""
 
-from typing import Any
+import os
+from pathlib import Path
+from typing import Any, Self
 
 import torch
 from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
 
+from .backbone import NameOrModel, convert_backbone
 from .boundary import IGNORE_INDEX, gather_tokens
 from .cache import is_filled
 from .configuration import SearchTransformerConfig
 from .generation import SearchGenerationMixin
+from .hub import push_model
 from .inputs import Inputs
 from .losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss, row_weights
+from .model_card import read_summary, write_summary
 from .modeling_base import ForwardPass, SearchTransformerModel
 from .outputs import SearchCausalLMOutput, SearchOutput
+from .parts import part_modules
 from .pretrained import SearchTransformerPreTrainedModel
 
 
@@ -22,6 +28,8 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
     """Searches on the prompt, then predicts the answer from the prompt and the nodes."""
 
     accepts_loss_kwargs = True
+    # The data and the metrics for the model card, while they still describe these weights.
+    training_summary: dict[str, Any] | None = None
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
@@ -31,6 +39,50 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
         self.generation_config._from_model_config = False
         self.post_init()
+
+    @classmethod
+    def from_backbone(
+        cls,
+        backbone: NameOrModel,
+        *,
+        encoder: NameOrModel | None = None,
+        search_from: str | os.PathLike | None = None,
+        dtype: torch.dtype | str | None = None,
+        **settings: Any,
+    ) -> Self:
+        """Add a search to a pretrained causal language model, which becomes the OT and at first answers as before.
+
+        Args:
+            backbone: A Hub name, a folder, or a loaded model, which is copied.
+            encoder: A pretrained encoder, whose first layers become ET and TT.
+            search_from: A Search Transformer trained from scratch, whose ET and TT are taken with their settings.
+            dtype: To load a named backbone in. By default float32.
+            settings: Keywords of `SearchTransformerConfig`. `expansion_source` and `transition_source` say where each
+                stack comes from, `num_hidden_layers` how deep both are, and the other sizes shape fresh ones.
+        """
+        return convert_backbone(cls, backbone, encoder, search_from, dtype, settings)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        if pretrained_model_name_or_path is not None:
+            model = loaded[0] if isinstance(loaded, tuple) else loaded
+            model.training_summary = read_summary(Path(pretrained_model_name_or_path, kwargs.get("subfolder") or ""))
+        return loaded
+
+    def _save_extras(self, folder: str | os.PathLike) -> None:
+        super()._save_extras(folder)
+        write_summary(self.training_summary, folder)
+
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:  # type: ignore[override]
+        """As in transformers, with the model's code and its card. A card that a person wrote is kept."""
+        return push_model(self, repo_id, **kwargs)
+
+    def freeze(self, *parts: str) -> Self:
+        """Stop training "expansion" (the ET), "transition" (the TT) or "output" (the OT, embeddings and head)."""
+        for module in [module for part in parts for module in part_modules(self, part)]:
+            module.requires_grad_(False)
+        return self
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
         """Search on each row's prompt and return the tree. See `SearchTransformerModel.search` for the arguments."""
@@ -76,7 +128,10 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
             "search_strategy": search_strategy,
             "gumbel_noise": gumbel_noise,
         }
-        if not self.training and search_output is None and not is_filled(cache):
+        if self.training:
+            self.training_summary = None
+            self._check_gate_can_open()
+        elif search_output is None and not is_filled(cache):
             knobs = self._with_generation_defaults(knobs)
         output, forward_pass = self.model._run(
             Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids),
@@ -97,6 +152,17 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
             search_output=output.search_output,
             **({} if forward_pass is None else self._losses(forward_pass, num_items_in_batch)),
         )
+
+    def _check_gate_can_open(self) -> None:
+        """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
+        gate = self.model.searcher.bridge.gate
+        if gate is None or not hasattr(self, "peft_config") or any(weight.requires_grad for weight in gate.parameters()):
+            return
+        if torch.is_grad_enabled() and not self.model.searcher.bridge.gates(self.device).any():  # type: ignore[union-attr]
+            raise ValueError(
+                "The adapters leave the search frozen and cut off from the answer. Build the peft config with "
+                "`search_transformer.lora_config(model)`, which trains the new parts in full."
+            )
 
     def _losses(self, forward_pass: ForwardPass, num_items: torch.Tensor | int | None) -> dict[str, Any]:
         layout, found = forward_pass.layout, forward_pass.found

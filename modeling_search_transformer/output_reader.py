@@ -11,7 +11,9 @@ import torch
 from transformers import Cache
 
 from .boundary import Layout, gather_tokens, length_mask
-from .cache import add_slots
+from .bridge import NodeBridge
+from .cache import add_slots, prepare_cache
+from .lockstep import is_sharded, largest
 from .stack import Stack, dot_product_attention, repeat_heads
 
 # Bounds the square attention mask of one pass of `prefix_states`.
@@ -21,10 +23,10 @@ _PREFIX_TOKENS_PER_PASS = 256
 class OutputReader:
     """The OT and one batch of rows. Call `read_head`, then `read_tail`; the other methods reuse their keys."""
 
-    def __init__(self, stack: Stack, embeddings: torch.Tensor, layout: Layout, last_node_shortcut: bool) -> None:
+    def __init__(self, stack: Stack, embeddings: torch.Tensor, layout: Layout, bridge: NodeBridge) -> None:
         """`embeddings` is (batch, positions, hidden_size), in the order of `layout`."""
         self._stack = stack
-        self._last_node_shortcut = last_node_shortcut
+        self._bridge, self._gates = bridge, bridge.gates(embeddings.device)
         self._head_length = layout.prompt_length - 1
         self._head_mask = layout.head_mask
         self._head = embeddings[:, : self._head_mask.shape[1]]
@@ -40,7 +42,7 @@ class OutputReader:
             visible: (batch,). Rows whose nodes and tail may see the head. Without `states`, no other row is run.
         """
         self._head_mask = self._head_mask & visible[:, None]
-        if states or visible.all():
+        if states or visible.all() or is_sharded(self._stack):
             keys_values, outputs = self._stack.encode(self._head, states=states, all_layers=all_layers)
             self._keys_values = dict(enumerate(keys_values))
             return outputs
@@ -56,32 +58,39 @@ class OutputReader:
     def read_tail(
         self, nodes: torch.Tensor, node_mask: torch.Tensor, all_layers: bool = False
     ) -> tuple[torch.Tensor, ...]:
-        """Run `nodes` (batch, nodes, hidden_size), then the tail, and return its states: (batch, tail, width)."""
-        self._nodes, self._node_mask = nodes.to(self._tail), node_mask
+        """Run `nodes` (batch, nodes, node_width), then the tail, and return its states: (batch, tail, width)."""
+        node_inputs, self._shortcuts = self._bridge(nodes.to(self._tail))
+        self._node_mask = node_mask
         count = nodes.shape[1]
         self._slot_mask = torch.cat([self._head_mask, node_mask, self._tail_mask], dim=1)
         self._mask = _causal_mask(self._slot_mask, count + self._tail.shape[1])
+        self._is_token = torch.cat([self._head_mask, torch.zeros_like(node_mask), self._tail_mask], dim=1)
+        # The gate stands between nodes and tokens. Nodes always see each other.
+        is_node = torch.arange(self._mask.shape[2], device=node_mask.device) < count
+        shut = self._mask & (self._is_token[:, None, None] | is_node[:, None])
+        head, self._keys_values = self._keys_values, {}
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
         ) -> torch.Tensor:
-            if layer in self._keys_values:
-                head_keys, head_values = self._keys_values[layer]
-                key, value = torch.cat([head_keys, key], dim=2), torch.cat([head_values, value], dim=2)
-            self._keys_values[layer] = key, value
-            self._tail_queries[layer] = query[:, :, count:].detach() * scale
-            return dot_product_attention(query, key, value, self._mask, scale, dropout)
+            if layer in head:
+                key, value = torch.cat([head[layer][0], key], dim=2), torch.cat([head[layer][1], value], dim=2)
+            self._keys_values.setdefault(layer, (key, value))
+            self._tail_queries.setdefault(layer, query[:, :, count:].detach() * scale)
+            return _gated_attention(self._gates, layer, query, key, value, self._mask, shut, scale, dropout)
 
         positions = torch.cat([self._head_length[:, None].expand(-1, count), self._tail_positions], dim=1)
-        inputs = torch.cat([self._nodes, self._tail_after(positions.new_tensor([count - 1]))], dim=1)
+        inputs = torch.cat([node_inputs, self._tail_after(positions.new_tensor([count - 1]))], dim=1)
         outputs = self._stack(inputs, positions, attend, all_layers)
         return tuple(states[:, count:] for states in outputs)
 
-    def fill(self, cache: Cache) -> None:
+    def fill(self, cache: Cache | None, columns: int) -> Cache:
+        """Put what was read into an empty `cache`, or a new one. `columns` is the length of the caller's input."""
+        cache = prepare_cache(cache, self._stack.num_layers, max(self._slot_mask.shape[1] - columns, 0))
+        add_slots(cache, self._slot_mask, self._is_token)
         for layer, (key, value) in self._keys_values.items():
             cache.update(key, value, layer)
-        is_token = torch.cat([self._head_mask, torch.zeros_like(self._node_mask), self._tail_mask], dim=1)
-        add_slots(cache, self._slot_mask, is_token)
+        return cache
 
     @torch.no_grad()
     def node_attention(self, answering: torch.Tensor) -> torch.Tensor:
@@ -102,7 +111,8 @@ class OutputReader:
         """
         length, count = self._tail.shape[1], self._node_mask.shape[1]
         indices = torch.arange(count, device=self._tail.device)
-        for last_nodes in indices.split(max(_PREFIX_TOKENS_PER_PASS // length, 1)):
+        per_pass = max(_PREFIX_TOKENS_PER_PASS // largest(length, self._stack, indices.device), 1)
+        for last_nodes in indices.split(per_pass):
             yield from self._read_copies(last_nodes).split(length, dim=1)
 
     def _read_copies(self, last_nodes: torch.Tensor) -> torch.Tensor:
@@ -112,30 +122,37 @@ class OutputReader:
         sees_tail = torch.block_diag(*[self._tail_mask.new_ones(length, length).tril()] * copies)
         sees_head = self._head_mask[:, None].expand(-1, copies * length, -1)
         mask = torch.cat([sees_head, sees_nodes, sees_tail.expand(batch, -1, -1)], dim=2)[:, None]
+        shut = mask.index_fill(3, sees_head.shape[2] + torch.arange(count, device=mask.device), False)
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
         ) -> torch.Tensor:
             keys, values = (states[:, :, :-length] for states in self._keys_values[layer])
             key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
-            return dot_product_attention(query, key, value, mask, scale, 0.0)
+            return _gated_attention(self._gates, layer, query, key, value, mask, shut, scale, 0.0)
 
         return self._stack(self._tail_after(last_nodes), self._tail_positions.repeat(1, copies), attend)[-1]
 
     def _tail_after(self, last_nodes: torch.Tensor) -> torch.Tensor:
         """The inputs of one copy of the tail for each of `last_nodes`: (batch, copies * tail, hidden_size)."""
         tails = self._tail.repeat(1, len(last_nodes), 1)
-        if not self._last_node_shortcut:
+        if self._shortcuts is None:
             return tails
         # A row that halted earlier keeps its own last node.
         indices = torch.arange(self._node_mask.shape[1], device=last_nodes.device)
         latest = (indices * self._node_mask).cummax(dim=1).values[:, last_nodes]
         first_tokens = torch.arange(0, tails.shape[1], self._tail.shape[1], device=last_nodes.device)
-        return tails.index_add(1, first_tokens, gather_tokens(self._nodes, latest))
+        return tails.index_add(1, first_tokens, gather_tokens(self._shortcuts, latest).to(tails.dtype))
 
 
 def continue_from_cache(
-    stack: Stack, embeddings: torch.Tensor, real: torch.Tensor, cache: Cache, max_length: int, all_layers: bool
+    stack: Stack,
+    bridge: NodeBridge,
+    embeddings: torch.Tensor,
+    real: torch.Tensor,
+    cache: Cache,
+    max_length: int,
+    all_layers: bool,
 ) -> tuple[torch.Tensor, ...]:
     """Run more answer tokens, (batch, length, hidden_size), of which `real` (batch, length) are not padding."""
     length = embeddings.shape[1]
@@ -146,14 +163,36 @@ def continue_from_cache(
             f"Prompt and answer have reached the OT's limit of {max_length} tokens. Shorten the prompt or the answer, "
             "or build the model with a larger `max_position_embeddings`."
         )
-    mask = _causal_mask(visible, length)
+    mask, gates = _causal_mask(visible, length), bridge.gates(embeddings.device)
+    shut = mask & is_token[:, None, None]
 
     def attend(
         layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
     ) -> torch.Tensor:
-        return dot_product_attention(query, *cache.update(key, value, layer), mask, scale, dropout)
+        # A static cache returns its empty slots too.
+        key, value = (states[:, :, : visible.shape[1]] for states in cache.update(key, value, layer))
+        return _gated_attention(gates, layer, query, key, value, mask, shut, scale, dropout)
 
     return stack(embeddings, positions, attend, all_layers)
+
+
+def _gated_attention(
+    gates: torch.Tensor | None,
+    layer: int,
+    query: torch.Tensor,
+    key: torch.Tensor,
+    value: torch.Tensor,
+    mask: torch.Tensor,
+    shut: torch.Tensor,
+    scale: float,
+    dropout: float,
+) -> torch.Tensor:
+    """Each head's gate moves its result from attention under `shut`, which hides the nodes, to that under `mask`."""
+    with_nodes = dot_product_attention(query, key, value, mask, scale, dropout)
+    if gates is None:
+        return with_nodes
+    without = dot_product_attention(query, key, value, shut, scale, dropout)
+    return without + gates[layer, :, None, None].to(without.dtype) * (with_nodes - without)
 
 
 def _causal_mask(visible: torch.Tensor, queries: int) -> torch.Tensor:

@@ -12,7 +12,7 @@ class SearchOutput(ModelOutput):
     """The search tree of each row. Below, n is the batch's largest `num_nodes`; index 0 is the root; padding is 0.
 
     Attributes:
-        nodes: (batch, n + 1, hidden_size), in order of creation.
+        nodes: (batch, n + 1, node_width), in order of creation.
         node_mask: (batch, n + 1). False after a row has halted.
         parents: (batch, n + 1). The node that was expanded; -1 for the root and for padding. Under a soft selection,
             the node with the largest weight.

@@ -1,6 +1,7 @@
 """Initialising and loading weights."""
 
 import json
+import os
 from pathlib import Path
 from typing import Any
 
@@ -12,23 +13,42 @@ from transformers.utils import GENERATION_CONFIG_NAME
 
 from .configuration import SearchTransformerConfig
 from .configuration.stacks_config import StacksConfig
+from .remote_code import AUTO_MAP, write_code
 
 
 class StacksPreTrainedModel(PreTrainedModel):
     base_model_prefix = "model"
     _supports_sdpa = True
+    supports_gradient_checkpointing = True
 
     def __init__(self, config: StacksConfig) -> None:
         # `from_pretrained` sets its overrides on a config that has already been checked.
         config.validate()
         super().__init__(config)
 
+    def post_init(self) -> None:
+        # transformers collects these from direct children only, and the stock models lie deeper.
+        stock = [module for module in self.modules() if isinstance(module, PreTrainedModel) and module is not self]
+        self._no_split_modules = {name for module in stock for name in module._no_split_modules or ()}
+        super().post_init()
+
+    def activation_checkpointing_enable(
+        self, activation_checkpointing_kwargs: dict[str, Any] | None = None, *args: Any, **kwargs: Any
+    ) -> None:
+        options = {"use_reentrant": False, **(activation_checkpointing_kwargs or {})}
+        if options["use_reentrant"]:
+            raise ValueError(
+                "Reentrant checkpointing loses the gradients of the prompt's keys and values. Set `use_reentrant` to "
+                "False, or leave it out."
+            )
+        super().activation_checkpointing_enable(options, *args, **kwargs)
+
     def _init_weights(self, module: nn.Module) -> None:
         """Only this package's own layers come here: the stock blocks initialise themselves."""
-        if isinstance(module, nn.Embedding):
+        if type(module) is nn.Embedding:
             # As large as a node, so that neither drowns the other where they are added or attended to together.
             init.normal_(module.weight, std=1.0)
-        elif isinstance(module, nn.Linear):
+        elif isinstance(module, nn.Linear | nn.Embedding):
             module.reset_parameters()
 
     @classmethod
@@ -75,3 +95,21 @@ class StacksPreTrainedModel(PreTrainedModel):
 class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
     config: SearchTransformerConfig
     config_class = SearchTransformerConfig
+
+    def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
+        """As in transformers. The folder also gets the model's code, for `trust_remote_code=True`."""
+        if Path(save_directory).is_file():
+            raise NotADirectoryError(f"{save_directory} is a file. Name a folder to save the model in.")
+        self.config.auto_map = dict(AUTO_MAP)
+        upload = None
+        if kwargs.pop("push_to_hub", False):
+            names = ("repo_id", "commit_message", "create_pr", "private", "token")
+            upload = {"repo_id": Path(save_directory).name, **{key: kwargs.pop(key) for key in names if key in kwargs}}
+        super().save_pretrained(save_directory, *args, **kwargs)
+        if self.should_save_on_this_rank(args[0] if args else kwargs.get("is_main_process", True)):
+            self._save_extras(save_directory)
+            if upload is not None:
+                self.push_to_hub(**upload)
+
+    def _save_extras(self, folder: str | os.PathLike) -> None:
+        write_code(folder)

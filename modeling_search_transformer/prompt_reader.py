@@ -10,6 +10,7 @@ from .shared_matrix import SharedMatrix
 from .stack import Stack, repeat_heads
 
 Peers = Literal["all", "none", "earlier"]
+KeysValues = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 
 class PromptReader:
@@ -27,7 +28,7 @@ class PromptReader:
         self._padding = keys_values[0][0].new_zeros(mask.shape).masked_fill(~mask, -torch.inf)[:, None, None]
         # All nodes stand at the position after the prompt, so nothing encodes their order.
         self._position = mask.sum(dim=1, keepdim=True)
-        self._earlier: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._earlier: KeysValues = {}
 
     def read(self, nodes: torch.Tensor, peers: Peers, offsets: torch.Tensor | None = None) -> torch.Tensor:
         """(batch, count, width) -> (batch, count, the stack's width). Each node sees the prompt and itself.
@@ -38,11 +39,16 @@ class PromptReader:
             offsets: (batch or 1, count). Moves the inputs on from the position after the prompt, as tokens need.
         """
         positions = self._position.expand(-1, nodes.shape[1]) if offsets is None else self._position + offsets
-        return self._stack(nodes, positions, partial(self._attend, peers))[-1]
+        before = self._earlier
+        if peers == "earlier":
+            self._earlier = {}
+        return self._stack(nodes, positions, partial(self._attend, peers, before, self._earlier))[-1]
 
     def _attend(
         self,
         peers: Peers,
+        before: KeysValues,
+        after: KeysValues,
         layer: int,
         query: torch.Tensor,
         key: torch.Tensor,
@@ -54,10 +60,10 @@ class PromptReader:
         grouped = (len(query), key.shape[1], query.shape[1] // key.shape[1] * query.shape[2], -1)
         query, key, value = query * scale, repeat_heads(key, query), repeat_heads(value, query)
         if peers == "earlier":
-            if layer in self._earlier:
-                earlier_keys, earlier_values = self._earlier[layer]
+            if layer in before:
+                earlier_keys, earlier_values = before[layer]
                 key, value = torch.cat([earlier_keys, key], dim=2), torch.cat([earlier_values, value], dim=2)
-            self._earlier[layer] = key, value
+            after.setdefault(layer, (key, value))
 
         prompt_scores = self._keys[layer].multiply(query.reshape(grouped)).view(*query.shape[:3], -1) + self._padding
         node_scores = (query * key).sum(dim=-1, keepdim=True) if peers == "none" else query @ key.mT

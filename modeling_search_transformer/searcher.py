@@ -5,13 +5,16 @@ import torch.nn.functional as F
 from torch import nn
 
 from .boundary import gather_tokens, length_mask
+from .bridge import NodeBridge
 from .configuration import SearchTransformerConfig
 from .expansion import ExpansionTransformer
 from .gradient_clip import NodeGradientClip
+from .lockstep import largest
 from .outputs import SearchOutput
 from .prompt_reader import PromptReader
 from .selection import TEST_NODE_SELECTIONS, apply_strategy, selection_weights
 from .settings import SearchSettings
+from .stack import normalize
 from .token_mixing import TokenMixing
 from .transition import TransitionTransformer
 from .utilities import reaches_threshold
@@ -25,27 +28,33 @@ class Searcher(nn.Module):
         self.config = config
         width = config.token_mixing_width
         self.token_mixing = (
-            TokenMixing(config.hidden_size, width, config.token_mixing_lookahead) if width else nn.Identity()
+            TokenMixing(config.node_width, width, config.token_mixing_lookahead) if width else nn.Identity()
         )
         self.expansion = ExpansionTransformer(config)
         self.transition = TransitionTransformer(config)
+        self.prompt_projection = (
+            nn.Linear(config.hidden_size, config.node_width, bias=False) if config.node_size else nn.Identity()
+        )
+        self.bridge = NodeBridge(config)
 
     def forward(
         self, prompt: torch.Tensor, mask: torch.Tensor, settings: SearchSettings, clip: NodeGradientClip | None = None
     ) -> SearchOutput:
         """Search from the embeddings of a right-padded prompt, (batch, length, hidden_size), with its `mask`."""
         config, batch = self.config, len(prompt)
+        if config.node_size:
+            # A pretrained table's scale is arbitrary, and fresh stacks learn best from inputs as large as a node.
+            prompt = self.prompt_projection(normalize(prompt))
         prompt = self.token_mixing(prompt)
         et_reader = PromptReader(self.expansion.stack, prompt, mask, config.prompt_attention)
         tt_reader = PromptReader(self.transition.stack, prompt, mask, config.prompt_attention)
 
-        root = prompt.new_ones(batch, 1, config.hidden_size)
+        root = prompt.new_ones(batch, 1, config.node_width)
         # Layer norm would flatten a root of zeros or of ones, and its gradient there explodes.
         root[..., 1::2] = -1
         nodes = [root]
         if config.last_token_shortcut:
-            last_token = gather_tokens(prompt, mask.sum(dim=1, keepdim=True) - 1)
-            nodes = [F.rms_norm(last_token, last_token.shape[-1:], eps=1e-6)]
+            nodes = [normalize(gather_tokens(prompt, mask.sum(dim=1, keepdim=True) - 1))]
         utilities = self.transition.predict_utility(root)[..., 0] if config.root_utility else root.new_zeros(batch, 1)
         parents = [torch.full((batch,), -1, device=prompt.device)]
         probs: list[torch.Tensor] = []
@@ -55,7 +64,7 @@ class Searcher(nn.Module):
         searching = torch.ones_like(num_nodes, dtype=torch.bool)
         expansion, candidates = None, None
 
-        for step in range(settings.max_nodes):
+        for step in range(largest(settings.max_nodes, self, prompt.device)):
             expansion = self.expansion(et_reader, nodes, expansion, weights.detach())
             logits = expansion.logits.float() - config.child_penalty * children
             logits = apply_strategy(logits, settings.search_strategy)
@@ -79,9 +88,9 @@ class Searcher(nn.Module):
             parents.append(parent)
             probs.append(logits.softmax(dim=-1))
             children = F.pad(children + weights.detach(), (0, 1))
-            num_nodes = num_nodes + searching
+            num_nodes = num_nodes + (searching & (step < settings.max_nodes))
             searching = ~reaches_threshold(utilities, settings.utility_threshold, config.halting_epsilon)
-            if not searching.any():
+            if not largest(bool(searching.any()), self, prompt.device):
                 break
 
         return _mask_halted_rows(

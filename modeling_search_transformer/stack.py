@@ -12,12 +12,16 @@ from transformers import AttentionInterface, AutoModel, PreTrainedConfig
 from transformers import initialization as init
 
 from .configuration.families import FAMILIES
+from .lockstep import is_sharded
 
 _ATTENTION_NAME = "search_transformer"
 
 
 class Attend(Protocol):
-    """One layer's attention. Query, key, value and the result are (batch, heads, length, head_dim)."""
+    """One layer's attention. Query, key, value and the result are (batch, heads, length, head_dim).
+
+    Gradient checkpointing calls it again in the backward pass, where it must compute the same and change nothing.
+    """
 
     def __call__(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
@@ -32,6 +36,7 @@ def _dispatch_attention(
     attention_mask: None,
     *,
     attend: Attend,
+    attend_device: torch.device,
     scaling: float | None = None,
     dropout: float = 0.0,
     **_: object,
@@ -39,12 +44,18 @@ def _dispatch_attention(
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     layer: int = module.layer_idx  # type: ignore[assignment]
     # Under autocast, rotary positions return keys in float32 beside values in half precision.
-    output = attend(layer, query.to(value.dtype), key.to(value.dtype), value, scale, dropout)
-    return output.transpose(1, 2), None
+    # A device map may put this layer elsewhere than the masks and the cached keys that `attend` holds.
+    device = value.device
+    query, key, value = (states.to(attend_device, value.dtype) for states in (query, key, value))
+    return attend(layer, query, key, value, scale, dropout).to(device).transpose(1, 2), None
 
 
 # With no mask function registered under this name, the stock model builds no mask of its own.
 AttentionInterface.register(_ATTENTION_NAME, _dispatch_attention)
+
+
+def normalize(states: torch.Tensor) -> torch.Tensor:
+    return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
 def repeat_heads(states: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
@@ -81,12 +92,14 @@ class _LastLayerReached(Exception):
 class Stack(nn.Module):
     """Stock blocks without their token embedding. Inputs are `input_size` wide; outputs have the blocks' width."""
 
-    def __init__(self, config: PreTrainedConfig, input_size: int) -> None:
+    def __init__(self, config: PreTrainedConfig, input_size: int, own_vocabulary: bool = False) -> None:
+        """Blocks that were pretrained on their `own_vocabulary` read through a projection, even at equal widths."""
         super().__init__()
         self.family = FAMILIES[config.model_type]
         self.width: int = config.hidden_size
         self.num_layers: int = config.num_hidden_layers
-        self.input_projection = nn.Identity() if input_size == self.width else nn.Linear(input_size, self.width, False)
+        projects = own_vocabulary or input_size != self.width
+        self.input_projection = nn.Linear(input_size, self.width, bias=False) if projects else nn.Identity()
 
         config = copy.deepcopy(config)
         # The embedding is dropped below, so keep it from being allocated. RoBERTa numbers positions from its pad id.
@@ -119,8 +132,17 @@ class Stack(nn.Module):
             output_hidden_states=all_layers,
             return_dict=True,
             attend=attend,
+            attend_device=inputs.device,
         )
-        return outputs.hidden_states if all_layers else (outputs.last_hidden_state,)
+        layers = outputs.hidden_states if all_layers else (outputs.last_hidden_state,)
+        return tuple(states.to(inputs.device) for states in layers)
+
+    def _must_finish_layers(self) -> bool:
+        """Sharding, offloading and checkpointing each have work to do when a layer returns."""
+        return is_sharded(self) or any(
+            hasattr(module, "_hf_hook") or (self.training and vars(module).get("gradient_checkpointing"))
+            for module in self.blocks.modules()
+        )
 
     def encode(
         self, inputs: torch.Tensor, mask: torch.Tensor | None = None, states: bool = False, all_layers: bool = False
@@ -134,18 +156,23 @@ class Stack(nn.Module):
         Returns:
             Each layer's keys and values, (batch, heads, length, head_dim), and the states.
         """
-        keys_values = []
+        keys_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        last_layer = None if states or self._must_finish_layers() else self.num_layers - 1
         visible = None if mask is None else mask[:, None, None]
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
         ) -> torch.Tensor:
-            keys_values.append((key, value))
-            if not states and layer == self.num_layers - 1:
+            keys_values.setdefault(layer, (key, value))
+            if layer == last_layer:
                 raise _LastLayerReached
             return dot_product_attention(query, key, value, visible, scale, dropout)
 
-        outputs = ()
+        outputs: tuple[torch.Tensor, ...] = ()
         with suppress(_LastLayerReached):
             outputs = self(inputs, torch.arange(inputs.shape[1], device=inputs.device)[None], attend, all_layers)
-        return keys_values, outputs
+        layers = list(keys_values.values())
+        if is_sharded(self):
+            # FSDP gathers a layer's weights for the backward pass only once a gradient reaches the layer's output.
+            layers[-1] = layers[-1][0], layers[-1][1] + (0 * outputs[-1]).sum().to(layers[-1][1].dtype)
+        return layers, outputs if states else ()

@@ -5,6 +5,13 @@ import torch.nn.functional as F
 from torch import nn
 
 
+class _Taps(nn.Linear):
+    """A convolution whose kernel is stored as a matrix, for Muon. Offloading needs it read in its own `forward`."""
+
+    def forward(self, input: torch.Tensor) -> torch.Tensor:
+        return F.conv1d(input, self.weight.unflatten(1, (-1, self.out_features)).mT)
+
+
 class TokenMixing(nn.Module):
     """Shows each token its neighbours, so that one attention head can match one word of a fact and read another.
 
@@ -16,9 +23,8 @@ class TokenMixing(nn.Module):
     def __init__(self, hidden_size: int, width: int, lookahead: int = 0) -> None:
         super().__init__()
         self.width, self.lookahead = width, lookahead
-        self.taps = nn.Linear((width + lookahead) * hidden_size, hidden_size, bias=False)
+        self.taps = _Taps((width + lookahead) * hidden_size, hidden_size, bias=False)
 
     def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
         """(batch, length, hidden_size) -> the same. Padding must be on the right."""
-        kernel = self.taps.weight.unflatten(1, (self.width + self.lookahead, -1)).mT
-        return embeddings + 2 * F.conv1d(F.pad(embeddings.mT, (self.width - 1, self.lookahead)), kernel).mT
+        return embeddings + 2 * self.taps(F.pad(embeddings.mT, (self.width - 1, self.lookahead))).mT

@@ -9,7 +9,7 @@ from types import SimpleNamespace
 
 import torch
 import torch.nn.functional as F
-from transformers import AutoModel
+from transformers import AttentionInterface, AutoModel
 
 ENCODERS = {"bert", "roberta", "xlm-roberta", "eurobert"}
 
@@ -18,14 +18,27 @@ def normalize(state):
     return state / (state.square().mean() + 1e-6).sqrt()
 
 
+def gated_attention(module, query, key, value, attention_mask, *, gates, is_node, scaling, **_):
+    """Tokens get gate * (attention over everything) + (1 - gate) * (attention over tokens alone)."""
+    key, value = (states.repeat_interleave(query.shape[1] // key.shape[1], dim=1) for states in (key, value))
+    scores = query @ key.mT * scaling + attention_mask
+    weights = scores.softmax(-1)
+    without = scores.masked_fill(is_node & ~is_node[:, None], -1e30).softmax(-1)
+    gate = gates[module.layer_idx][:, None, None]
+    return ((gate * weights + (1 - gate) * without) @ value).transpose(1, 2), weights
+
+
+AttentionInterface.register("reference_gated", gated_attention)
+
+
 class StockStack:
-    def __init__(self, stack, config):
+    def __init__(self, stack, config, attention="eager"):
         self.stack, self.config = stack, config
         config = copy.deepcopy(config)
         config.pad_token_id = 1
-        self.stock = AutoModel.from_config(config, attn_implementation="eager").eval()
+        self.stock = AutoModel.from_config(config, attn_implementation=attention).eval()
 
-    def __call__(self, inputs, positions, sees):
+    def __call__(self, inputs, positions, sees, **gating):
         """`sees[i, j]` says whether input i attends to input j. Returns the states and each layer's attention."""
         offset = 2 if "roberta" in self.config.model_type else 0
         arguments = {
@@ -34,6 +47,7 @@ class StockStack:
             "attention_mask": torch.where(sees, 0.0, -1e30)[None, None],
             "use_cache": False,
             "output_attentions": True,
+            **gating,
         }
         output = torch.func.functional_call(self.stock, dict(self.stack.blocks.named_parameters()), (), arguments)
         return output.last_hidden_state[0], torch.cat(output.attentions)
@@ -44,7 +58,8 @@ class Reference:
         self.model, self.config, self.parts = model, model.config, model.model.searcher
         self.et = StockStack(self.parts.expansion.stack, self.config.expansion_config)
         self.tt = StockStack(self.parts.transition.stack, self.config.transition_config)
-        self.ot = StockStack(model.model.output, self.config.text_config)
+        attention = "reference_gated" if self.config.node_gate else "eager"
+        self.ot = StockStack(model.model.output, self.config.text_config, attention)
 
     def read(self, stack, prompt, nodes, among_nodes):
         length, count = len(prompt), len(nodes)
@@ -58,11 +73,13 @@ class Reference:
 
     def embed_for_search(self, prompt_ids):
         embeddings = self.model.get_input_embeddings()(torch.tensor(prompt_ids))
+        if self.config.node_size:
+            embeddings = self.parts.prompt_projection(torch.stack([normalize(token) for token in embeddings]))
         if width := self.config.token_mixing_width:
             ahead = self.config.token_mixing_lookahead
             padded = F.pad(embeddings, (0, 0, width - 1, ahead))
             windows = torch.stack([padded[start : start + width + ahead].flatten() for start in range(len(embeddings))])
-            embeddings = embeddings + 2 * self.parts.token_mixing.taps(windows)
+            embeddings = embeddings + 2 * windows @ self.parts.token_mixing.taps.weight.T
         return embeddings
 
     def expand(self, prompt, nodes, choices):
@@ -98,7 +115,7 @@ class Reference:
 
     def search(self, prompt_ids, threshold, max_nodes, selection="argmax", noise=None):
         prompt = self.embed_for_search(prompt_ids)
-        nodes = torch.tensor([[1.0, -1.0] * (self.config.hidden_size // 2)])
+        nodes = torch.tensor([[1.0, -1.0] * (self.config.node_width // 2)])
         utilities = [self.utility(nodes[0]) if self.config.root_utility else torch.zeros(())]
         start = normalize(prompt[-1:]) if self.config.last_token_shortcut else nodes
         choices, probs = [], []
@@ -120,10 +137,16 @@ class Reference:
         """Step b: logits for every token, and the attention from the last prompt token on to each node."""
         tokens = self.model.get_input_embeddings()(torch.tensor(prompt_ids + answer_ids))
         cut, count = len(prompt_ids) - 1, len(nodes)
-        last_prompt_token = tokens[cut] + nodes[-1] if self.config.last_node_shortcut else tokens[cut]
-        inputs = torch.cat([tokens[:cut], nodes, last_prompt_token[None], tokens[cut + 1 :]])
+        bridge, last_prompt_token, gating = self.parts.bridge, tokens[cut], {}
+        if self.config.last_node_shortcut:
+            shortcut = bridge.to_shortcut if self.config.node_gate else bridge.to_input
+            last_prompt_token = last_prompt_token + shortcut(nodes[-1])
+        if self.config.node_gate:
+            is_node = torch.tensor([False] * cut + [True] * count + [False] * (len(tokens) - cut))
+            gating = {"gates": bridge.gate.weight, "is_node": is_node}
+        inputs = torch.cat([tokens[:cut], bridge.to_input(nodes), last_prompt_token[None], tokens[cut + 1 :]])
         positions = [*range(cut), *[cut] * count, *range(cut, len(tokens))]
-        states, attention = self.ot(inputs, positions, torch.ones(len(inputs), len(inputs)).tril().bool())
+        states, attention = self.ot(inputs, positions, torch.ones(len(inputs), len(inputs)).tril().bool(), **gating)
         logits = self.model.lm_head(torch.cat([states[:cut], states[cut + count :]]))
         return logits, attention[:, :, cut + count :, cut : cut + count].mean(dim=(0, 1))
 

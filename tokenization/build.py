@@ -11,8 +11,13 @@ from transformers import PreTrainedTokenizerFast
 PROMPT_END_TOKEN = "<|prompt_end|>"
 _SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": "<|unk|>"}
 _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
-_TEXT_COLUMNS = ("prompt", "completion", "text")
+_TEXT_COLUMNS = ("prompt", "completion", "text", "messages")
 _DEFAULT_BPE_SIZE = 8192
+# One user message renders as its text alone, so a model that learned from pairs can be asked in a chat too.
+PLAIN_CHAT_TEMPLATE = (
+    "{% for message in messages %}{{ ' ' if not loop.first }}{{ message['content'] }}"
+    "{{ eos_token if message['role'] == 'assistant' }}{% endfor %}"
+)
 
 
 def build_tokenizer(
@@ -21,7 +26,7 @@ def build_tokenizer(
     """Train a tokenizer that `AutoTokenizer` can load, and whose decoding restores the text's own spacing.
 
     Args:
-        texts: Strings, or rows with `prompt` and `completion`, or with `text`.
+        texts: Strings, or rows with `prompt` and `completion`, with `messages`, or with `text`.
         kind: "word", "char", or "bpe" (over bytes, so that nothing is ever unknown).
         vocab_size: The most tokens to keep, special ones included. By default all words or characters, or 8,192 for
             BPE. The rest become unknown tokens.
@@ -47,6 +52,7 @@ def build_tokenizer(
     return PreTrainedTokenizerFast(
         tokenizer_object=tokenizer,
         extra_special_tokens=[PROMPT_END_TOKEN],
+        chat_template=PLAIN_CHAT_TEMPLATE,
         padding_side="left",
         model_input_names=["input_ids", "attention_mask"],
         clean_up_tokenization_spaces=False,
@@ -75,9 +81,15 @@ def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
     )
 
 
+def _contents(value: Any) -> list[Any]:
+    is_chat = isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)
+    return [message.get("content") for message in value] if is_chat else [value]
+
+
 def _strings(texts: Iterable[str | Mapping[str, Any]]) -> Iterator[str]:
     for index, item in enumerate(texts):
         values = [item[name] for name in _TEXT_COLUMNS if name in item] if isinstance(item, Mapping) else [item]
+        values = [text for value in values for text in _contents(value)]
         if not values or not all(isinstance(value, str) for value in values):
             raise ValueError(
                 f"Item {index} is {item!r:.100}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}."

@@ -1,19 +1,24 @@
 """Prompts and answers to token ids and back, for any tokenizer."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any
 
+from jinja2 import TemplateError
 from tokenizers import decoders, models
 from transformers import PreTrainedTokenizerBase
 
-from .build import PROMPT_END_TOKEN
+from .build import PLAIN_CHAT_TEMPLATE, PROMPT_END_TOKEN
 
 # A small model's step takes about as long as encoding its batch, and answers and epochs repeat their texts.
 _REMEMBERED_TEXTS = 2**15
 
+Prompt = str | Sequence[Mapping[str, Any]]
+
 
 def prepare_tokenizer(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
-    """Give a Hub tokenizer the end and pad tokens that it lacks, and return the config values that go with it."""
+    """Give a Hub tokenizer the end token, pad token and chat template that it lacks, and return its config values."""
+    if tokenizer.chat_template is None:
+        tokenizer.chat_template = PLAIN_CHAT_TEMPLATE
     if tokenizer.eos_token is None:
         tokenizer.add_special_tokens({"eos_token": tokenizer.sep_token or "<|eos|>"})
     if tokenizer.pad_token is None:
@@ -30,7 +35,8 @@ def prepare_tokenizer(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
 class TextCodec:
     """The one place that says which tokens a prompt and an answer are, for training and for generation alike.
 
-    A prompt is exactly `tokenizer(prompt)`. Its answer is encoded apart from it, so no token spans the boundary.
+    A prompt is exactly `tokenizer(prompt)`, or for a list of messages what `apply_chat_template` makes of it. Its
+    answer is encoded apart from it, so no token spans the boundary.
     """
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -58,17 +64,19 @@ class TextCodec:
             if prefix and prefix + token in vocabulary
         }
 
-    def encode_prompt(self, prompt: str, place: str) -> list[int]:
+    def encode_prompt(self, prompt: Prompt, place: str) -> list[int]:
         """`place` names the row in errors."""
+        # A chat template writes its own special tokens.
+        is_text, prompt = isinstance(prompt, str), self._render(prompt, place)
         if not prompt.replace(PROMPT_END_TOKEN, "").strip():
             raise ValueError(f"{place}: the prompt is empty. Write one, or remove the row.")
         if PROMPT_END_TOKEN in prompt.removesuffix(PROMPT_END_TOKEN):
             raise ValueError(f"{place}: the prompt has {PROMPT_END_TOKEN} before its end. Remove it.")
-        return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), special_tokens=True)
+        return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), special_tokens=is_text)
 
-    def encode_answer(self, prompt: str, answer: str, place: str) -> list[int]:
+    def encode_answer(self, prompt: Prompt, answer: str, place: str) -> list[int]:
         """The answer as it follows `prompt`: after one space, and closed by the end token."""
-        spaced = self._supplies_space or prompt[-1:].isspace() or answer[:1].isspace()
+        spaced = self._supplies_space or self._render(prompt, place)[-1:].isspace() or answer[:1].isspace()
         ids = self._encode(answer if spaced else " " + answer)
         if self._continuations:
             ids = self._join_word_pieces(answer, ids)
@@ -99,6 +107,20 @@ class TextCodec:
 
     def count_unknown(self, ids: Sequence[int]) -> int:
         return 0 if self._unknown_id is None else ids.count(self._unknown_id)
+
+    def _render(self, prompt: Prompt, place: str) -> str:
+        if isinstance(prompt, str):
+            return prompt
+        if self.tokenizer.chat_template is None:
+            raise ValueError(
+                f"{place} is a chat, but the tokenizer has no chat template. Set its `chat_template`, or call "
+                "`search_transformer.tokenization.prepare_tokenizer` for a plain one."
+            )
+        try:
+            messages = [dict(message) for message in prompt]
+            return str(self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
+        except TemplateError as error:
+            raise ValueError(f"{place}: the chat template refuses this chat ({error}). Mend its turns.") from error
 
     def _encode(self, text: str, special_tokens: bool = False) -> list[int]:
         key = text, special_tokens

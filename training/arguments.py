@@ -4,8 +4,10 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from transformers import SchedulerType, TrainingArguments
+from transformers.trainer_utils import HubStrategy
 
-from ..configuration.checks import check_integer, check_positive, check_range
+from ..configuration.checks import check_choice, check_integer, check_positive, check_range
+from ..parts import PARTS
 
 DEFAULT_MAX_STEPS = 800
 # Stands for "until the time is up": Trainer needs a number of steps.
@@ -34,6 +36,7 @@ class SearchTrainingArguments(TrainingArguments):
     save_total_limit: int | None = _field(2, "Checkpoints to keep.")
     remove_unused_columns: bool = _field(False, "Must stay off: the collator reads the text columns.")
     disable_tqdm: bool | None = _field(False, "Hide the progress bars.")
+    hub_strategy: HubStrategy | str = _field("end", "When `push_to_hub` uploads. By default once, at the end.")
 
     use_muon: bool = _field(True, "Train the blocks' matrices with Muon and the rest with AdamW. Off, use `optim`.")
     muon_momentum: float = _field(0.9, "Muon's momentum.")
@@ -46,6 +49,10 @@ class SearchTrainingArguments(TrainingArguments):
     curriculum_threshold: float = _field(0.88, "Accuracy on the newest level at which the next one opens.")
     curriculum_replay: float = _field(0.4, "Share of a task's steps that go back to a random earlier size.")
     overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
+    pretrained_learning_rate: float | None = _field(
+        None, "The peak rate of a converted model's pretrained parts. By default 5e-5, or 5e-4 with adapters."
+    )
+    freeze: list[str] | None = _field(None, "Parts not to train: expansion, transition, output.")
 
     def __post_init__(self) -> None:
         if self.max_steps == 0 or self.num_train_epochs == 0:
@@ -61,6 +68,11 @@ class SearchTrainingArguments(TrainingArguments):
             check_range(name, getattr(self, name), 0, 1)
         for name in ("per_device_train_batch_size", "per_device_eval_batch_size"):
             check_integer(name, getattr(self, name), minimum=1)
+        if self.pretrained_learning_rate is not None:
+            check_range("pretrained_learning_rate", self.pretrained_learning_rate, 0)
+        self.freeze = [self.freeze] if isinstance(self.freeze, str) else self.freeze
+        for part in self.freeze or []:
+            check_choice("freeze", part, PARTS)
         if self.task_size is not None:
             check_integer("task_size", self.task_size, minimum=1)
         if self.max_cpu_minutes is not None:

@@ -6,6 +6,7 @@ from typing import Any
 
 import torch
 from torch import nn
+from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim.lr_scheduler import LambdaLR
 
 from .arguments import SearchTrainingArguments
@@ -55,12 +56,15 @@ class MuonWithAdamW(torch.optim.AdamW):
                     # AdamW expects a step count in every state that it loads.
                     state.update(step=torch.zeros(()), momentum_buffer=torch.zeros_like(weight))
                 state["momentum_buffer"].lerp_(weight.grad, 1 - momentum)
-                alike[weight.shape, weight.device].append(
-                    (weight, weight.grad.lerp(state["momentum_buffer"], momentum))
-                )
+                update = weight.grad.lerp(state["momentum_buffer"], momentum)
+                # FSDP gives each process some rows of a matrix, which can be orthogonalised only as a whole.
+                whole = update.full_tensor() if isinstance(update, DTensor) else update
+                alike[weight.shape, weight.device].append((weight, whole))
         for (shape, _), pairs in alike.items():
             updates = orthogonalize(torch.stack([update for _, update in pairs]).float())
             for (weight, _), update in zip(pairs, updates, strict=True):
+                if isinstance(weight, DTensor):
+                    update = distribute_tensor(update, weight.device_mesh, weight.placements, src_data_rank=None)
                 weight.mul_(1 - rate * group["weight_decay"]).add_(update, alpha=-rate * 0.2 * max(shape) ** 0.5)
 
 
@@ -87,6 +91,15 @@ def build_optimizer(model: nn.Module, args: SearchTrainingArguments) -> MuonWith
     ]
     betas = args.adam_beta1, args.adam_beta2
     return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, foreach=True)
+
+
+def regroup_pretrained(optimizer: torch.optim.Optimizer, weights: set[nn.Parameter], rate: float) -> None:
+    """Move `weights` into groups with a `rate` of their own, and with no Muon, which would wreck what they know."""
+    for group in list(optimizer.param_groups):
+        if moved := [weight for weight in group["params"] if weight in weights]:
+            group["params"] = [weight for weight in group["params"] if weight not in weights]
+            optimizer.add_param_group({"params": moved, "lr": rate, "weight_decay": group["weight_decay"]})
+    optimizer.param_groups[:] = [group for group in optimizer.param_groups if group["params"]]
 
 
 def build_schedule(

@@ -25,6 +25,8 @@ _ARGUMENTS = (
     "curriculum_column",
     "curriculum_threshold",
     "curriculum_replay",
+    "pretrained_learning_rate",
+    "freeze",
 )
 # Saving, loading and Trainer write these themselves.
 _BOOKKEEPING = ("transformers_version", "architectures", "dtype", "use_cache", "_name_or_path", "_token_id")

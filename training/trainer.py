@@ -3,39 +3,47 @@
 import json
 import math
 from collections.abc import Iterator
-from pathlib import Path
+from itertools import islice
 from typing import Any
 
 import torch
+from accelerate.data_loader import IterableDatasetShard
 from torch import nn
+from torch.distributed.fsdp import register_fsdp_forward_method
+from torch.distributed.tensor import DTensor
 from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase, Trainer
+from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
 from transformers.utils import logging
 
 from ..data import DataCollatorForSearch
+from ..data.chats import all_turns
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
+from ..lockstep import is_sharded
+from ..parts import pretrained_parameters
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from . import run_directory
 from .arguments import SearchTrainingArguments
 from .curriculum import Curriculum, build_curriculum
-from .optimizer import build_optimizer, build_schedule
+from .optimizer import build_optimizer, build_schedule, regroup_pretrained
+from .publishing import PublishingTrainer, describe_rows, is_peft, without_peft
 from .run_state import RunState
 from .settings import run_settings
 from .statistics import Statistics
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
-_TASK_SURVEY_ROWS = 256
+_SURVEY_ROWS = 256
+_PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
 
 
-class SearchTrainer(Trainer):
+class SearchTrainer(PublishingTrainer):
     """Adds Muon, a curriculum, exact match from generated answers, search logs and safe resumption to `Trainer`.
 
     `train()` resumes an interrupted run in `output_dir` by itself, refuses to replace a finished one, and ends by
-    saving the model and its tokenizer there.
+    saving the model, its tokenizer and its card there.
 
     Args:
         train_dataset, eval_dataset: Rows that `DataCollatorForSearch` takes, which is the default collator.
@@ -68,7 +76,11 @@ class SearchTrainer(Trainer):
         if tokenizer is None:
             raise ValueError("SearchTrainer needs the tokenizer. Pass it as `processing_class`.")
         data_collator = DataCollatorForSearch(tokenizer) if data_collator is None else data_collator
+        if train_dataset is not None and not has_length(train_dataset):
+            # Otherwise one process would read for all, and fail to join batches of different widths.
+            args.accelerator_config.dispatch_batches = False  # type: ignore[union-attr]
         super().__init__(model, args, data_collator, train_dataset, eval_dataset, tokenizer, **kwargs)
+        self._prepare_parts()
 
         self.tokenizer = tokenizer
         self.task = get_task(task) if isinstance(task, str) else task
@@ -77,8 +89,29 @@ class SearchTrainer(Trainer):
         self._statistics = Statistics()
         self._newest_level_results: list[torch.Tensor] = []
 
+    def _prepare_parts(self) -> None:
+        model = without_peft(self.model)
+        if is_peft(self.model) and self.model.active_peft_config.is_prompt_learning:
+            raise ValueError("Prompt learning adds tokens that move the prompt's end. Use `lora_config` instead.")
+        if is_peft(self.model) and self.is_fsdp_enabled:
+            raise ValueError("An adapter cannot be merged from sharded weights. Use DDP, or train without an adapter.")
+        if self.args.freeze and not hasattr(model, "freeze"):
+            raise ValueError("A baseline has no parts to `freeze`. Leave it out.")
+        if self.args.freeze:
+            model.freeze(*self.args.freeze)
+        if self.args.pretrained_learning_rate is not None and not pretrained_parameters(model):
+            raise ValueError("`pretrained_learning_rate` has no effect on a model with no backbone. Leave it out.")
+
     def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
         """As `Trainer.train`. Left at None, `resume_from_checkpoint` is the last whole checkpoint, if there is one."""
+        output = self._train_and_save(resume_from_checkpoint, *args, **kwargs)
+        if self.args.push_to_hub:
+            if self.eval_dataset is not None and not self._current_metrics():
+                self.evaluate()
+            self.push_to_hub()
+        return output
+
+    def _train_and_save(self, resume_from_checkpoint: str | bool | None, *args: Any, **kwargs: Any) -> TrainOutput:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds = 0.0
         survey = self._survey_data()
@@ -96,11 +129,22 @@ class SearchTrainer(Trainer):
         self._check_weights()
         self.save_model(_internal_call=True)
         self.save_state()
+        self.create_model_card()
         if self._has_finished() and self.is_world_process_zero():
             (self._output_dir / run_directory.RESULTS_NAME).write_text(json.dumps(output.metrics, indent=2) + "\n")
-        if self.args.push_to_hub:
-            self.push_to_hub()
         return output
+
+    def describe_run(self) -> dict[str, Any]:
+        data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}
+        data["training steps"] = self.state.global_step
+        if (task := self._generating_task) is not None:
+            data = {"generated by": type(task).__name__, "task size": self._task_size(task), **data}
+            return {"data": data, "prompt": task.held_out("train", 1, min(self._task_size(task), 2))[0]["prompt"]}
+        first = next(all_turns([] if self.train_dataset is None else self.train_dataset), {})
+        return {"data": data, "is_chat": isinstance(first.get("prompt"), list)}
+
+    def _task_size(self, task: Task) -> int:
+        return self.args.task_size or task.default_size
 
     def _has_finished(self) -> bool:
         """Other callbacks stop a run to pause it, as on a signal from a scheduler, and it must then resume."""
@@ -110,10 +154,6 @@ class SearchTrainer(Trainer):
             if isinstance(callback, EarlyStoppingCallback)
         )
         return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
-
-    @property
-    def _output_dir(self) -> Path:
-        return Path(str(self.args.output_dir))
 
     @property
     def _generating_task(self) -> Task | None:
@@ -130,9 +170,11 @@ class SearchTrainer(Trainer):
         return survey_rows(rows, self.data_collator, self.model.config.check_lengths, name)
 
     def _survey_data(self) -> Survey | None:
-        """Check all the data, and return the counts of the training rows."""
+        """Check all the data, or a stream's start, and return the counts of the training rows."""
         task = self._generating_task
-        rows = self.train_dataset if task is None else task.held_out("train", _TASK_SURVEY_ROWS, self.args.task_size)
+        rows = self.train_dataset if task is None else task.held_out("train", _SURVEY_ROWS, self.args.task_size)
+        if not has_length(rows) and iter(rows) is not rows:
+            rows = list(islice(rows, _SURVEY_ROWS))
         survey = self.check_rows(rows, "Training data")
         others = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"Validation data": self.eval_dataset}
         for name, rows in others.items():
@@ -149,7 +191,7 @@ class SearchTrainer(Trainer):
                 "Build the model with `vocab_size=len(tokenizer)`, or call `resize_token_embeddings`."
             )
         if (task := self._generating_task) is not None:
-            budget = task.node_budget(self.args.task_size or task.default_size)
+            budget = task.node_budget(self._task_size(task))
             if budget > config.max_nodes:
                 logger.warning(
                     f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
@@ -191,9 +233,16 @@ class SearchTrainer(Trainer):
     # Optimisation
 
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
-        if self.optimizer is None and self.args.use_muon and self.optimizer_cls_and_kwargs is None:
+        if self.optimizer is not None:
+            return self.optimizer
+        if self.args.use_muon and self.optimizer_cls_and_kwargs is None:
             self.optimizer = build_optimizer(self.model if model is None else model, self.args)
-        return super().create_optimizer(model)
+        optimizer = super().create_optimizer(model)
+        if pretrained := pretrained_parameters(without_peft(self.model)):
+            default = _ADAPTER_RATE if is_peft(self.model) else _PRETRAINED_RATE
+            rate = self.args.pretrained_learning_rate
+            regroup_pretrained(optimizer, pretrained, default if rate is None else rate)
+        return optimizer
 
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.has_default_schedule:
@@ -234,6 +283,13 @@ class SearchTrainer(Trainer):
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)
 
+    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
+        prepared = super()._prepare_for_training(*args, **kwargs)
+        if is_sharded(self.model) and hasattr(self.model, "search"):
+            # Trainer does this for `generate` alone.
+            register_fsdp_forward_method(self.model, "search")
+        return prepared
+
     def evaluation_loop(
         self,
         dataloader: DataLoader,
@@ -248,6 +304,8 @@ class SearchTrainer(Trainer):
                 dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
             )
             rows: Any = dataloader.dataset
+            # Every process scores all the rows, and not only its share of a stream.
+            rows = all_turns(rows.dataset if isinstance(rows, IterableDatasetShard) else rows)
             pairs = [row for row in rows if row.get("prompt") is not None and row.get("completion") is not None]
             if pairs and output.metrics is not None:
                 batch_size = self.args.per_device_eval_batch_size
@@ -281,7 +339,9 @@ class SearchTrainer(Trainer):
         super()._save_checkpoint(model, trial)
 
     def _check_weights(self) -> None:
-        if not all(weight.isfinite().all() for weight in self.model.parameters()):
+        shards = (weight.to_local() if isinstance(weight, DTensor) else weight for weight in self.model.parameters())
+        spoilt = torch.tensor(sum(not shard.isfinite().all() for shard in shards), device=self.args.device)
+        if self.accelerator.reduce(spoilt):
             raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
 
     def _diverged(self, what: str) -> FloatingPointError:

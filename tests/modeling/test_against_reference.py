@@ -77,18 +77,20 @@ def test_each_family_of_blocks(family):
             "text_config": {"model_type": "llama", "num_key_value_heads": 1, "num_hidden_layers": 3},
             "utility_target": "attention",
         },
+        {"node_size": 10},
+        {"node_gate": True, "utility_target": "attention", "text_config": {"model_type": "gpt2"}},
     ],
-    ids=["as_in_the_paper", "bidirectional_decoder", "causal_encoder", "mixed_widths_and_grouped_heads"],
+    ids=["as_in_the_paper", "bidirectional_decoder", "causal_encoder", "mixed_widths", "narrow_nodes", "gated"],
 )
 def test_other_settings(settings):
     assert_matches_reference(scrambled_model(**settings), random_pairs(), "hard_gumbel")
 
 
 @pytest.mark.parametrize("tokens_per_pass", [256, 4])
-@pytest.mark.parametrize("shortcut", [True, False])
-def test_sufficiency_targets(monkeypatch, tokens_per_pass, shortcut):
+@pytest.mark.parametrize(("shortcut", "gate"), [(True, False), (False, False), (True, True)])
+def test_sufficiency_targets(monkeypatch, tokens_per_pass, shortcut, gate):
     monkeypatch.setattr("search_transformer.output_reader._PREFIX_TOKENS_PER_PASS", tokens_per_pass)
-    model = scrambled_model(last_node_shortcut=shortcut, utility_threshold=2.6)
+    model = scrambled_model(last_node_shortcut=shortcut, node_gate=gate, utility_threshold=2.6)
     # The model's own answers are right with all nodes and, for some rows, wrong with fewer.
     prompts = [prompt for prompt, _ in random_pairs([(n, 1) for n in (2, 3, 4, 5, 6, 7)])]
     pairs = [(prompt, Reference(model).generate(prompt, 2 + row % 2)) for row, prompt in enumerate(prompts)]
@@ -125,6 +127,35 @@ def test_cached_generation(family, side):
 
     reference = Reference(model)
     assert generated.tolist() == [reference.generate(prompt, 4) for prompt in prompts]
+
+
+@pytest.mark.parametrize("cache", ["dynamic", "static"])
+def test_cached_generation_through_gates(cache):
+    model = scrambled_model(node_gate=True, node_size=10)
+    prompts = [prompt for prompt, _ in random_pairs()]
+    options = {"cache_implementation": cache, "return_dict_in_generate": True, "output_logits": True}
+
+    output = model.generate(**prompt_batch(prompts), max_new_tokens=4, **options)
+
+    reference = Reference(model)
+    for row, prompt in enumerate(prompts):
+        nodes = reference.search(prompt, model.config.utility_threshold, 5).nodes
+        expected = reference.output(prompt, nodes, output.sequences[row, -4:-1].tolist())[0][-4:]
+        torch.testing.assert_close(torch.stack(output.logits, dim=1)[row], expected, **CLOSE)
+
+
+@pytest.mark.parametrize("attention", ["full", "causal"])
+@pytest.mark.parametrize("family", ["gpt_neox", "gpt2", "bert", "qwen3"])
+def test_gradient_checkpointing(family, attention):
+    model = scrambled_model(block_type=family, expansion_attention=attention, node_gate=family == "gpt2").train()
+    model.activation_checkpointing_enable()
+    calls = []
+    for module in model.model.output.modules():
+        module.register_forward_pre_hook(lambda *_: calls.append(torch._C._current_graph_task_id() >= 0))
+
+    assert_matches_reference(model, random_pairs(), "hard_gumbel", skip_logits=True)
+
+    assert any(calls), "no layer was run again in the backward pass"
 
 
 def test_a_shared_matrix_has_the_gradients_of_plain_products_on_every_backward_pass():

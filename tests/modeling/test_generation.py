@@ -120,7 +120,7 @@ def test_forward_decodes_from_a_cache_by_hand(model):
     "option",
     [
         {"prefill_chunk_size": 2},
-        {"cache_implementation": "static"},
+        {"cache_implementation": "offloaded"},
         {"prompt_lookup_num_tokens": 2},
         {"guidance_scale": 2.0},
     ],

@@ -1,0 +1,43 @@
+"""The model's code as one file, which a checkpoint carries so that it loads where this package is not installed."""
+
+import ast
+import os
+from functools import cache
+from pathlib import Path
+
+CODE_MODULE = "modeling_search_transformer"
+AUTO_MAP = {
+    "AutoConfig": f"{CODE_MODULE}.SearchTransformerConfig",
+    "AutoModel": f"{CODE_MODULE}.SearchTransformerModel",
+    "AutoModelForCausalLM": f"{CODE_MODULE}.SearchTransformerForCausalLM",
+}
+_CODE_HEADER = "# The modules of the search-transformer package (Apache-2.0), joined for `trust_remote_code=True`.\n"
+
+
+def write_code(folder: str | os.PathLike) -> None:
+    Path(folder, f"{CODE_MODULE}.py").write_text(joined_source(), encoding="utf-8")
+
+
+@cache
+def joined_source() -> str:
+    """Each module after those that it imports, without those imports. So no two may define the same name."""
+    here = Path(__file__)
+    if here.stem == CODE_MODULE:
+        return here.read_text(encoding="utf-8")
+    sources: dict[Path, str] = {}
+
+    def add(path: Path) -> None:
+        text = path.read_text(encoding="utf-8")
+        lines, dropped = text.splitlines(keepends=True), set()
+        for node in ast.parse(text).body:
+            if isinstance(node, ast.ImportFrom) and node.level:
+                target = path.parent.joinpath(*str(node.module).split("."))
+                target = target / "__init__.py" if target.is_dir() else target.with_suffix(".py")
+                if target not in sources:
+                    add(target)
+                dropped.update(range(node.lineno - 1, node.end_lineno or node.lineno))
+        kept = "".join(line for number, line in enumerate(lines) if number not in dropped)
+        sources[path] = "" if path.stem == "__init__" else f"\n\n# {path.name}\n{kept}"
+
+    add(here.with_name("modeling_causal_lm.py"))
+    return _CODE_HEADER + "".join(sources.values())

@@ -1,0 +1,52 @@
+"""Lets a search that was trained on one vocabulary read the embeddings of another."""
+
+from typing import Any
+
+import torch
+from transformers.utils import logging
+
+from .stack import normalize
+
+_EXACT_FIT = 0.05
+
+
+@torch.no_grad()
+def fit_prompt_projection(
+    embeddings: torch.Tensor, targets: torch.Tensor, tokenizer: Any, target_tokenizer: Any
+) -> torch.Tensor:
+    """The least-squares map from each token's normalised embedding to the target embedding of the same text.
+
+    Args:
+        embeddings: (tokenizer's vocabulary, hidden_size).
+        targets: (target_tokenizer's vocabulary, node_size).
+
+    Returns:
+        (node_size, hidden_size). It is exact while the texts are fewer than `hidden_size`.
+    """
+    texts = {}
+    for token in sorted(set(target_tokenizer.get_vocab().values()) - set(target_tokenizer.all_special_ids)):
+        # Decoded alone, a word loses the space before it.
+        texts[token] = target_tokenizer.decode([token, token])[len(target_tokenizer.decode([token])) :]
+
+    pairs: dict[int, int] = {}
+    # A word with no space before it opens a text, unless the target has a token of its own for that form.
+    for form in (str, str.lstrip):
+        for token, text in texts.items():
+            if len(ids := tokenizer(form(text), add_special_tokens=False)["input_ids"]) == 1:
+                pairs.setdefault(ids[0], token)
+    pairs.pop(tokenizer.unk_token_id, None)
+    if not pairs:
+        raise ValueError("The search's tokenizer shares no token with the backbone's. Start from a fresh search.")
+
+    inputs, wanted = normalize(embeddings[list(pairs)].double()), targets[list(pairs.values())].double()
+    solution = torch.linalg.lstsq(inputs.cpu(), wanted.cpu(), driver="gelsd").solution
+    error = float((inputs.cpu() @ solution - wanted.cpu()).norm() / wanted.norm())
+    matched = set(pairs.values())
+    split = [text for token, text in texts.items() if token not in matched]
+    if split or error > _EXACT_FIT:
+        logging.get_logger("transformers.search_transformer").warning(
+            f"The search will read the prompt differently until it is trained further: {len(split)} of its "
+            f"{len(texts)} tokens are not one token of the backbone's ({split[:5]}), and the rest are fitted with a "
+            f"relative error of {error:.2f}."
+        )
+    return solution.T.to(targets.dtype)

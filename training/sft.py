@@ -1,0 +1,69 @@
+"""TRL's `SFTTrainer` for a Search Transformer. Needs the `trl` extra."""
+
+from typing import Any
+
+from torch import nn
+from transformers import Trainer
+from trl import SFTConfig, SFTTrainer
+
+from ..data import DataCollatorForSearch
+from ..data.chats import split_turns
+
+_UNUSABLE = {
+    "packing": "a packed row has no single prompt",
+    "eval_packing": "a packed row has no single prompt",
+    "padding_free": "a flattened batch has no single prompt",
+    "label_smoothing_factor": "it hides the labels from the model's utility loss",
+    "use_liger_kernel": "its loss would replace the model's own",
+    "assistant_only_loss": "only the assistant's turns are learned in any case",
+}
+
+
+class SearchSFTTrainer(SFTTrainer):
+    """Trains on the model's own two losses. TRL's loss calls the base model, which then knows no prompt's end.
+
+    Rows are encoded as `DataCollatorForSearch` does it: a chat gives one row for each assistant turn, and a row over
+    `max_length` raises.
+    """
+
+    def __init__(self, model: Any, args: SFTConfig | None = None, *others: Any, **kwargs: Any) -> None:
+        for name, reason in _UNUSABLE.items():
+            if getattr(args, name, None):
+                raise ValueError(f"`{name}` cannot be used with a Search Transformer: {reason}. Leave it out.")
+        if getattr(args, "loss_type", "nll") != "nll" or kwargs.get("compute_loss_func") is not None:
+            raise ValueError("The model computes its own losses. Leave out `loss_type` and `compute_loss_func`.")
+        if getattr(args, "completion_only_loss", None) is False:
+            raise ValueError("Labels on the prompt would move its end. Leave out `completion_only_loss`.")
+        super().__init__(model, args, *others, **kwargs)
+        self.model_accepts_loss_kwargs = True
+
+    def _prepare_dataset(
+        self, dataset: Any, processing_class: Any, args: SFTConfig, packing: bool, formatting_func: Any, dataset_name: str
+    ) -> Any:
+        collator = DataCollatorForSearch(processing_class, args.max_length)
+
+        def encode(columns: dict[str, list[Any]], indices: list[int]) -> dict[str, list[list[int]]]:
+            encoded = []
+            for index, values in zip(indices, zip(*columns.values(), strict=True), strict=True):
+                row, place = dict(zip(columns, values, strict=True)), f"Row {index} of the {dataset_name} data"
+                if formatting_func is not None:
+                    row = {"text": formatting_func(row)}
+                elif args.dataset_text_field in row:
+                    row["text"] = row[args.dataset_text_field]
+                encoded += [collator.encode(turn, place) for turn in split_turns(row, place)]
+            return {"input_ids": [ids for ids, _ in encoded], "labels": [labels for _, labels in encoded]}
+
+        dataset = dataset.map(encode, batched=True, with_indices=True, remove_columns=list(next(iter(dataset))))
+        return super()._prepare_dataset(dataset, processing_class, args, packing, None, dataset_name)
+
+    def compute_loss(
+        self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
+    ) -> Any:
+        inputs = {**inputs, "skip_logits": not return_outputs}
+        loss, outputs = Trainer.compute_loss(self, model, inputs, True, num_items_in_batch)
+        # Undoes the weight that the batch has among those of its step.
+        tokens = (inputs["labels"][:, 1:] != -100).sum()
+        scale = 1 if num_items_in_batch is None else num_items_in_batch / tokens
+        for name in ("lm_loss", "utility_loss"):
+            self._metrics["train" if model.training else "eval"][name].append(float(outputs[name].detach() * scale))
+        return (loss, outputs) if return_outputs else loss
