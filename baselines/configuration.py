@@ -21,6 +21,7 @@ class BaselineConfig(StacksConfig):
         architecture: "plain" runs the stack once. "universal" repeats it, with ACT halting for each token. "pause" puts
             learned filler tokens before the answer. "continuous" feeds the last state back as the next input.
         ponder_loss_weight: Weight of the universal baseline's cost for each loop.
+        pause_on_last_token: Add the prompt's last token to each pause token, as the search starts from that token.
     """
 
     model_type = "search_transformer_baseline"
@@ -28,8 +29,11 @@ class BaselineConfig(StacksConfig):
 
     architecture: str = "plain"
     ponder_loss_weight: float = 1e-3
+    pause_on_last_token: bool = False
 
     def validate(self) -> None:
         super().validate()
         check_choice("architecture", self.architecture, ARCHITECTURES)
+        if self.pause_on_last_token and self.architecture != "pause":
+            raise ValueError("`pause_on_last_token` applies to the pause baseline alone. Leave it out.")
         check_range("ponder_loss_weight", self.ponder_loss_weight, 0)

@@ -33,7 +33,7 @@ class CausalCore(nn.Module):
 
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__()
-        self.architecture = config.architecture
+        self.architecture, self.pause_on_last_token = config.architecture, config.pause_on_last_token
         self.stack = Stack(config.text_config, config.hidden_size)
         if self.architecture == "pause":
             self.pauses = nn.Embedding(config.max_nodes, config.hidden_size)
@@ -49,7 +49,8 @@ class CausalCore(nn.Module):
 
         latents = tail[:, :1]
         if self.architecture == "pause":
-            latents = torch.cat([latents, self.pauses.weight[:steps].expand(len(tail), -1, -1)], dim=1)
+            pauses = self.pauses(torch.arange(steps, device=tail.device)).expand(len(tail), -1, -1)
+            latents = torch.cat([latents, pauses + latents if self.pause_on_last_token else pauses], dim=1)
         else:
             for _ in range(steps):
                 latents = normalize(reader.read(latents, "earlier"))

@@ -1,6 +1,6 @@
 """The model for lm-evaluation-harness. Needs the `lm-eval` extra.
 
-    python -m search_transformer.evaluation.harness --model search_transformer --model_args pretrained=NAME --tasks TASK
+python -m search_transformer.evaluation.harness --model search_transformer --model_args pretrained=NAME --tasks TASK
 """
 
 from typing import Any

@@ -13,6 +13,7 @@ import sys
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
 from search_transformer.evaluation.tables import markdown_table, percent, with_interval
@@ -37,6 +38,27 @@ ABLATIONS = {
     "root utility counted": ["--root_utility", True],
     "rotary positions in ET and TT": ["--expansion_config", ROTARY, "--transition_config", ROTARY],
     "AdamW alone": ["--use_muon", False],
+}
+NO_POSITIONS = {"rope_parameters": {"partial_rotary_factor": 0.0}}
+# What every architecture gets on a task, and then what the search alone has a use for.
+COMPARED_TASKS: dict[str, tuple[list[Any], list[Any]]] = {
+    "chains": (["--num_attention_heads", 2, "--token_mixing_width", 3], []),
+    "reachability": (
+        [
+            *["--num_attention_heads", 2, "--token_mixing_width", 3],
+            *["--per_device_train_batch_size", 64, "--curriculum_threshold", 0.8],
+        ],
+        ["--prompt_dropout", 0.5],
+    ),
+    "arithmetic": (["--num_attention_heads", 4, "--token_mixing_width", 5, "--curriculum_threshold", 0.8], []),
+}
+SEARCH = ["--expansion_config", json.dumps(NO_POSITIONS), "--transition_config", json.dumps(NO_POSITIONS)]
+BASELINES = {
+    "plain": ["--text_config", json.dumps(NO_POSITIONS)],
+    "universal": ["--text_config", json.dumps(NO_POSITIONS)],
+    "pause": ["--text_config", json.dumps(NO_POSITIONS), "--pause_on_last_token", True],
+    # One wide layer, since it is run again for each thought.
+    "continuous": ["--text_config", json.dumps({**NO_POSITIONS, "num_hidden_layers": 1})],
 }
 CONTROLS = ("swapped_nodes", "no_nodes", "random_parent", "last_node", "flipped_fact", "shortcut")
 
@@ -69,6 +91,19 @@ def ablation_runs() -> list[Run]:
     return [Run(name, [*CHAINS, *budget, *flags], scoring) for name, flags in ABLATIONS.items()]
 
 
+def comparison_runs() -> list[Run]:
+    runs = []
+    for task, (shared, for_search) in COMPARED_TASKS.items():
+        models = {"search": [*SEARCH, *for_search]}
+        if task == "reachability":
+            models["search held to a chain"] = [*models["search"], "--search_strategy", "depth_first"]
+        models |= {name: ["--architecture", name, "--match_parameters", *flags] for name, flags in BASELINES.items()}
+        training = ["--task", task, "--max_cpu_minutes", 7, *shared]
+        scoring = ["--task", task, "--num_examples", 1200, "--sweeps", False]
+        runs += [Run(f"{task}, {name}", [*training, *flags], scoring) for name, flags in models.items()]
+    return runs
+
+
 def complete(run: Run, root: Path) -> dict[str, Any]:
     folder = root / "_".join(filter(str.isalnum, run.name.replace("-", " ").replace(",", "").split())).lower()
     folder.mkdir(parents=True, exist_ok=True)
@@ -94,6 +129,12 @@ def complete(run: Run, root: Path) -> dict[str, Any]:
     }
 
 
+def hardest_third(result: dict[str, Any]) -> str:
+    """The mean over the highest third of the difficulties, rounded to a whole number of them."""
+    levels = [level["accuracy"] for level in result["by_difficulty"]]
+    return percent(fmean(levels[-max(round(len(levels) / 3), 1) :])) if levels else ""
+
+
 def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
     controls, correlation = result["controls"], result["nodes_difficulty_correlation"]
     return {
@@ -102,9 +143,11 @@ def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
         "steps": result["train_steps"],
         "level": result.get("curriculum_level", ""),
         "accuracy": with_interval(result),
+        "hardest third": hardest_third(result),
         "nodes": f"{result['num_nodes']:.1f}",
         "rank corr.": "" if correlation is None else f"{correlation:.2f}",
-        "branching": percent(result["branching_rate"]),
+        "branching": percent(result["branching_rate"]) if "last_node" in controls else "",
+        "parameters": f"{result['num_parameters']:,}",
         "MFLOPs": f"{result['flops'] / 1e6:.1f}",
         **{
             name.replace("_", " "): percent(controls[name]["accuracy"]) if name in controls else "" for name in CONTROLS
@@ -114,7 +157,8 @@ def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
-    parser.add_argument("table", choices=["babi", "chains", "ablations"])
+    tables = {"chains": chains_runs, "ablations": ablation_runs, "comparison": comparison_runs}
+    parser.add_argument("table", choices=["babi", *tables])
     parser.add_argument("--data_dir", type=Path, help="For babi: the folder that holds qa15/ and qa19/.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs"))
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time. Give each a core of its own.")
@@ -123,7 +167,7 @@ def main() -> None:
     if (args.table == "babi") != (args.data_dir is not None):
         parser.error("--data_dir is needed for babi, and only there")
 
-    runs = {"babi": lambda: babi_runs(args.data_dir), "chains": chains_runs, "ablations": ablation_runs}[args.table]()
+    runs = babi_runs(args.data_dir) if args.table == "babi" else tables[args.table]()
     if unknown := set(args.only or []) - {run.name for run in runs}:
         parser.error(f"there is no run {min(unknown)!r}; the table has: {'; '.join(run.name for run in runs)}")
     runs = [run for run in runs if args.only is None or run.name in args.only]

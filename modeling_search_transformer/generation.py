@@ -1,5 +1,6 @@
 """`generate`: search once, then decode as any causal language model does."""
 
+import copy
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
@@ -10,6 +11,8 @@ from transformers import (
     GenerationConfig,
     GenerationMixin,
     LogitsProcessorList,
+    StoppingCriteria,
+    StoppingCriteriaList,
     SuppressTokensLogitsProcessor,
 )
 from transformers.generation.configuration_utils import GenerationMode
@@ -25,6 +28,22 @@ _MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE, GenerationMode.BE
 
 class _SuppressMarker(SuppressTokensLogitsProcessor):
     """A class of its own, because `generate` would let the stock one replace the user's `suppress_tokens`."""
+
+
+class _StopOnDecodedText(StoppingCriteria):
+    """Stops a row whose newest token completes one of the strings."""
+
+    def __init__(self, tokenizer: Any, stop_strings: str | list[str]) -> None:
+        self.tokenizer = tokenizer
+        self.stop_strings = [stop_strings] if isinstance(stop_strings, str) else stop_strings
+        self.window = 2 + max(len(text.encode()) for text in self.stop_strings)
+
+    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
+        done = []
+        for ids in input_ids[:, -self.window :].tolist():
+            text, known = self.tokenizer.decode(ids), len(self.tokenizer.decode(ids[:-1]))
+            done.append(any(stop in text[max(known - len(stop) + 1, 0) :] for stop in self.stop_strings))
+        return torch.tensor(done, device=input_ids.device)
 
 
 @contextmanager
@@ -80,6 +99,17 @@ class SearchGenerationMixin(GenerationMixin):
     ) -> dict[str, Any]:
         inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
         return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
+
+    def _get_stopping_criteria(
+        self: Any, generation_config: GenerationConfig, stopping_criteria: Any, tokenizer: Any = None
+    ) -> StoppingCriteriaList:
+        # The stock criterion spells each token after this prefix, which a vocabulary of whole words cannot write.
+        stops = generation_config.stop_strings
+        if stops and tokenizer is not None and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef")):
+            generation_config = copy.copy(generation_config)
+            generation_config.stop_strings = None
+            stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
+        return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
 
     def create_masks_for_generate(self, attention_mask: torch.Tensor | None = None, **_: Any) -> torch.Tensor | None:
         """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""

@@ -1,11 +1,14 @@
 """The base model: search on the prompt, then the OT on prompt, nodes and answer."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass
+from typing import Any
 
 import torch
 from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
+from transformers.utils.deprecation import deprecate_kwarg
 
 from .boundary import Layout, find_layout, gather_tokens, length_mask
 from .cache import is_filled
@@ -34,6 +37,17 @@ class ForwardPass:
     found: SearchOutput
     states: torch.Tensor
     clip: NodeGradientClip | None
+
+
+def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | None, all_layers: bool) -> Any:
+    """As in transformers, a list of indices keeps those states, with None in the place of the others."""
+    if not all_layers:
+        return None
+    layers = tuple(states)
+    if not isinstance(wanted, list | tuple | set):
+        return layers
+    kept = {range(len(layers))[index] for index in wanted}
+    return tuple(layer if index in kept else None for index, layer in enumerate(layers))
 
 
 class SearchTransformerModel(SearchTransformerPreTrainedModel):
@@ -81,6 +95,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         return self._search(gather_tokens(embeddings, layout.columns), layout, settings)
 
     @can_return_tuple
+    @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
     def forward(
         self,
         input_ids: torch.Tensor | None = None,
@@ -92,7 +107,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         search_output: SearchOutput | None = None,
         cache: Cache | None = None,
         use_cache: bool | None = None,
-        output_hidden_states: bool | None = None,
+        output_hidden_states: bool | list[int] | None = None,
         output_attentions: bool | None = None,
         utility_threshold: float | None = None,
         max_nodes: int | None = None,
@@ -126,7 +141,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         found: SearchOutput | None,
         cache: Cache | None,
         use_cache: bool | None,
-        output_hidden_states: bool | None,
+        output_hidden_states: bool | list[int] | None,
         output_attentions: bool | None,
         labels: torch.Tensor | None = None,
         keep: int | None = None,
@@ -152,7 +167,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 )
             limit = self.config.max_sequence_length
             states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
-            return SearchModelOutput(states[-1], cache, states if all_layers else None), None
+            return SearchModelOutput(states[-1], cache, _chosen_layers(states, output_hidden_states, all_layers)), None
 
         layout = find_layout(
             present,
@@ -186,7 +201,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if caching:
             cache = reader.fill(cache, present.shape[1])
         layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
-        hidden_states = tuple(gather_tokens(layer, layout.positions) for layer in layers) if all_layers else None
+        aligned = (gather_tokens(layer, layout.positions) for layer in layers)
+        hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
         return output, ForwardPass(layout, reader, found, layers[-1], clip)
 

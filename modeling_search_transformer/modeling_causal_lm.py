@@ -8,6 +8,7 @@ import torch
 from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
+from transformers.utils.deprecation import deprecate_kwarg
 
 from .backbone import NameOrModel, convert_backbone
 from .boundary import IGNORE_INDEX, gather_tokens
@@ -80,8 +81,15 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
 
     def freeze(self, *parts: str) -> Self:
         """Stop training "expansion" (the ET), "transition" (the TT) or "output" (the OT, embeddings and head)."""
+        searcher = self.model.searcher
         for module in [module for part in parts for module in part_modules(self, part)]:
             module.requires_grad_(False)
+        if not any(
+            weight.requires_grad for weight in [*searcher.expansion.parameters(), *searcher.transition.parameters()]
+        ):
+            # These feed ET and TT alone, so the search would change through them.
+            searcher.prompt_projection.requires_grad_(False)
+            searcher.token_mixing.requires_grad_(False)
         return self
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
@@ -89,6 +97,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         return self.model.search(*args, **(kwargs if self.training else self._with_generation_defaults(kwargs)))
 
     @can_return_tuple
+    @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
     def forward(
         self,
         input_ids: torch.Tensor | None = None,
@@ -101,7 +110,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         search_output: SearchOutput | None = None,
         cache: Cache | None = None,
         use_cache: bool | None = None,
-        output_hidden_states: bool | None = None,
+        output_hidden_states: bool | list[int] | None = None,
         output_attentions: bool | None = None,
         utility_threshold: float | None = None,
         max_nodes: int | None = None,
@@ -156,7 +165,11 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
     def _check_gate_can_open(self) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
         gate = self.model.searcher.bridge.gate
-        if gate is None or not hasattr(self, "peft_config") or any(weight.requires_grad for weight in gate.parameters()):
+        if (
+            gate is None
+            or not hasattr(self, "peft_config")
+            or any(weight.requires_grad for weight in gate.parameters())
+        ):
             return
         if torch.is_grad_enabled() and not self.model.searcher.bridge.gates(self.device).any():  # type: ignore[union-attr]
             raise ValueError(

@@ -23,18 +23,10 @@ def fit_prompt_projection(
     Returns:
         (node_size, hidden_size). It is exact while the texts are fewer than `hidden_size`.
     """
-    texts = {}
-    for token in sorted(set(target_tokenizer.get_vocab().values()) - set(target_tokenizer.all_special_ids)):
-        # Decoded alone, a word loses the space before it.
-        texts[token] = target_tokenizer.decode([token, token])[len(target_tokenizer.decode([token])) :]
-
-    pairs: dict[int, int] = {}
+    texts = _token_texts(target_tokenizer)
     # A word with no space before it opens a text, unless the target has a token of its own for that form.
-    for form in (str, str.lstrip):
-        for token, text in texts.items():
-            if len(ids := tokenizer(form(text), add_special_tokens=False)["input_ids"]) == 1:
-                pairs.setdefault(ids[0], token)
-    pairs.pop(tokenizer.unk_token_id, None)
+    by_text = {text.lstrip(): token for token, text in texts.items()} | {text: token for token, text in texts.items()}
+    pairs = {token: by_text[text] for token, text in _token_texts(tokenizer).items() if text in by_text}
     if not pairs:
         raise ValueError("The search's tokenizer shares no token with the backbone's. Start from a fresh search.")
 
@@ -50,3 +42,10 @@ def fit_prompt_projection(
             f"relative error of {error:.2f}."
         )
     return solution.T.to(targets.dtype)
+
+
+def _token_texts(tokenizer: Any) -> dict[int, str]:
+    """Each token's text as it stands after another. Decoded alone, a word may lose the space before it."""
+    tokens = sorted(set(tokenizer.get_vocab().values()) - set(tokenizer.all_special_ids))
+    once, twice = (tokenizer.decode([[token] * count for token in tokens]) for count in (1, 2))
+    return {token: double[len(single) :] for token, single, double in zip(tokens, once, twice, strict=True)}

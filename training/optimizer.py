@@ -13,6 +13,8 @@ from .arguments import SearchTrainingArguments
 
 _FINAL_LR_RATIO = 0.02
 _MUON_MODULES = {"blocks", "action", "token_mixing"}
+# Beside a backbone these are wide, and one AdamW step at the rate of the small heads would swamp what they carry.
+_PROJECTIONS = {"prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"}
 
 
 def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
@@ -68,11 +70,12 @@ class MuonWithAdamW(torch.optim.AdamW):
                 weight.mul_(1 - rate * group["weight_decay"]).add_(update, alpha=-rate * 0.2 * max(shape) ** 0.5)
 
 
-def build_optimizer(model: nn.Module, args: SearchTrainingArguments) -> MuonWithAdamW:
+def build_optimizer(model: nn.Module, args: SearchTrainingArguments, has_backbone: bool = False) -> MuonWithAdamW:
+    for_muon = _MUON_MODULES | _PROJECTIONS if has_backbone else _MUON_MODULES
     matrices = {
         weight
         for name, module in model.named_modules()
-        if _MUON_MODULES.intersection(name.split(".")) and not isinstance(module, nn.Embedding)
+        if for_muon.intersection(name.split(".")) and not isinstance(module, nn.Embedding)
         for weight in module.parameters(recurse=False)
         if weight.ndim == 2
     }

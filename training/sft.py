@@ -38,7 +38,13 @@ class SearchSFTTrainer(SFTTrainer):
         self.model_accepts_loss_kwargs = True
 
     def _prepare_dataset(
-        self, dataset: Any, processing_class: Any, args: SFTConfig, packing: bool, formatting_func: Any, dataset_name: str
+        self,
+        dataset: Any,
+        processing_class: Any,
+        args: SFTConfig,
+        packing: bool,
+        formatting_func: Any,
+        dataset_name: str,
     ) -> Any:
         collator = DataCollatorForSearch(processing_class, args.max_length)
 

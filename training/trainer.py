@@ -235,10 +235,11 @@ class SearchTrainer(PublishingTrainer):
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
             return self.optimizer
+        pretrained = pretrained_parameters(without_peft(self.model))
         if self.args.use_muon and self.optimizer_cls_and_kwargs is None:
-            self.optimizer = build_optimizer(self.model if model is None else model, self.args)
+            self.optimizer = build_optimizer(self.model if model is None else model, self.args, bool(pretrained))
         optimizer = super().create_optimizer(model)
-        if pretrained := pretrained_parameters(without_peft(self.model)):
+        if pretrained:
             default = _ADAPTER_RATE if is_peft(self.model) else _PRETRAINED_RATE
             rate = self.args.pretrained_learning_rate
             regroup_pretrained(optimizer, pretrained, default if rate is None else rate)
@@ -289,6 +290,13 @@ class SearchTrainer(PublishingTrainer):
             # Trainer does this for `generate` alone.
             register_fsdp_forward_method(self.model, "search")
         return prepared
+
+    def prediction_step(
+        self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None
+    ) -> Any:
+        # Over a backbone's vocabulary, logits for the whole prompt cost more than all the rest.
+        inputs = {**inputs, "skip_logits": prediction_loss_only}
+        return super().prediction_step(model, inputs, prediction_loss_only, ignore_keys)
 
     def evaluation_loop(
         self,

@@ -1,0 +1,37 @@
+"""Tiny random models that stand in for pretrained ones."""
+
+import torch
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+
+from helpers import VOCAB, lookup_rows
+from search_transformer import build_tokenizer
+
+_EXTRA = {
+    "llama": {"num_key_value_heads": 2},
+    "qwen3": {"num_key_value_heads": 1, "head_dim": 8, "tie_word_embeddings": True},
+    "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+}
+
+
+def tiny_backbone(family="llama", **settings):
+    sizes = {"vocab_size": VOCAB, "hidden_size": 16, "num_hidden_layers": 3, "num_attention_heads": 4}
+    sizes |= {"max_position_embeddings": 64, "initializer_range": 0.2, "bos_token_id": None, "eos_token_id": None}
+    if family != "gpt2":
+        sizes["intermediate_size"] = 24
+    config = AutoConfig.for_model(family, **{**sizes, **_EXTRA.get(family, {}), **settings})
+    return (AutoModel if family == "bert" else AutoModelForCausalLM).from_config(config).eval()
+
+
+def save_backbone(folder, family="llama", tokenizer=None):
+    tokenizer = build_tokenizer(lookup_rows()) if tokenizer is None else tokenizer
+    tiny_backbone(family, vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id).save_pretrained(folder)
+    tokenizer.save_pretrained(folder)
+    return str(folder)
+
+
+@torch.no_grad()
+def perturb_trainable(model):
+    for weight in model.parameters():
+        if weight.requires_grad:
+            weight.add_(0.1 * torch.randn_like(weight))
+    return model

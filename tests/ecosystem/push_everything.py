@@ -1,0 +1,50 @@
+"""Pushes in every way to the Hub that HF_ENDPOINT names, and notes what the tests need in `seen.json`."""
+
+import io
+import json
+import shlex
+from contextlib import redirect_stderr, redirect_stdout
+from pathlib import Path
+
+import torch
+from huggingface_hub import HfApi
+from huggingface_hub.cli.hf import app as hf_command
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from backbones import save_backbone
+from helpers import lookup_rows, write_jsonl
+from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer_cli import main
+
+seen = {}
+rows = write_jsonl(Path("rows ``` <b>.jsonl"), lookup_rows())
+flags = ["train", "--train_file", rows, "--validation_file", rows, "--max_steps", "3", "--max_nodes", "4"]
+flags += ["--hidden_size", "16", "--push_to_hub"]
+
+assert main([*flags, "--output_dir", "cli", "--model_name_or_path", save_backbone(Path("base")), "--use_peft"]) == 0
+model, tokenizer = AutoModelForCausalLM.from_pretrained("cli"), AutoTokenizer.from_pretrained("cli")
+seen["logits"] = model(torch.tensor([[5, 6, 7]])).logits.tolist()
+
+tokenizer.push_to_hub("user/model")
+model.push_to_hub("user/model", tags=["extra"])
+model.save_pretrained("saved", push_to_hub=True, repo_id="user/saved")
+HfApi().create_repo("user/edited")
+HfApi().upload_file(path_or_fileobj=b"My own card", path_in_repo="README.md", repo_id="user/edited")
+model.push_to_hub("user/edited")
+
+options = {"push_to_hub": True, "hub_model_id": "user/trainer", "hub_strategy": "every_save", "save_steps": 1}
+args = SearchTrainingArguments("trainer", max_steps=2, **options)
+SearchTrainer(model, args, None, lookup_rows(), lookup_rows()[:5], tokenizer).train()
+
+try:
+    model.push_to_hub("user/flaky-model")
+except OSError as error:
+    seen["model error"] = str(error)
+model.push_to_hub("user/flaky-model")
+
+with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as err:
+    seen["status"] = main([*flags, "--output_dir", "flaky run", "--hub_model_id", "user/flaky-cli"])
+seen["stdout"], seen["cli error"] = out.getvalue(), err.getvalue().strip().splitlines()[-1]
+hf_command(shlex.split(seen["cli error"].split("run: hf ")[1]), standalone_mode=False)
+
+Path("seen.json").write_text(json.dumps(seen))

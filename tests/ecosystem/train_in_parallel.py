@@ -1,0 +1,76 @@
+"""Trains for a few steps on however many processes it is launched on, and notes what each of them saw."""
+
+import json
+import os
+import sys
+from pathlib import Path
+
+import torch
+from accelerate import DistributedType
+from accelerate.state import AcceleratorState
+from datasets import Dataset
+
+from helpers import scrambled_model
+from search_transformer import SearchTrainer, SearchTrainingArguments, build_tokenizer
+
+ROWS = [
+    {"prompt": " ".join("abcdefgh"[i:] + "ab" * (i % 3)), "completion": " ".join("xyz"[: 1 + i % 3])} for i in range(8)
+]
+CASES = {
+    # Noise is off, so that the split of a batch among processes changes nothing.
+    "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
+    "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
+}
+
+
+def train(folder, case, processes, method="ddp"):
+    torch.manual_seed(0)
+    tokenizer = build_tokenizer(ROWS)
+    model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
+    seen, rank = [], int(os.environ.get("RANK", 0))
+    model.model.searcher.register_forward_hook(lambda _, __, found: seen.append(int(found.num_nodes.max())))
+    rows = Dataset.from_list(ROWS)
+    if case == "noisy":
+        rows = rows.to_iterable_dataset()
+        # Each process draws budgets and hidden prompts of its own.
+        model.register_forward_pre_hook(lambda *_: (torch.rand(3 * rank), None)[1])
+    args = SearchTrainingArguments(
+        f"{folder}/{case}",
+        max_steps=3,
+        per_device_train_batch_size=2 // processes,
+        gradient_accumulation_steps=2,
+        activation_checkpointing=case == "noisy",
+        warmup_steps=0,
+        logging_steps=1,
+        save_steps=2,
+        use_cpu=True,
+        disable_tqdm=True,
+        **({"fsdp": True, "fsdp_config": {"version": 2}} if method == "fsdp2" else {}),
+    )
+    trainer = SearchTrainer(model, args, None, rows, ROWS, tokenizer)
+    trainer.train()
+    notes = {
+        "nodes": seen[:6],
+        "losses": [logs["loss"] for logs in trainer.state.log_history if "loss" in logs],
+        "eval": trainer.evaluate(),
+        "wrapper": type(trainer.model_wrapped).__name__,
+    }
+    Path(folder, f"{case}-{rank}.json").write_text(json.dumps(notes))
+
+
+def allow_fsdp_on_cpus():
+    """accelerate turns FSDP on for accelerators alone, though all that it then does also runs on CPUs."""
+    initialize = AcceleratorState.__init__
+
+    def with_fsdp(self, *args, fsdp_plugin=None, **kwargs):
+        initialize(self, *args, fsdp_plugin=fsdp_plugin, **kwargs)
+        if (fsdp_plugin := fsdp_plugin or vars(self).get("fsdp_plugin")) is not None:
+            self.distributed_type, self.fsdp_plugin = DistributedType.FSDP, fsdp_plugin
+
+    AcceleratorState.__init__ = with_fsdp
+
+
+if __name__ == "__main__":
+    allow_fsdp_on_cpus()
+    for name in CASES:
+        train(sys.argv[1], name, int(os.environ.get("WORLD_SIZE", 1)), sys.argv[2])
