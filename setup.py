@@ -12,5 +12,9 @@ PACKAGE_DIR = {
 setup(
     packages=list(PACKAGE_DIR),
     package_dir=PACKAGE_DIR,
-    package_data={"search_transformer": ["py.typed"], "search_transformer_cli": ["py.typed"]},
+    package_data={
+        "search_transformer": ["py.typed"],
+        "search_transformer.evaluation": ["viewer.html"],
+        "search_transformer_cli": ["py.typed"],
+    },
 )

@@ -9,7 +9,7 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ..boundary import IGNORE_INDEX, find_layout, gather_tokens
-from ..configuration.checks import check_integer
+from ..configuration.checks import check_node_count
 from ..generation import eval_mode, prepare_generation
 from ..gradient_clip import NodeGradientClip
 from ..inputs import Inputs, check_lengths
@@ -112,7 +112,7 @@ class BaselineForCausalLM(StacksPreTrainedModel, GenerationMixin):
         config = self.config
         if max_nodes is None:
             return draw_node_budget(config) if self.training else min(config.train_max_nodes, config.max_nodes)
-        check_integer("max_nodes", max_nodes, minimum=1 if config.architecture == "universal" else 0)
+        check_node_count("max_nodes", max_nodes, minimum=1 if config.architecture == "universal" else 0)
         if config.architecture == "plain":
             raise ValueError("The plain baseline takes no steps, so `max_nodes` has no effect. Leave it out.")
         if config.architecture == "pause" and max_nodes > config.max_nodes:

@@ -1,15 +1,19 @@
 """The `search-transformer` command. Nothing heavy is imported until a command is chosen."""
 
 import argparse
+import io
+import os
 import sys
 from collections.abc import Sequence
 from importlib import import_module
 from importlib.metadata import version
 
 _COMMANDS = {
-    "train": "train a model on a JSON Lines file or on a built-in task",
+    "train": "train a model on a file, a data set or a built-in task",
     "generate": "answer prompts, as JSON Lines",
     "evaluate": "score generated answers, with the controls",
+    "view": "draw a prompt's search as an HTML page",
+    "preview": "print a file's rows as they are read, with a summary",
 }
 
 
@@ -28,8 +32,15 @@ def main(argv: Sequence[str] | None = None) -> int:
 
     # The bars for reading and writing weights would break into the command's own at every checkpoint.
     import_module("transformers.utils.logging").disable_progress_bar()
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # JSON is UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8")
     try:
         import_module(f"{__name__}.{command}").run(arguments[1:])
+    except BrokenPipeError:
+        # The reader, such as `head`, has seen enough. Python would try to flush once more as it exits.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except (ValueError, OSError, FloatingPointError) as error:
         print(f"search-transformer {command}: error: {error}", file=sys.stderr)
         return 1

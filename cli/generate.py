@@ -1,45 +1,70 @@
 """Answer prompts. Each line of output is a JSON object with the prompt, its completion and its number of nodes."""
 
 import json
+import sys
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from search_transformer.data import read_rows
+from search_transformer.data.columns import Columns
 from search_transformer.data.rows import PLACE
+from search_transformer.data.sources import STANDARD_INPUT
+from search_transformer.data.store import RowStore
+from search_transformer.evaluation import trace_search
 from search_transformer.evaluation.answers import generate_answers, warn_of_losses
 
 from .inference import InferenceArguments
-from .parsing import Parser
+from .parsing import Parser, option
 
 
 @dataclass
 class GenerateArguments(InferenceArguments):
     prompt: list[str] | None = field(default=None, metadata={"help": "One or more prompts.", "action": "extend"})
+    show_tree: bool = option("Draw each prompt's search on stderr.", False)
+    trace_file: str | None = option("Save the search of a single prompt there, as JSON.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.do_sample and (self.show_tree or self.trace_file):
+            raise ValueError("A tree shows the likeliest search, and not a sampled one. Leave out --do_sample.")
+
+    def rows(self) -> Sequence[Mapping[str, Any]]:
+        task, columns = self.get_task(), Columns(self.prompt_column, answers=False)
+        if self.prompt and not self.has_rows:
+            return [{"prompt": text, PLACE: f"--prompt {number}"} for number, text in enumerate(self.prompt, start=1)]
+        if self.has_rows and not self.prompt:
+            return RowStore(self.read(self.test_file, self.split, columns))
+        if task is not None and not self.prompt:
+            return self.problems(task, per_difficulty=1)
+        if self.prompt or sys.stdin.isatty():
+            raise ValueError("Give the prompts in one way: --prompt, --test_file, --dataset_name, --task or a pipe.")
+        return RowStore(self.read(STANDARD_INPUT, self.split, columns))
 
 
 def run(arguments: Sequence[str]) -> None:
     (args,), _ = Parser("generate", GenerateArguments, __doc__).parse(arguments)
-    task = args.get_task()
-    rows: Sequence[Mapping[str, Any]]
-    if args.prompt and not args.test_file:
-        rows = [{"prompt": text, PLACE: f"--prompt {number}"} for number, text in enumerate(args.prompt, start=1)]
-    elif args.test_file and not args.prompt:
-        rows = read_rows(args.test_file, args.prompt_column, answers=False)
-    elif task is not None and not args.prompt:
-        rows = args.problems(task, per_difficulty=1)
-    else:
-        raise ValueError("Give the prompts in one way: --prompt, --test_file or --task.")
+    task, rows = args.get_task(), args.rows()
+    if args.trace_file and len(rows) > 1:
+        raise ValueError(f"--trace_file holds one search, but there are {len(rows)} prompts. Give one.")
 
     model, tokenizer = args.load()
     progress = None if args.disable_tqdm or len(rows) <= args.batch_size else "answers"
-    answers = []
+    unknown = cut = 0
     for row, answer in zip(
         rows, generate_answers(model, tokenizer, rows, progress=progress, **args.options()), strict=True
     ):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
         if task is not None:
             line |= {"difficulty": row.get("difficulty"), "correct": task.score(row, answer.text)}
+        if args.show_tree or args.trace_file:
+            knobs = {"utility_threshold": args.utility_threshold, "max_new_tokens": args.max_new_tokens}
+            # A file serves the page's slider, which needs the nodes after the halt.
+            budget = args.max_nodes if args.trace_file else answer.num_nodes
+            trace = trace_search(model, tokenizer, row["prompt"], max_nodes=budget, **knobs)
+            if args.show_tree:
+                print(trace, file=sys.stderr)
+            if args.trace_file:
+                trace.save(args.trace_file)
         print(json.dumps(line, ensure_ascii=False), flush=True)
-        answers.append(answer)
-    warn_of_losses(answers)
+        unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
+    warn_of_losses(unknown, cut, len(rows))

@@ -7,18 +7,18 @@ from transformers import PreTrainedTokenizerBase, set_seed
 
 from search_transformer.tasks import Example, Task, get_task
 
+from .data_flags import FILE_HELP, DataArguments
 from .loading import best_device, load_model, load_tokenizer
 from .parsing import option
 
 
 @dataclass
-class InferenceArguments:
+class InferenceArguments(DataArguments):
     model_name_or_path: str | None = option("A run's output_dir, a checkpoint folder, or a model on the Hub.")
-    test_file: str | None = option("A JSON Lines file, gzipped or not.")
-    prompt_column: str | None = option("The column of prompts, if it is not `prompt`.")
+    test_file: str | None = option(f"{FILE_HELP} `-` is standard input.")
     task: str | None = option("A built-in task. Without a file, it makes problems that training never uses.")
     task_size: int | None = option("The size of those problems. By default the task's own.")
-    split: str = option("Which of the task's held-out problems: validation or test.", "test")
+    split: str = option("Which split of a data set, or which of a task's problems: validation or test.", "test")
     num_examples: int | None = option("How many problems the task makes.")
     utility_threshold: float | None = option("U. By default the model's own; inf runs to max_nodes.")
     max_nodes: int | None = option("The most nodes in a search. By default the model's own.")
@@ -29,8 +29,15 @@ class InferenceArguments:
     disable_tqdm: bool = option("Hide the progress bars.", False)
 
     def __post_init__(self) -> None:
-        if (self.task is None or self.test_file) and (self.task_size is not None or self.num_examples is not None):
+        super().__post_init__()
+        if self.test_file and self.dataset_name:
+            raise ValueError("Name the rows once: with a file or with --dataset_name.")
+        if (self.task is None or self.has_rows) and (self.task_size is not None or self.num_examples is not None):
             raise ValueError("--task_size and --num_examples apply only to the problems that --task makes.")
+
+    @property
+    def has_rows(self) -> bool:
+        return bool(self.test_file or self.dataset_name)
 
     def get_task(self) -> Task | None:
         return None if self.task is None else get_task(self.task)

@@ -3,6 +3,7 @@
 import argparse
 import difflib
 import json
+import re
 from collections.abc import Iterable, Sequence
 from dataclasses import field
 from pathlib import Path
@@ -10,6 +11,8 @@ from typing import Any, NoReturn
 
 import yaml
 from transformers import HfArgumentParser
+
+from search_transformer.data.encoding import File
 
 
 def option(description: str, default: Any = None) -> Any:
@@ -42,9 +45,13 @@ class Parser(HfArgumentParser):
         overridden = {argument.split("=")[0] for argument in command_line}
         try:
             # Nodes keep each value as it was typed: loaded, `3e-4` would become a string and `no` a boolean.
-            document = yaml.compose(path.read_bytes(), Loader=yaml.SafeLoader)
+            with File(path, str(path)).open_text() as text:
+                document = yaml.compose(text.read(), Loader=yaml.SafeLoader)
         except yaml.YAMLError as error:
-            raise ValueError(f"{path} is not valid YAML: {error}") from error
+            mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)
+            place = f"{path}, line {mark.line + 1}" if mark else path
+            cause = getattr(error, "problem", error)
+            raise ValueError(f"{place}: not valid YAML ({cause}). Write `flag: value`, with a plain space.") from error
         if not isinstance(document, yaml.MappingNode):
             raise ValueError(f"{path} must hold `flag: value` lines, such as `max_steps: 1000`.")
 
@@ -61,7 +68,7 @@ class Parser(HfArgumentParser):
             if isinstance(node, yaml.SequenceNode):
                 flags = [flag, *(str(item.value) for item in node.value)]
             elif isinstance(node, yaml.MappingNode):
-                flags = [f"{flag}={json.dumps(yaml.safe_load(yaml.serialize(node)))}"]
+                flags = [f"{flag}={json.dumps(yaml.safe_load(yaml.serialize(_with_floats(node))))}"]
             elif node.tag.endswith(":null") and action.default is None:
                 continue
             else:
@@ -76,6 +83,17 @@ class Parser(HfArgumentParser):
         return arguments
 
 
+def _with_floats(node: yaml.Node) -> yaml.Node:
+    """A nested value has no flag to give it a type, and YAML 1.1 would take `1e-5` for a string."""
+    if isinstance(node, yaml.ScalarNode):
+        if node.style is None and re.fullmatch(r"[-+]?(\d+\.?\d*|\.\d+)[eE][-+]?\d+", node.value):
+            node.tag = "tag:yaml.org,2002:float"
+    else:
+        for child in node.value:
+            _with_floats(child[1] if isinstance(node, yaml.MappingNode) else child)
+    return node
+
+
 def _suggestion(name: str, names: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name, [candidate for candidate in names if "-" not in candidate[2:]], n=1)
+    close = difflib.get_close_matches(name.lower(), [candidate for candidate in names if "-" not in candidate[2:]], n=1)
     return f" (did you mean {close[0]}?)" if close else ""

@@ -6,10 +6,20 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+MAX_NODES = 4096
+
 
 def check_integer(name: str, value: Any, minimum: int) -> None:
     if isinstance(value, bool) or not isinstance(value, Integral) or int(value) < minimum:
         raise ValueError(f"`{name}` must be an integer of at least {minimum}, but is {value!r}.")
+
+
+def check_node_count(name: str, value: Any, minimum: int) -> None:
+    check_integer(name, value, minimum)
+    if value > MAX_NODES:
+        raise ValueError(
+            f"`{name}` is {value}, and the limit is {MAX_NODES}: a search's memory grows with its square. Lower it."
+        )
 
 
 def check_positive(name: str, value: Any) -> None:

@@ -4,7 +4,7 @@ from typing import Any, ClassVar
 
 from transformers import PreTrainedConfig
 
-from .checks import check_integer, check_positive, check_range, check_spelling
+from .checks import check_integer, check_node_count, check_positive, check_range, check_spelling
 from .families import block_settings, build_stack_config, check_stack_config, max_positions
 
 FORMAT_VERSION = 1
@@ -62,6 +62,8 @@ class StacksConfig(PreTrainedConfig):
         for_stacks = {*_SIZES, *_VOCABULARY, "intermediate_size"}
         # A saved config is taken as it is: other versions of transformers write keys of their own.
         if self.transformers_version is None:
+            for name in ("max_nodes", "train_max_nodes"):
+                check_node_count(name, getattr(self, name), minimum=1)
             for_stacks |= block_settings(block_type)
             check_spelling(kwargs, {*dir(type(self)), *for_stacks, "block_type", "name_or_path", "attn_implementation"})
             for values in (getattr(self, stack) for stack in self.sub_configs):

@@ -7,7 +7,7 @@ from .rows import PLACE, place_of, text_of
 
 
 def split_turns(row: Mapping[str, Any], place: str) -> list[Mapping[str, Any]]:
-    """A chat's pairs, each with a list of messages as its `prompt` and text as its `completion`; any other row as it is.
+    """A chat's pairs, each with messages as its `prompt` and text as its `completion`; any other row as it is.
 
     A chat is `messages`, or lists of messages under both `prompt` and `completion`.
     """

@@ -5,13 +5,10 @@ from typing import Any
 
 import torch
 from transformers import PreTrainedTokenizerBase
-from transformers.utils import logging
 
 from ..tokenization import TextCodec
 from .chats import all_turns, prompt_of
-from .rows import PLACE, text_of
-
-logger = logging.get_logger(f"transformers.{__name__}")
+from .rows import PLACE, logger, text_of
 
 IGNORE_INDEX = -100
 

@@ -1,11 +1,27 @@
 """A row is a mapping from column names to values."""
 
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from typing import Any
 
+from transformers.utils import logging
+
+logger = logging.get_logger("transformers.search_transformer.data")
+
 Row = dict[str, Any]
+# What a source holds, before its columns are chosen: each record with its place.
+Records = Iterator[tuple[str, dict[str, Any]]]
 
 PLACE = "_place"
+# In characters: of a row's prompt and answer, and of all that must be read to get one row.
+MAX_ROW_LENGTH = 1_000_000
+MAX_RECORD_LENGTH = 16_000_000
+
+
+def too_long(place: str) -> ValueError:
+    return ValueError(
+        f"{place}: the row has over {MAX_RECORD_LENGTH:,} characters. Look for a quote that is not closed, and give "
+        "each row a line of its own."
+    )
 
 
 def place_of(row: Mapping[str, Any], index: int) -> str:

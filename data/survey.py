@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from .chats import all_turns
-from .collator import IGNORE_INDEX, DataCollatorForSearch, logger
-from .rows import PLACE
+from .collator import IGNORE_INDEX, DataCollatorForSearch
+from .rows import PLACE, logger
 
 
 @dataclass

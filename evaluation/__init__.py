@@ -2,5 +2,7 @@
 
 from .answers import Answer, generate_answers
 from .report import evaluate_model
+from .trace import SearchTrace
+from .tracing import trace_search
 
-__all__ = ["Answer", "evaluate_model", "generate_answers"]
+__all__ = ["Answer", "SearchTrace", "evaluate_model", "generate_answers", "trace_search"]

@@ -1,6 +1,6 @@
 """Prompts in, generated text out, in batches."""
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -65,25 +65,28 @@ def generate_answers(
         search_settings: Arguments of `model.search`.
     """
     check_integer("batch_size", batch_size, minimum=1)
-    if max_new_tokens is not None:
-        check_integer("max_new_tokens", max_new_tokens, minimum=1)
     codec = TextCodec(tokenizer)
-    prompts = encode_prompts(model, codec, rows, max_new_tokens or 1)
+
+    def encode(indices: Iterable[int]) -> list[list[int]]:
+        return encode_prompts(model, codec, rows, max_new_tokens or 1, indices)
+
+    # A bad row stops the call before any is answered. The tokens are not kept, since the rows may be millions.
+    for index in range(len(rows)):
+        encode([index])
     settings = {name: value for name, value in search_settings.items() if value is not None}
     think = _search if hasattr(model, "search") else _step
-    default_length = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
 
-    with tqdm(total=len(prompts), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
-        for start in range(0, len(prompts), batch_size):
-            batch = prompts[start : start + batch_size]
-            searched = batch if nodes_from is None else [prompts[i] for i in nodes_from[start : start + batch_size]]
+    with tqdm(total=len(rows), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
+        for start in range(0, len(rows), batch_size):
+            batch = encode(range(len(rows))[start : start + batch_size])
+            searched = batch if nodes_from is None else encode(nodes_from[start : start + batch_size])
             width = max(map(len, batch))
             with torch.no_grad(), eval_mode(model):
                 thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
                 sequences = model.generate(
                     **_pad_left(batch, codec.pad_id, model.device),
                     **thoughts,
-                    max_new_tokens=max_new_tokens or min(default_length, model.config.max_sequence_length - width),
+                    max_new_tokens=answer_length(model, width, max_new_tokens),
                     do_sample=do_sample,
                     eos_token_id=codec.end_id,
                     pad_token_id=codec.pad_id,
@@ -98,10 +101,22 @@ def generate_answers(
             bar.update(len(batch))
 
 
-def encode_prompts(model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], room: int) -> list[list[int]]:
-    """Each row's prompt, checked to leave `room` for an answer."""
+def answer_length(model: Any, prompt_length: int, max_new_tokens: int | None) -> int:
+    """`max_new_tokens`, or else the model's own, or as many as fit."""
+    if max_new_tokens is not None:
+        check_integer("max_new_tokens", max_new_tokens, minimum=1)
+        return max_new_tokens
+    own = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
+    return min(own, model.config.max_sequence_length - prompt_length)
+
+
+def encode_prompts(
+    model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], room: int, indices: Iterable[int] | None = None
+) -> list[list[int]]:
+    """The prompt of each row, or of those at `indices`, checked to leave `room` for an answer."""
     prompts = []
-    for index, row in enumerate(rows):
+    for index in range(len(rows)) if indices is None else indices:
+        row = rows[index]
         place = place_of(row, index)
         prompts.append(codec.encode_prompt(prompt_of(row, place), place))
         model.config.check_lengths(place, len(prompts[-1]), room)
@@ -127,11 +142,12 @@ def _step(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sampl
     return settings, {"num_nodes": model(**inputs, **settings, skip_logits=True).num_steps}
 
 
-def warn_of_losses(answers: Sequence[Answer]) -> None:
-    if unknown := sum(answer.unknown_tokens for answer in answers):
+def warn_of_losses(unknown: int, cut: int, total: int) -> None:
+    """Of `unknown` prompt tokens, and of `cut` answers out of `total`."""
+    if unknown:
         logger.warning(f"The prompts have {unknown} token(s) that are unknown to the model's tokenizer.")
-    if cut := sum(not answer.finished for answer in answers):
-        logger.warning(f"{cut} of {len(answers)} answers were cut at `max_new_tokens`. Raise it to see them whole.")
+    if cut:
+        logger.warning(f"{cut} of {total} answers were cut at `max_new_tokens`. Raise it to see them whole.")
 
 
 def _pad_left(prompts: Sequence[list[int]], pad_id: int, device: torch.device) -> dict[str, torch.Tensor]:

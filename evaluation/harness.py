@@ -58,7 +58,7 @@ class SearchTransformerLM(HFLM):
     def _model_generate(self, context: torch.Tensor, max_length: int, stop: list[str], **kwargs: Any) -> torch.Tensor:
         # The model's saved `max_new_tokens` would otherwise win over the task's length.
         options = {"max_new_tokens": max_length - context.shape[1], **self.knobs, **kwargs}
-        return super()._model_generate(context, None, stop, **options)  # type: ignore[arg-type]
+        return super()._model_generate(context, None, stop, **options)
 
 
 if __name__ == "__main__":

@@ -50,12 +50,13 @@ def evaluate_model(
         return {"flops": flops, **_scores(rows, answers, task)}
 
     answers = answer("answers")
-    warn_of_losses(answers)
+    unknown_tokens = sum(a.unknown_tokens for a in answers)
+    warn_of_losses(unknown_tokens, sum(not a.finished for a in answers), len(answers))
     graded = [(row["difficulty"], a.num_nodes) for row, a in zip(rows, answers, strict=True) if _has_difficulty(row)]
     report = {
         "num_examples": len(rows),
         "num_parameters": model.num_parameters(),
-        "unknown_tokens": sum(a.unknown_tokens for a in answers),
+        "unknown_tokens": unknown_tokens,
         "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
         "nodes_difficulty_correlation": rank_correlation(graded),
         **priced(answers, options.get("max_nodes")),

@@ -80,7 +80,8 @@ def main():
     torch.set_num_threads(1)
     search, joined, alone = (args.output_dir / name for name in ("qa19", "qa19_distilgpt2", "qa19_distilgpt2_alone"))
     train_file = args.data_dir / "train.jsonl.gz"
-    flags = ["--train_file", train_file, *(["--max_steps", args.max_steps] if args.max_steps else [])]
+    flags = ["--train_file", train_file, "--validation_fraction", 0]
+    flags += ["--max_steps", args.max_steps] if args.max_steps else []
 
     seconds = train_stage("babi_qa19.yaml", search, *flags)
     flags += ["--search_from", search, "--model_name_or_path", args.backbone]

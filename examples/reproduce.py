@@ -95,8 +95,6 @@ def comparison_runs() -> list[Run]:
     runs = []
     for task, (shared, for_search) in COMPARED_TASKS.items():
         models = {"search": [*SEARCH, *for_search]}
-        if task == "reachability":
-            models["search held to a chain"] = [*models["search"], "--search_strategy", "depth_first"]
         models |= {name: ["--architecture", name, "--match_parameters", *flags] for name, flags in BASELINES.items()}
         training = ["--task", task, "--max_cpu_minutes", 7, *shared]
         scoring = ["--task", task, "--num_examples", 1200, "--sweeps", False]

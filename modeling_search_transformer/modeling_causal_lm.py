@@ -75,7 +75,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         super()._save_extras(folder)
         write_summary(self.training_summary, folder)
 
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:  # type: ignore[override]
+    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
         """As in transformers, with the model's code and its card. A card that a person wrote is kept."""
         return push_model(self, repo_id, **kwargs)
 
@@ -171,7 +171,7 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
             or any(weight.requires_grad for weight in gate.parameters())
         ):
             return
-        if torch.is_grad_enabled() and not self.model.searcher.bridge.gates(self.device).any():  # type: ignore[union-attr]
+        if torch.is_grad_enabled() and not self.model.searcher.bridge.gates(self.device).any():
             raise ValueError(
                 "The adapters leave the search frozen and cut off from the answer. Build the peft config with "
                 "`search_transformer.lora_config(model)`, which trains the new parts in full."

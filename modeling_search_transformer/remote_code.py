@@ -28,7 +28,8 @@ def joined_source() -> str:
 
     def add(path: Path) -> None:
         text = path.read_text(encoding="utf-8")
-        lines, dropped = text.splitlines(keepends=True), set()
+        lines = text.splitlines(keepends=True)
+        dropped: set[int] = set()
         for node in ast.parse(text).body:
             if isinstance(node, ast.ImportFrom) and node.level:
                 target = path.parent.joinpath(*str(node.module).split("."))

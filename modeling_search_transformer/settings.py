@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 
 from .configuration import SearchTransformerConfig
-from .configuration.checks import check_choice, check_integer, check_positive
+from .configuration.checks import check_choice, check_node_count, check_positive
 from .configuration.configuration_search_transformer import SEARCH_STRATEGIES, TRAIN_NODE_SELECTIONS
 from .configuration.stacks_config import StacksConfig
 from .selection import TEST_NODE_SELECTIONS
@@ -46,7 +46,7 @@ def resolve_settings(
         search_strategy = config.search_strategy
 
     check_positive("utility_threshold", utility_threshold)
-    check_integer("max_nodes", max_nodes, minimum=0)
+    check_node_count("max_nodes", max_nodes, minimum=0)
     check_choice("node_selection", node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
     check_choice("search_strategy", search_strategy, SEARCH_STRATEGIES)
     if search_strategy == "random" and node_selection == "argmax":

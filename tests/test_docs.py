@@ -12,6 +12,7 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, PreTrainedConfig
 
+from backbones import save_backbone
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTransformerConfig
 from search_transformer.tasks import registry
@@ -19,6 +20,8 @@ from search_transformer_cli import main
 
 ROOT = Path(__file__).parents[1]
 PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+# The tutorial uploads, so ecosystem/test_hub.py follows it, beside a stand-in Hub.
+LOCAL_PAGES = [page for page in PAGES if page.name != "tutorial.md"]
 PROMPT = "v3 v17 , v5 v8 , v9 v3 , v2 v5 , ? v9"
 
 
@@ -36,6 +39,10 @@ def _in_a_folder_with_data(tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_TASKS", dict(registry._TASKS))
     shutil.copytree(ROOT / "examples", "examples")
+    # A folder of this name is found before the Hub is asked.
+    save_backbone(tmp_path / "distilbert" / "distilgpt2", "gpt2")
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
     for split in ("train", "validation", "test"):
         write_jsonl(tmp_path / f"{split}.jsonl", lookup_rows())
 
@@ -45,7 +52,7 @@ def run_script(name, *arguments, monkeypatch):
     runpy.run_path(f"examples/{name}", run_name="__main__")
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if blocks(page, "python")], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if blocks(page, "python")], ids=lambda page: page.name)
 def test_snippets_run_and_print_what_their_comments_say(page, capsys):
     code = re.sub(r"max_steps=\d+", "max_steps=2", "".join(blocks(page, "python")))
 
@@ -55,7 +62,7 @@ def test_snippets_run_and_print_what_their_comments_say(page, capsys):
     assert set(re.findall(r"^print\(.*  # (.*)", code, re.M)) <= set(printed)
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if commands(page)], ids=lambda page: page.name)
+@pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands_succeed(page):
     for command in commands(page):
         if command[0] == "train":
@@ -95,6 +102,22 @@ def test_training_scripts_leave_a_model(script, monkeypatch):
     run_script(*script, "--output_dir", "run", "--max_steps", "2", "--use_cpu", monkeypatch=monkeypatch)
 
     assert AutoModelForCausalLM.from_pretrained("run").model.searcher.expansion.action.weight.any()
+
+
+def test_the_comparison_with_a_backbone_scores_both_models_and_the_control(monkeypatch, capsys):
+    shutil.copy("train.jsonl", "train.jsonl.gz")
+
+    run_script("compare_with_backbone.py", "--data_dir", ".", "--max_steps", "2", monkeypatch=monkeypatch)
+
+    scores = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert {"with search", "with swapped nodes", "backbone alone"} <= scores.keys()
+
+
+def test_each_architecture_of_the_comparison_trains():
+    for run in runpy.run_path("examples/reproduce.py")["comparison_runs"]():
+        if run.name.startswith("arithmetic"):
+            short = ["--max_steps", 1, "--task_size", 1, "--output_dir", run.name]
+            assert main([str(argument) for argument in ["train", *run.train, *short]]) == 0
 
 
 def test_the_inspection_script_ends_on_the_answer(monkeypatch, capsys):

@@ -13,6 +13,7 @@ _SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": 
 _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
 _TEXT_COLUMNS = ("prompt", "completion", "text", "messages")
 _DEFAULT_BPE_SIZE = 8192
+WORD_PATTERN = r" ?\w+| ?[^\w\s]|\s"
 # One user message renders as its text alone, so a model that learned from pairs can be asked in a chat too.
 PLAIN_CHAT_TEMPLATE = (
     "{% for message in messages %}{{ ' ' if not loop.first }}{{ message['content'] }}"
@@ -62,7 +63,7 @@ def build_tokenizer(
 
 def _lookup(kind: str, vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
     tokenizer = Tokenizer(models.WordLevel(unk_token=_SPECIAL_TOKENS["unk_token"]))
-    pattern = r" ?\w+| ?[^\w\s]|\s" if kind == "word" else r"[\s\S]"
+    pattern = WORD_PATTERN if kind == "word" else r"[\s\S]"
     tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), behavior="isolated")
     tokenizer.decoder = decoders.Fuse()
     size = vocab_size or 2**31

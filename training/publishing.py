@@ -2,7 +2,7 @@
 
 import copy
 import shlex
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
@@ -18,6 +18,7 @@ from ..remote_code import write_code
 ADAPTER_FOLDER = "adapter"
 # Trainer's names for what the card's metadata calls otherwise.
 _CARD_KEYS = {"finetuned_from": "base_model", "dataset_tags": "datasets"}
+_NOT_UPLOADED = ("--exclude", "checkpoint-*", "--exclude", "_*")
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
@@ -92,7 +93,7 @@ class PublishingTrainer(Trainer):
         """As in `Trainer`. The model is saved first, and a failed upload says how to retry."""
         self.save_model(_internal_call=True)
         repo_id = self.hub_model_id or self.args.hub_model_id or self._output_dir.resolve().name
-        command = shlex.join(["hf", "upload", repo_id, str(self._output_dir), ".", "--exclude", "checkpoint-*"])
+        command = shlex.join(["hf", "upload", repo_id, str(self._output_dir), ".", *_NOT_UPLOADED])
         way_out = f"the model is in {self._output_dir}. To retry, call `push_to_hub` again or run: {command}"
         with explain_failed_upload(repo_id, way_out):
             return super().push_to_hub(*args, **kwargs)
@@ -118,7 +119,7 @@ def describe_rows(rows: Any, name: str) -> Mapping[str, Any]:
     if rows is None:
         return {}
     facts = {f"{name} rows": len(rows) if hasattr(rows, "__len__") else "streamed"}
-    if isinstance(rows, list) and rows and (place := rows[0].get(PLACE)):
+    if isinstance(rows, Sequence) and rows and (place := rows[0].get(PLACE)):
         facts[f"{name} file"] = Path(place.rsplit(", ", 1)[0]).name
     elif source := getattr(getattr(rows, "info", None), "dataset_name", None):
         facts[f"{name} data set"] = source

@@ -5,6 +5,8 @@ import os
 import re
 import shutil
 import zipfile
+from collections.abc import Iterator
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
@@ -102,6 +104,40 @@ def damaged_checkpoint(checkpoint: str, cause: str) -> OSError:
         f"Cannot resume from {checkpoint}, which is damaged: {cause}. Delete that folder to resume from the checkpoint "
         "before it, or set `overwrite_output_dir` to start afresh."
     )
+
+
+def remove_unfinished(output_dir: Path) -> None:
+    """Trainer keeps the newest folders, and could delete the last whole checkpoint to keep one that was cut short."""
+    for checkpoint in _checkpoints(output_dir):
+        if read_state(checkpoint) is None:
+            shutil.rmtree(checkpoint)
+
+
+def mark_unfinished(checkpoint: Path) -> None:
+    """Before a checkpoint is written over, so that a kill cannot leave old and new files that pass for a whole."""
+    (checkpoint / _STATE_NAME).unlink(missing_ok=True)
+
+
+def write_results(output_dir: Path, metrics: dict[str, Any]) -> None:
+    partial = output_dir / f"_{RESULTS_NAME}"
+    partial.write_text(json.dumps(metrics, indent=2) + "\n")
+    partial.replace(output_dir / RESULTS_NAME)
+
+
+@contextmanager
+def explain_failed_save(output_dir: Path, partial: Path | None = None) -> Iterator[None]:
+    """`partial` is the checkpoint being written, which is removed to give its space back."""
+    try:
+        yield
+    # A full disk reaches us as torch's, safetensors' or the tokenizer library's own error, and that one is bare.
+    except Exception as error:
+        if partial is not None and read_state(partial) is None:
+            shutil.rmtree(partial, ignore_errors=True)
+        last = last_whole_checkpoint(output_dir)
+        kept = f"It resumes from {last}, which is whole" if last else "No checkpoint had been saved yet"
+        raise OSError(
+            f"Saving in {output_dir} failed ({error}). If the disk is full, make room and start the run again. {kept}."
+        ) from error
 
 
 def _clear_run(output_dir: str | os.PathLike) -> None:

@@ -1,9 +1,9 @@
 """`Trainer` with the recipe that makes a Search Transformer learn."""
 
-import json
 import math
 from collections.abc import Iterator
 from itertools import islice
+from pathlib import Path
 from typing import Any
 
 import torch
@@ -16,6 +16,7 @@ from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
 from transformers.utils import logging
 
+from ..configuration.checks import check_node_count
 from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
 from ..data.survey import Survey, survey_rows
@@ -54,6 +55,7 @@ class SearchTrainer(PublishingTrainer):
     args: SearchTrainingArguments
     model: Any
     optimizer: Any
+    train_dataset: Any
 
     def __init__(
         self,
@@ -119,19 +121,24 @@ class SearchTrainer(PublishingTrainer):
         self._align_with_data(survey)
         with self.args.main_process_first(desc="finding the checkpoint"):
             checkpoint = run_directory.starting_checkpoint(self.args, resume_from_checkpoint)
+        self._resumed_from = None if checkpoint is None else Path(checkpoint).resolve()
         if checkpoint is not None:
             self._restore_run(checkpoint)
+        self.accelerator.wait_for_everyone()
+        if self.args.should_save:
+            run_directory.remove_unfinished(self._output_dir)
 
         output = super().train(checkpoint, *args, **kwargs)
         output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
         if self._run.curriculum is not None:
             output.metrics["curriculum_level"] = self._run.curriculum.level
         self._check_weights()
-        self.save_model(_internal_call=True)
-        self.save_state()
-        self.create_model_card()
-        if self._has_finished() and self.is_world_process_zero():
-            (self._output_dir / run_directory.RESULTS_NAME).write_text(json.dumps(output.metrics, indent=2) + "\n")
+        with run_directory.explain_failed_save(self._output_dir):
+            self.save_model(_internal_call=True)
+            self.save_state()
+            self.create_model_card()
+            if self._has_finished() and self.is_world_process_zero():
+                run_directory.write_results(self._output_dir, output.metrics)
         return output
 
     def describe_run(self) -> dict[str, Any]:
@@ -184,6 +191,7 @@ class SearchTrainer(PublishingTrainer):
     def _align_with_data(self, survey: Survey | None) -> None:
         """Check that the model suits the data, and let `generate()` on the saved model work with no arguments."""
         config, generation = self.model.config, self.model.generation_config
+        check_node_count("max_nodes", config.max_nodes, minimum=1)
         marker_id = prepare_tokenizer(self.tokenizer)["prompt_end_token_id"]
         if len(self.tokenizer) > config.vocab_size:
             raise ValueError(
@@ -344,7 +352,13 @@ class SearchTrainer(PublishingTrainer):
 
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         self._check_weights()
-        super()._save_checkpoint(model, trial)
+        checkpoint = self._output_dir / f"checkpoint-{self.state.global_step}"
+        if checkpoint.resolve() == self._resumed_from:
+            return
+        if self.args.should_save:
+            run_directory.mark_unfinished(checkpoint)
+        with run_directory.explain_failed_save(self._output_dir, checkpoint):
+            super()._save_checkpoint(model, trial)
 
     def _check_weights(self) -> None:
         shards = (weight.to_local() if isinstance(weight, DTensor) else weight for weight in self.model.parameters())

@@ -100,3 +100,14 @@ def test_a_baseline_can_be_sized_to_a_parameter_count(architecture):
     assert BaselineForCausalLM(config).num_parameters() == pytest.approx(20_000, rel=0.005)
     with pytest.raises(ValueError, match="fewer layers"):
         match_parameters(100, architecture=architecture, **SIZES)
+
+
+def test_pauses_can_start_from_the_prompts_last_token():
+    sizes = {"vocab_size": 9, "hidden_size": 16, "token_mixing_width": 0}
+    model = BaselineForCausalLM(BaselineConfig(architecture="pause", pause_on_last_token=True, **sizes)).eval()
+    inputs = []
+    model.core.stack.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+
+    model(torch.tensor([[1, 2, 3]]), max_nodes=2)
+
+    torch.testing.assert_close(inputs[-1][0, 1:], model.core.pauses.weight[:2] + model.embed_tokens.weight[3])

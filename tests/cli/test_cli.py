@@ -166,6 +166,9 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         ([], ["--utility_cutoff", "1"], "strictly between 0 and 1"),
         ([], ["--hidden_size", "30", "--num_attention_heads", "4"], "not a multiple"),
         ([], ["--architecture", "plain", "--child_penalty", "1"], "--child_penalty does not apply"),
+        ([{"prompt": "a" * 1_000_001, "completion": "b"}], [], "line 9: the row's text has over 1,000,000 characters"),
+        ([], ["--max_nodes", "5000"], "the limit is 4096"),
+        ([], ["--report_to", "swanlab"], "no such integration is installed"),
         ([], ["--max_step", "3"], "did you mean --max_steps?"),
         ([], ["--max_steps", "many"], "invalid int value"),
         ([], ["--learning_rate", "1e30", "--warmup_steps", "0"], "not finite"),
@@ -253,7 +256,7 @@ def test_an_empty_prompt_is_refused_and_an_unknown_word_reported(run, trained, w
     assert "1 token(s) that are unknown" in warnings_log.text
 
 
-@pytest.mark.parametrize("command", ["train", "generate", "evaluate"])
+@pytest.mark.parametrize("command", ["train", "generate", "evaluate", "view"])
 def test_each_command_lists_its_flags(command, capsys):
     with pytest.raises(SystemExit, match="0"):
         main([command, "--help"])

@@ -52,7 +52,7 @@ def test_every_way_uploads_code_card_and_weights_through_lfs(pushed, repo):
 
     assert {"config.json", "generation_config.json", "modeling_search_transformer.py", "README.md"} <= files.keys()
     assert f"user/{repo}/model.safetensors" in pushed.hub.lfs_paths
-    assert not [name for name in files if name.startswith("checkpoint-")]
+    assert not [name for name in files if name.startswith(("checkpoint-", "_"))]
 
 
 @pytest.mark.parametrize(("repo", "validation_rows"), [("model", 8), ("cli", 8), ("trainer", 5)])
@@ -93,6 +93,19 @@ def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_equal_log
 
     assert json.loads(printed.splitlines()[-1]) == pushed.seen["logits"]
     assert (tmp_path / "again" / "modeling_search_transformer.py").read_text(encoding="utf-8") == joined_source()
+
+
+def test_the_tutorial_goes_from_a_csv_to_a_shared_model(pushed, tmp_path):
+    path = os.environ.get("PYTHONPATH", "")
+
+    printed = run_python(HERE / "follow_tutorial.py", folder=tmp_path, hub=pushed.hub, path=path)
+
+    files = pushed.hub.repos["your-name/quiz"]
+    assert "training file: quiz.csv" in files["README.md"].decode()
+    assert not [name for name in files if name.startswith("_")]
+    assert "swapped nodes" in printed
+    assert (tmp_path / "search.html").exists()
+    assert json.loads(printed.splitlines()[-1])["num_nodes"] == 3
 
 
 def test_the_joined_code_defines_no_name_twice_and_needs_nothing_beyond_transformers():

@@ -1,0 +1,61 @@
+"""The flags that say how to read data, which all commands share."""
+
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from functools import cached_property
+
+from search_transformer.data.columns import Columns
+from search_transformer.data.files import to_rows, without_blanks
+from search_transformer.data.rows import Row
+from search_transformer.data.sources import NamedDataset, path_records
+
+from .parsing import option
+
+FILE_HELP = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or text, gzipped or not, or a saved `datasets` folder."
+# Uploads pass over names with a leading underscore, so nothing of the data is published.
+VALIDATION_NAME = "_validation.jsonl"
+PROMPT_HASHES_NAME = "_training_prompts.npy"
+
+
+@dataclass
+class DataArguments:
+    dataset_name: str | None = option("A data set on the Hub, or a folder laid out as one, in place of files.")
+    dataset_config: str | None = option("Which of its configs.")
+    sheet_name: str | None = option("Which sheet of a workbook, if several hold rows.")
+    prompt_column: str | None = option("The column of prompts, if it has none of the usual names.")
+
+    def __post_init__(self) -> None:
+        if self.dataset_config and not self.dataset_name:
+            raise ValueError("--dataset_config has no effect without --dataset_name. Add it.")
+
+    @cached_property
+    def dataset(self) -> NamedDataset:
+        return NamedDataset(str(self.dataset_name), self.dataset_config)
+
+    def read(
+        self, path: str | None, split: str, columns: Columns, integer_columns: Sequence[str] = ()
+    ) -> Iterator[Row]:
+        """The rows of the file, or with no file those of the data set's `split`."""
+        if path is None:
+            name, records = str(self.dataset_name), self.dataset.records(split, columns)
+        else:
+            name, records = path, path_records(path, columns, split, self.sheet_name)
+        return without_blanks(to_rows(records, columns, "standard input" if name == "-" else name, integer_columns))
+
+
+@dataclass
+class TrainingDataArguments(DataArguments):
+    train_file: str | None = option(FILE_HELP)
+    completion_column: str | None = option("The column of answers, if it has none of the usual names.")
+    text_column: str | None = option("The column of plain text, to train on text with no prompts.")
+    tokenizer_name_or_path: str | None = option("A saved or Hub tokenizer, in place of one built from the data.")
+    tokenizer_kind: str | None = option("The tokenizer to build from the data: word (the default), char or bpe.")
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.train_file and self.dataset_name:
+            raise ValueError("Name the training rows once: with --train_file or with --dataset_name.")
+
+    @property
+    def columns(self) -> Columns:
+        return Columns(self.prompt_column, self.completion_column, self.text_column)

@@ -1,0 +1,55 @@
+"""Print the training rows as they are read, as JSON Lines, and a summary of them on stderr."""
+
+import json
+import re
+import sys
+from collections.abc import Callable, Iterator, Sequence
+from itertools import chain, islice
+from typing import Any
+
+from search_transformer.data.rows import Row
+from search_transformer.data.summary import summarize_rows
+from search_transformer.tokenization import build_tokenizer
+from search_transformer.tokenization.build import WORD_PATTERN
+
+from .data_flags import TrainingDataArguments
+from .loading import load_tokenizer
+from .parsing import Parser
+
+_ROWS_FOR_A_TOKENIZER = 10_000
+
+
+def run(arguments: Sequence[str]) -> None:
+    (args,), _ = Parser("preview", TrainingDataArguments, __doc__).parse(arguments)
+    if not (args.train_file or args.dataset_name):
+        raise ValueError("Name the rows with --train_file or --dataset_name.")
+    rows = args.read(args.train_file, "train", args.columns)
+    start = list(islice(rows, _ROWS_FOR_A_TOKENIZER))
+    count = _token_counter(args, start)
+
+    def count_tokens(text: Any) -> int:
+        return count(text) if isinstance(text, str) else sum(count(message["content"]) for message in text)
+
+    def printed() -> Iterator[Row]:
+        for row in chain(start, rows):
+            shown = {role: row[role] for role in ("prompt", "completion", "text") if role in row}
+            sys.stdout.write(json.dumps(shown, ensure_ascii=False) + "\n")
+            yield row
+
+    summary = summarize_rows(printed(), count_tokens)
+    sys.stdout.flush()
+    print(summary, file=sys.stderr)
+
+
+def _token_counter(args: TrainingDataArguments, rows: list[Row]) -> Callable[[str], int]:
+    if args.tokenizer_name_or_path and args.tokenizer_kind:
+        raise ValueError("--tokenizer_kind is for a new tokenizer, but --tokenizer_name_or_path is given.")
+    if args.tokenizer_name_or_path:
+        tokenizer = load_tokenizer(args.tokenizer_name_or_path)
+    elif args.tokenizer_kind in (None, "word"):
+        # A word is one token whatever the vocabulary, and this is many times quicker than a tokenizer.
+        words = re.compile(WORD_PATTERN)
+        return lambda text: len(words.findall(" " + text.removeprefix(" ")))
+    else:
+        tokenizer = build_tokenizer(rows, str(args.tokenizer_kind))
+    return lambda text: len(tokenizer(text, add_special_tokens=False, verbose=False)["input_ids"])

@@ -1,0 +1,94 @@
+"""Which columns hold the prompt and the answer."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+
+_PROMPTS = ("prompt", "question", "instruction", "input", "problem", "query")
+_ANSWERS = ("completion", "answer", "output", "response", "target")
+
+
+def plain_name(name: object) -> str:
+    return " ".join(str(name).replace("\ufeff", "").replace("\u200b", "").split()).casefold()
+
+
+@dataclass(frozen=True)
+class Columns:
+    """What the user asked for. A column that is not named is looked for under its usual names.
+
+    Attributes:
+        answers: Whether a prompt needs a completion.
+        plain_text: Whether rows of text with no answer will do in its place.
+    """
+
+    prompt: str | None = None
+    completion: str | None = None
+    text: str | None = None
+    answers: bool = True
+    plain_text: bool = True
+
+    def __post_init__(self) -> None:
+        if self.text and (self.prompt or self.completion):
+            raise ValueError(
+                "Set either --text_column, or --prompt_column and --completion_column, but not both kinds."
+            )
+
+    def find(self, names: Sequence[str], place: str) -> dict[str, str] | None:
+        """The name of the column for each role, or None if a role has none. Raises where two would do."""
+        if self.text:
+            return _only({"text": _matches(names, self.text)}, place)
+        prompts = _matches(names, self.prompt) if self.prompt else _usual(names, _PROMPTS)
+        answers = _matches(names, self.completion) if self.completion else _usual(names, _ANSWERS)
+        prompts = [name for name in prompts if self.prompt or name not in answers]
+        answers = [name for name in answers if self.completion or name not in prompts]
+        roles = {"prompt": prompts, **({"completion": answers} if self.answers else {})}
+        if not self.prompt and sorted(map(plain_name, prompts)) == ["input", "instruction"]:
+            roles |= {"prompt": _matches(names, "instruction"), "input": _matches(names, "input")}
+        if self.prompt or self.completion:
+            return _only(roles, place)
+
+        texts, chats = _matches(names, "text"), _matches(names, "messages")
+        if self.answers and self.plain_text and "text" in names and not _matches(names, "prompt"):
+            return _only({"text": texts}, place)
+        # A prompt whose answer was not found is no reason to fall back on some other column of text.
+        text_will_do = not self.answers or (self.plain_text and not _matches(names, "prompt"))
+        as_text = {"text" if self.answers else "prompt": texts if text_will_do else []}
+        return _only(roles, place) or _only({"messages": chats}, place) or _only(as_text, place)
+
+    def require(self, names: Sequence[str], place: str) -> dict[str, str]:
+        if roles := self.find(names, place):
+            return roles
+        found = ", ".join(name for name in names if name.strip())[:300] or "none"
+        for role in ("prompt", "completion", "text"):
+            if (name := getattr(self, role)) and not _matches(names, name):
+                raise missing_column(place, name, role, names)
+        flags = "--prompt_column" + " and --completion_column" * self.answers
+        raise ValueError(
+            f"{place}: cannot tell which columns to read. Those found are: {found}. Name them with {flags}"
+            f"{', or plain text with --text_column' * (self.answers and self.plain_text)}. If that is a row of data, "
+            "add a header above it, such as `question,answer`."
+        )
+
+
+def missing_column(place: str, column: str, role: str, names: Iterable[str]) -> ValueError:
+    way_out = f"Name the right one with --{role}_column." if role in ("prompt", "completion", "text") else "Add it."
+    return ValueError(f"{place}: there is no column {column!r}. The row has: {', '.join(names) or 'none'}. {way_out}")
+
+
+def _matches(names: Sequence[str], wanted: str) -> list[str]:
+    exact = [name for name in names if name == wanted]
+    return exact or [name for name in names if plain_name(name) == plain_name(wanted)]
+
+
+def _usual(names: Sequence[str], usual: Sequence[str]) -> list[str]:
+    """The first usual name is the project's own, and wins over the others."""
+    return _matches(names, usual[0]) or [name for name in names if plain_name(name) in usual]
+
+
+def _only(roles: dict[str, list[str]], place: str) -> dict[str, str] | None:
+    if not all(roles.values()):
+        return None
+    for role, names in roles.items():
+        if len(names) > 1:
+            way_out = f"Name one with --{role}_column." if len(set(names)) > 1 else "Rename one."
+            raise ValueError(f"{place}: the {role} could be the column {' or '.join(map(repr, names))}. {way_out}")
+    return {role: names[0] for role, names in roles.items()}

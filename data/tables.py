@@ -1,0 +1,112 @@
+"""Tables with a header row, and delimited text files."""
+
+import csv
+from collections import deque
+from collections.abc import Iterator, Sequence
+from contextlib import suppress
+from itertools import chain, islice
+from typing import Any
+
+from .columns import Columns, plain_name
+from .encoding import File
+from .rows import MAX_RECORD_LENGTH, Records, logger, too_long
+
+# A row's place, and its cells.
+Line = tuple[str, Sequence[Any]]
+
+HEADER_SEARCH_ROWS = 12
+_DELIMITERS = ",\t;|"
+
+
+def filled(cells: Sequence[Any]) -> list[Any]:
+    return [cell for cell in cells if str(cell).strip()]
+
+
+def find_header(lines: Sequence[Line], columns: Columns) -> tuple[int, int] | None:
+    """The index of the line that names the columns, and how many it names. A title may name one by chance."""
+    counts = [len(columns.find([str(cell) for cell in cells], place) or ()) for place, cells in lines]
+    scores = [(count, len(filled(cells)) > 1) for count, (_, cells) in zip(counts, lines, strict=True)]
+    return (scores.index(max(scores)), max(counts) + max(scores)[1]) if any(counts) else None
+
+
+def table_records(lines: Iterator[Line], columns: Columns) -> Records:
+    """`lines` holds no empty row."""
+    start = list(islice(lines, HEADER_SEARCH_ROWS))
+    if not start:
+        return
+    widest = max(range(len(start)), key=lambda index: len(filled(start[index][1])))
+    index, _ = find_header(start, columns) or (widest, 0)
+    header_place, names = start[index][0], [str(cell) for cell in start[index][1]]
+    columns.require(names, header_place)
+    if index:
+        logger.warning(f"{header_place} is the header. The {index} row(s) above it are not read.")
+    while not names[-1].strip():
+        names.pop()
+
+    plain_names = [plain_name(name) for name in names]
+    for place, cells in chain(start[index + 1 :], lines):
+        if len(cells) > len(names) and (extra := filled(cells[len(names) :])):
+            raise ValueError(
+                f"{place}: the row has more cells than the header's {len(names)}, such as {extra[0]!r:.40}. Put quotes "
+                "around a text that holds the delimiter, or name every column."
+            )
+        if len(names) > 1 and plain_name(cells[0]) == plain_names[0] and list(map(plain_name, cells)) == plain_names:
+            logger.warning(f"{place} repeats the header, and is not read.")
+            continue
+        yield place, dict(zip(names, chain(cells, [""] * len(names)), strict=False))
+
+
+def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
+    """The delimiter under which the header names most, and how much that is: 0 for no header, 1 for one cell."""
+    candidates = []
+    for delimiter in "\t" + _DELIMITERS if file.extension in (".tsv", ".tab") else _DELIMITERS:
+        # `a, b` in the header is the file's style, and its spaces are not part of the cells.
+        for spaced in (False, True):
+            dialect = {"delimiter": delimiter, "skipinitialspace": spaced}
+            start: list[Line] = []
+            with suppress(csv.Error):
+                start.extend(islice(_lines(file, {**dialect, "strict": False}), HEADER_SEARCH_ROWS))
+            index, score = find_header(start, columns) or (0, 0)
+            cells = start[index][1] if start else []
+            is_spaced = delimiter != "\t" and len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:])
+            if score and not is_spaced:
+                candidates.append(((score, 0), dialect))
+                break
+            candidates.append(((0, max((len(filled(cells)) for _, cells in start[:3]), default=0)), dialect))
+    (score, _), dialect = max(candidates, key=lambda candidate: candidate[0])
+    return dialect, score
+
+
+def delimited_records(file: File, dialect: dict[str, Any], columns: Columns) -> Records:
+    if dialect["delimiter"] == "\t":
+        # Spreadsheets quote a tab-separated cell, but scripts seldom do, and then a quote is only a character.
+        try:
+            deque(_lines(file, {**dialect, "strict": True}), maxlen=0)
+        except csv.Error:
+            logger.warning(f"{file.name}: its quotes do not enclose cells, so they are read as part of the text.")
+            dialect = {**dialect, "quoting": csv.QUOTE_NONE}
+    try:
+        yield from table_records(_lines(file, {**dialect, "strict": True}), columns)
+    except csv.Error as error:
+        raise ValueError(f'{error}. Close the quoted cell, and write a quote inside one as "".') from error
+
+
+def _lines(file: File, dialect: dict[str, Any]) -> Iterator[Line]:
+    csv.field_size_limit(max(csv.field_size_limit(), MAX_RECORD_LENGTH))
+    number, length = 1, 0
+
+    def limited() -> Iterator[str]:
+        nonlocal length
+        for line in file.lines():
+            if (length := length + len(line)) > MAX_RECORD_LENGTH:
+                raise too_long(f"{file.name}, line {number}")
+            yield line
+
+    reader = csv.reader(limited(), **dialect)
+    try:
+        for cells in reader:
+            if "".join(cells).strip():
+                yield f"{file.name}, line {number}", cells
+            number, length = reader.line_num + 1, 0
+    except csv.Error as error:
+        raise csv.Error(f"{file.name}, line {number}: a quote is out of place ({error})") from error

@@ -1,0 +1,89 @@
+"""Excel workbooks. A cell is read as the text that it shows."""
+
+import datetime
+import re
+from collections.abc import Iterator
+from contextlib import closing
+from dataclasses import dataclass
+from decimal import ROUND_HALF_UP, Context, Decimal
+from itertools import islice
+from typing import Any
+from xml.etree.ElementTree import ParseError
+from zipfile import BadZipFile
+
+from .columns import Columns
+from .encoding import File
+from .rows import Records
+from .tables import HEADER_SEARCH_ROWS, Line, filled, find_header, table_records
+
+_FIXED_POINT = re.compile(r"(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
+
+
+@dataclass
+class DoubtfulCell:
+    """A cell whose shown text is not known. That matters only if its column is read.
+
+    Attributes:
+        text: What stands for it, or None if nothing can.
+    """
+
+    text: str | None
+    doubt: str
+
+    def __str__(self) -> str:
+        return self.text or self.doubt
+
+
+def workbook_records(file: File, columns: Columns, sheet_name: str | None) -> Records:
+    from openpyxl import load_workbook
+
+    try:
+        with file.open_bytes() as content, closing(load_workbook(content, read_only=True, data_only=True)) as book:
+            yield from table_records(_lines(file, _choose_sheet(file, book, columns, sheet_name)), columns)
+    except (BadZipFile, KeyError, ParseError) as error:
+        raise ValueError(f"{file.name} is damaged, or is no xlsx file ({error}). Save it as xlsx or CSV.") from error
+
+
+def _choose_sheet(file: File, book: Any, columns: Columns, sheet_name: str | None) -> Any:
+    sheets = {sheet.title: sheet for sheet in book.worksheets}
+    if sheet_name is not None:
+        if sheet_name not in sheets:
+            raise ValueError(f"{file.name} has no sheet {sheet_name!r}. Choose one of: {', '.join(sheets)}.")
+        return sheets[sheet_name]
+    starts = {title: list(islice(_lines(file, sheet), HEADER_SEARCH_ROWS)) for title, sheet in sheets.items()}
+    usable = [title for title, start in starts.items() if find_header(start, columns)]
+    if len(usable) > 1:
+        raise ValueError(f"{file.name} has rows on the sheets {', '.join(usable)}. Choose one with --sheet_name.")
+    return sheets[usable[0] if usable else max(starts, key=lambda title: len(starts[title]))]
+
+
+def _lines(file: File, sheet: Any) -> Iterator[Line]:
+    # Some programs record a wrong size, which would cut the sheet short.
+    sheet.reset_dimensions()
+    for number, row in enumerate(sheet.iter_rows(), start=1):
+        if filled(cells := [_shown(cell) for cell in row]):
+            yield f"{file.name}, sheet {sheet.title!r} row {number}", cells
+
+
+def _shown(cell: Any) -> str | DoubtfulCell:
+    value = cell.value
+    if cell.data_type == "e":
+        return DoubtfulCell(None, f"the formula error {value}")
+    if value is None or isinstance(value, str):
+        # Excel stores a carriage return under this escape.
+        return (value or "").replace("_x000D_\n", "\n").replace("\r\n", "\n")
+    if isinstance(value, bool):
+        return str(value).upper()
+    if isinstance(value, datetime.date | datetime.time | datetime.timedelta):
+        return DoubtfulCell(str(value).removesuffix(" 00:00:00"), "a date or a time")
+
+    # Excel keeps 15 digits.
+    number = Decimal(value if isinstance(value, int) else f"{value:.15g}")
+    if cell.number_format in ("General", "@"):
+        return f"{number:f}"
+    if not (style := _FIXED_POINT.fullmatch(cell.number_format)):
+        return DoubtfulCell(f"{number:f}", f"a number in the format {cell.number_format}")
+    decimals = len(style["decimals"] or "")
+    number = (number * (100 if style["percent"] else 1)).quantize(Decimal(10) ** -decimals, ROUND_HALF_UP, Context(400))
+    width = len(style["whole"]) + decimals + bool(decimals) + number.is_signed()
+    return f"{number:0{width}{',' * bool(style['grouped'])}f}{style['percent']}"

@@ -1,0 +1,163 @@
+"""Runs one search and records what it did."""
+
+import math
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+
+import torch
+from transformers import PreTrainedTokenizerBase
+
+from ..boundary import length_mask
+from ..generation import eval_mode
+from ..inputs import Inputs
+from ..outputs import SearchOutput
+from ..settings import resolve_settings
+from ..stack import Stack, repeat_heads
+from ..tokenization import TextCodec
+from ..tokenization.codec import Prompt
+from ..utilities import attention_targets, sufficiency_targets
+from .answers import answer_length, encode_prompts, warn_of_losses
+from .trace import SearchTrace, TraceNode
+
+_PREFIXES_PER_BATCH = 32
+
+
+@torch.no_grad()
+def trace_search(
+    model: Any,
+    tokenizer: PreTrainedTokenizerBase,
+    prompt: Prompt,
+    completion: str | None = None,
+    *,
+    utility_threshold: float | None = None,
+    max_nodes: int | None = None,
+    max_new_tokens: int | None = None,
+) -> SearchTrace:
+    """Trace the likeliest search on a prompt, which is text or a list of messages.
+
+    Args:
+        completion: The right answer, for the true utilities. By default the model's own, from where it halts.
+        utility_threshold: U. The search goes on past it, to `max_nodes`.
+    """
+    if not hasattr(model, "search"):
+        raise ValueError("A baseline has no search to show. Name a Search Transformer.")
+    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    config, codec = model.config, TextCodec(tokenizer)
+    (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
+    knobs = model._with_generation_defaults({"utility_threshold": utility_threshold, "max_nodes": max_nodes})
+    threshold = resolve_settings(config, False, **knobs).utility_threshold
+    ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
+
+    with eval_mode(model):
+        with _watch(searcher.expansion.stack) as expanding, _watch(searcher.transition.stack) as transiting:
+            found = model.search(ids, **{**knobs, "utility_threshold": math.inf, "node_selection": "argmax"})
+        answers = list(_answers(model, codec, ids, found, answer_length(model, len(prompt_ids), max_new_tokens)))
+
+    nodes = []
+    for index, parent in enumerate(found.parents[0].tolist()):
+        node = TraceNode(
+            parent, found.utilities[0, index].item(), None, codec.decode_answer(answers[index]), [], [], []
+        )
+        if index:
+            # A causal ET reads each node once, when it is the newest. A full one reads them all at each step.
+            reading = expanding[parent][0] if searcher.expansion.is_causal else expanding[index - 1][parent]
+            node.expansion_probs = _rounded(found.expansion_probs[0, index - 1, :index])
+            node.expansion_attention, node.transition_attention = _rounded(reading), _rounded(transiting[index - 1][0])
+        nodes.append(node)
+    limit = threshold if math.isfinite(threshold) else None
+    trace = SearchTrace(
+        _token_texts(tokenizer, prompt_ids), completion, limit, config.halting_epsilon, config.utility_target, nodes
+    )
+
+    halt = trace.num_nodes
+    warn_of_losses(codec.count_unknown(prompt_ids), codec.end_id not in answers[halt], 1)
+    wanted = answers[halt] if completion is None else codec.encode_answer(prompt, completion, "The completion")
+    counted = found.node_mask.clone()
+    counted[:, 0] = config.root_utility
+    if config.utility_target == "attention":
+        halted = _prefixes(found, [halt])
+        with eval_mode(model):
+            attention = _node_attention(model, ids, wanted, halted)
+        targets, counted = attention_targets(attention, counted & halted.node_mask, config.utility_cutoff)
+    else:
+        targets = sufficiency_targets(counted.new_tensor([[answer == wanted for answer in answers]]), counted)
+    for node, target, has_target in zip(nodes, _rounded(targets[0]), counted[0].tolist(), strict=True):
+        node.true_utility = target if has_target else None
+    return trace
+
+
+@contextmanager
+def _watch(stack: Stack) -> Iterator[list[torch.Tensor]]:
+    """Collects, for each call after the prompt's, the inputs' attention within the prompt: (inputs, prompt tokens).
+
+    It is the mean over layers and heads.
+    """
+    keys: dict[int, torch.Tensor] = {}
+    calls: list[torch.Tensor] = []
+
+    def hook(_: Stack, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
+        inputs, positions, attend, *others = arguments
+        reads_prompt = not keys
+        if not reads_prompt:
+            calls.append(torch.zeros(inputs.shape[1], keys[0].shape[2], device=inputs.device))
+
+        def watched(
+            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
+        ) -> torch.Tensor:
+            if reads_prompt:
+                keys[layer] = repeat_heads(key, query)
+            else:
+                calls[-1] += (query @ keys[layer].mT * scale).float().softmax(dim=-1)[0].mean(dim=0) / stack.num_layers
+            return attend(layer, query, key, value, scale, dropout)
+
+        return inputs, positions, watched, *others
+
+    with stack.register_forward_pre_hook(hook):
+        yield calls
+
+
+def _prefixes(found: SearchOutput, counts: list[int]) -> SearchOutput:
+    """A row for each of `counts`, in which the one search has stopped after that many nodes."""
+    mask = length_mask(found.parents.new_tensor(counts) + 1, found.nodes.shape[1])
+    return SearchOutput(nodes=found.nodes.expand(len(counts), -1, -1), node_mask=mask)
+
+
+def _answers(model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutput, length: int) -> Iterator[list[int]]:
+    """The answer's tokens after each node in turn, up to and with the end token."""
+    for counts in torch.arange(found.nodes.shape[1]).split(_PREFIXES_PER_BATCH):
+        rows = ids.expand(len(counts), -1)
+        sequences = model.generate(
+            rows,
+            attention_mask=torch.ones_like(rows),
+            search_output=_prefixes(found, counts.tolist()),
+            max_new_tokens=length,
+            do_sample=False,
+            eos_token_id=codec.end_id,
+            pad_token_id=codec.pad_id,
+        )
+        for answer in sequences[:, ids.shape[1] :].tolist():
+            yield answer[: answer.index(codec.end_id) + 1] if codec.end_id in answer else answer
+
+
+def _node_attention(model: Any, ids: torch.Tensor, answer: list[int], found: SearchOutput) -> torch.Tensor:
+    row = torch.cat([ids, ids.new_tensor([answer])], dim=1)
+    _, forward_pass = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=0)
+    return forward_pass.reader.node_attention(length_mask(ids.new_tensor([len(answer)]), len(answer) + 1))
+
+
+def _token_texts(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:
+    """Pieces that join into the decoded prompt. A character of several tokens goes to the last of them."""
+    texts, start = [], 0
+    for index in range(len(ids)):
+        # Decoded after the token before it, a word keeps its space.
+        context = max(start - 1, 0)
+        before, after = (str(tokenizer.decode(ids[context:end])) for end in (start, index + 1))
+        unfinished = after.endswith("\ufffd") and index - start < 3 and index < len(ids) - 1
+        texts.append("" if unfinished else after[len(before) :])
+        start = start if unfinished else index + 1
+    return texts
+
+
+def _rounded(values: torch.Tensor) -> list[float]:
+    return [round(value, 4) for value in values.tolist()]

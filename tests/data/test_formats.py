@@ -1,0 +1,230 @@
+"""Every format, and every usual way of saving it, gives the same rows."""
+
+import csv
+import datetime
+import gzip
+import io
+import json
+import pickle
+import random
+import re
+import tracemalloc
+
+import openpyxl
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from datasets import ClassLabel, Dataset, DatasetDict
+
+from search_transformer.data import read_rows
+from search_transformer.data.columns import Columns
+from search_transformer.data.files import to_rows
+from search_transformer.data.sources import NamedDataset, path_records
+from search_transformer.data.store import RowStore
+from search_transformer.data.summary import summarize_rows
+
+PAIRS = [
+    ("The agent?", "007"),
+    ("Half, in decimals", "0.50"),
+    ("Namibia; its code", "NA"),
+    ('Is "café" a word?', "true"),
+    ("Two\nlines €", "1e3"),
+]
+RECORDS = [{"question": question, "answer": answer} for question, answer in PAIRS]
+
+
+def table(header=("question", "answer"), delimiter=",", pairs=PAIRS):
+    text = io.StringIO()
+    csv.writer(text, delimiter=delimiter, lineterminator="\n").writerows([header, *pairs])
+    return text.getvalue()
+
+
+def workbook(**sheets):
+    book, content = openpyxl.Workbook(), io.BytesIO()
+    book.remove(book.active)
+    for title, rows in sheets.items():
+        sheet = book.create_sheet(title)
+        for number, row in enumerate(rows, start=1):
+            for column, value in enumerate(row, start=1):
+                value, style = value if isinstance(value, tuple) else (value, None)
+                cell = sheet.cell(number, column, value)
+                cell.number_format = style or cell.number_format
+    book.save(content)
+    return content.getvalue()
+
+
+def parquet(columns):
+    content = io.BytesIO()
+    pq.write_table(columns, content)
+    return content.getvalue()
+
+
+def lines(records):
+    return "".join(json.dumps(record, ensure_ascii=False) + "\n" for record in records)
+
+
+def pairs_of(rows):
+    return [(row["prompt"], row["completion"]) for row in rows]
+
+
+@pytest.fixture
+def read(tmp_path):
+    def read(name, content, **options):
+        (tmp_path / name).write_bytes(content.encode() if isinstance(content, str) else content)
+        return read_rows(tmp_path / name, **options)
+
+    return read
+
+
+SAME_ROWS = {
+    "clean.csv": table(),
+    "UPPER.CSV": table(),
+    "tabs.tsv": table(delimiter="\t"),
+    "semicolons.csv": table(delimiter=";"),
+    "hint.csv": "sep=;\n" + table(delimiter=";"),
+    "mark.csv": table().encode("utf-8-sig"),
+    "excel unicode.txt": table(delimiter="\t").encode("utf-16"),
+    "no mark.csv": table().encode("utf-16-be"),
+    "windows.csv": table().replace("\n", "\r\n").encode("cp1252"),
+    "empty rows.csv": "\n,\n" + table().replace("007\n", "007\n\n , \n") + ",\n",
+    "title.csv": "Question\nMy quiz, 2026\n\n" + table(),
+    "header twice.csv": table(pairs=PAIRS[:2]) + table(pairs=PAIRS[2:]),
+    "case and spaces.csv": table((" Prompt ", "COMPLETION ")),
+    "input and output.csv": table(("Input", "Output")),
+    "spaced.csv": "question, answer\n" + table(pairs=PAIRS).split("\n", 1)[1].replace(",007", ", 007"),
+    "zipped.csv.gz": gzip.compress(table().encode(), mtime=0),
+    "lines.jsonl": lines(RECORDS),
+    "lines.json": lines(RECORDS).replace('"0.50"', "0.50").replace('"true"', "true").replace('"1e3"', "1e3"),
+    "lines.data": lines(RECORDS).encode("utf-16"),
+    "array.json": json.dumps(RECORDS),
+    "indented.JSON": json.dumps(RECORDS, indent=2),
+    "objects.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
+    "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
+    "columns.json": json.dumps(pa.Table.from_pylist(RECORDS).to_pydict()),
+    "indexed.json": json.dumps({key: dict(enumerate(row[key] for row in RECORDS)) for key in RECORDS[0]}),
+    "table.parquet": parquet(pa.Table.from_pylist(RECORDS)),
+    "book.xlsx": workbook(Notes=[["Read me"]], Rows=[["My quiz"], [], ["Question", "Answer"], *PAIRS]),
+}
+
+
+@pytest.mark.parametrize("name", SAME_ROWS)
+def test_a_file_gives_its_rows_as_typed(read, name, warnings_log):
+    assert pairs_of(read(name, SAME_ROWS[name])) == PAIRS
+    assert ("Windows-1252" in warnings_log.text) == (name == "windows.csv")
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_random_text_survives_csv_tsv_and_json_across_chunks(read, seed, monkeypatch):
+    monkeypatch.setattr("search_transformer.data.json_files._CHUNK", 7)
+    rng = random.Random(seed)
+    pairs = [tuple("a" + "".join(rng.choices('b ,;\t"\n\\[]{}é😀', k=9)) for _ in "qa") for _ in range(30)]
+    array = json.dumps([{"prompt": prompt, "completion": answer} for prompt, answer in pairs], indent=seed or None)
+
+    files = {"a.csv": table(pairs=pairs), "a.tsv": table(delimiter="\t", pairs=pairs), "a.json": array}
+
+    assert [pairs_of(read(name, content)) for name, content in files.items()] == [pairs] * 3
+
+
+def test_quotes_in_an_unquoted_tsv_are_text(read):
+    assert pairs_of(read("a.tsv", 'question\tanswer\n"Hi" she said\t"\n')) == [('"Hi" she said', '"')]
+
+
+def test_numbers_in_typed_formats_read_as_they_are_shown(read, warnings_log):
+    cells = [(7, "000"), (0.5, "0.00"), 3.0, 0.1 + 0.2, (0.125, "0%"), (-1234.5, "#,##0.00"), datetime.date(2026, 1, 2)]
+    book = workbook(Rows=[["question", "answer"], *(["q", cell] for cell in cells)])
+    floats = parquet(pa.table({"question": ["q"], "answer": pa.array([0.1], pa.float32())}))
+
+    answers = [row["completion"] for row in read("a.xlsx", book) + read("a.parquet", floats)]
+
+    assert answers == ["007", "0.50", "3", "0.3", "13%", "-1,234.50", "2026-01-02", "0.1"]
+    assert "row 8: 'answer' holds a date" in warnings_log.text
+
+
+def test_instructions_chats_and_plain_text(read, warnings_log):
+    alpaca = table(("Instruction", "input", "output", "id"), pairs=[("Add.", "1 2", "3", 1), ("Greet.", "", "hi", 2)])
+    turns = [{"role": role, "content": text} for role, text in zip(["user", "assistant"] * 2, "abcd", strict=True)]
+
+    assert pairs_of(read("a.csv", alpaca)) == [("Add.\n\n1 2", "3"), ("Greet.", "hi")]
+    assert "and not id" in warnings_log.text
+    assert pairs_of(read("a.jsonl", lines([{"Messages": turns}]))) == [(turns[:1], "b"), (turns[:3], "d")]
+    assert read("a.jsonl", lines([{"messages": turns}]), answers=False)[0]["prompt"] == turns[:3]
+    assert [row["text"] for row in read("a.txt", 'Question\n\n[1] one, "two"\r\n')] == ["Question", '[1] one, "two"']
+
+
+def test_saved_folders_and_data_sets_laid_out_as_on_the_hub(tmp_path, monkeypatch):
+    monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
+    labelled = Dataset.from_dict({"question": ["q"], "answer": [1]}).cast_column(
+        "answer", ClassLabel(names=["no", "yes"])
+    )
+    DatasetDict(train=Dataset.from_list(RECORDS), dev=labelled).save_to_disk(tmp_path / "saved")
+    for name, content in {"csv": table(pairs=PAIRS[:2]).encode(), "parquet": SAME_ROWS["table.parquet"]}.items():
+        (tmp_path / f"as_{name}").mkdir()
+        (tmp_path / f"as_{name}" / f"train.{name}").write_bytes(content)
+
+    def named(name):
+        return pairs_of(to_rows(NamedDataset(str(tmp_path / name)).records("train", Columns()), Columns(), name))
+
+    assert pairs_of(read_rows(tmp_path / "saved")) == named("saved") == named("as_parquet") == PAIRS
+    assert pairs_of(read_rows(tmp_path / "saved", split="validation")) == [("q", "yes")]
+    assert named("as_csv") == PAIRS[:2]
+    with pytest.raises(ValueError, match=r"has no test split\. It has: train, dev"):
+        read_rows(tmp_path / "saved", split="test")
+
+
+REFUSED = {
+    "names.csv": (
+        "q,a\n1,2\n",
+        "line 1: cannot tell which columns to read. Those found are: q, a. Name them with --pro",
+    ),
+    "two prompts.csv": ("question,input,answer\n1,2,3\n", "could be the column 'question' or 'input'. Name one with"),
+    "same name.csv": ("question,answer,answer\n1,2,3\n", "could be the column 'answer' or 'answer'. Rename one"),
+    "comma.csv": (table() + "one, two,three\n", "line 8: the row has more cells than the header's 2"),
+    "quote.csv": (table() + '"open,1\nnext,2\n', "line 8: a quote is out of place"),
+    "key twice.jsonl": (lines(RECORDS) + '{"question": "a", "question": "b"}', "line 6: not valid JSON (the key"),
+    "cut.json": (json.dumps(RECORDS, indent=1)[:-2], "line 21: not valid JSON (the array needs"),
+    "half.jsonl": ('{"question": "\\ud83d", "answer": "b"}', "line 1: 'question' holds half of an escaped"),
+    "splits.json": (json.dumps({"train": RECORDS, "test": RECORDS}), "has rows under 'train' and 'test'"),
+    "sheets.xlsx": (workbook(A=[["input", "output"]], B=[["input", "output"]]), "Choose one with --sheet_name"),
+    "error.xlsx": (workbook(A=[["input", "output"], ["q", "#DIV/0!"]]), "row 2: 'output' holds the formula error"),
+    "cut.xlsx": (SAME_ROWS["book.xlsx"][:500], "is damaged"),
+    "cut.parquet": (SAME_ROWS["table.parquet"][:100], "is a damaged Parquet file"),
+    "old.xls": (b"\xd0\xcf\x11\xe0", "Save it as plain xlsx or CSV"),
+    "page.html": ("<html>", "Cannot tell the format"),
+    "one line.jsonl": (lines(RECORDS) + "x" * 16_000_001, "line 6: the row has over 16,000,000 characters"),
+}
+
+
+@pytest.mark.parametrize("name", REFUSED)
+def test_a_file_that_is_ambiguous_or_broken_gets_its_cause_and_its_place(read, name):
+    content, message = REFUSED[name]
+
+    with pytest.raises(ValueError, match=re.escape(message)) as caught:
+        read(name, content)
+
+    assert name in str(caught.value)
+
+
+@pytest.mark.parametrize("name", ["rows.csv", "rows.json"])
+def test_memory_does_not_grow_with_the_rows(tmp_path, name, monkeypatch):
+    monkeypatch.setattr("search_transformer.data.encoding._CHUNK", 2**14)
+    monkeypatch.setattr("search_transformer.data.json_files._CHUNK", 2**14)
+
+    def peak(count):
+        pairs = [(f"question number {index} " * 5, str(index)) for index in range(count)]
+        array = json.dumps([{"input": prompt, "output": answer} for prompt, answer in pairs], indent=0)
+        (tmp_path / name).write_text(table(pairs=pairs) if name == "rows.csv" else array)
+        tracemalloc.start()
+        summary = summarize_rows(to_rows(path_records(tmp_path / name, Columns(), "", None), Columns(), name), len)
+        most = tracemalloc.get_traced_memory()[1]
+        tracemalloc.stop()
+        assert summary.startswith(f"rows: {count}\n")
+        return most
+
+    assert peak(6000) < 1.5 * peak(600)
+
+
+def test_a_store_is_a_list_that_can_be_narrowed_and_sent_to_a_worker():
+    store = RowStore(RECORDS)
+
+    assert (list(store), store[-1], store[1:3]) == (RECORDS, RECORDS[-1], RECORDS[1:3])
+    assert list(pickle.loads(pickle.dumps(store.select([True, False] * 2 + [True])))) == RECORDS[::2]
