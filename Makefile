@@ -5,6 +5,8 @@ SOURCES := configuration tokenization modeling_search_transformer tasks data bas
 # mypy can follow only the strict kind of editable install, which links each file. A folder's date changes when a file
 # is added to it, so the links are then made again.
 EDITABLE := --config-settings editable_mode=strict --editable
+# A file's tests stay in one process, since they share trained models.
+WORKERS ?= --numprocesses 2 --dist loadfile
 DEMO_DIR ?= runs/demo
 # Compiling every module of torch would double the time to set up. Python keeps the ones that it imports instead.
 unexport PYTHONDONTWRITEBYTECODE
@@ -16,10 +18,10 @@ demo: .venv/installed
 	$(BIN)/search-transformer generate --model_name_or_path $(DEMO_DIR) --task chains --task_size 8
 
 test: lint
-	$(BIN)/pytest -m "not slow"
+	$(BIN)/pytest $(WORKERS) -m "not slow"
 
 test-all: lint
-	$(BIN)/pytest
+	$(BIN)/pytest $(WORKERS)
 
 lint: .venv/installed-dev
 	$(BIN)/ruff check .

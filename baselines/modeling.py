@@ -10,7 +10,7 @@ from transformers.utils import ModelOutput, can_return_tuple
 
 from ..boundary import IGNORE_INDEX, find_layout, gather_tokens
 from ..configuration.checks import check_node_count
-from ..generation import eval_mode, prepare_generation
+from ..generation import StacksGenerationMixin, eval_mode, prepare_generation
 from ..gradient_clip import NodeGradientClip
 from ..inputs import Inputs, check_lengths
 from ..losses import all_correct, answer_positions, row_cross_entropy, row_weights
@@ -32,7 +32,7 @@ class BaselineOutput(ModelOutput):
     answer_correct: torch.Tensor | None = None
 
 
-class BaselineForCausalLM(StacksPreTrainedModel, GenerationMixin):
+class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
     """Keeps no cache: `generate` runs the whole row again for each token."""
 
     config: BaselineConfig

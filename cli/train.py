@@ -94,6 +94,8 @@ def run(arguments: Sequence[str]) -> None:
     set_seed(args.seed)
     tokenizer = _tokenizer(source, choice.model_name_or_path, texts)
     model = build_model(choice, tokenizer, model_settings)
+    on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
+    card = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
     # Trainer prints its logs to stdout, which is kept for results.
     with redirect_stdout(sys.stderr):
         trainer = SearchTrainer(model, args, None, train, validation, tokenizer, task=task)
@@ -104,12 +106,12 @@ def run(arguments: Sequence[str]) -> None:
             _keep_for_evaluate(Path(args.output_dir), trained_on, held_out)
         for name, rows in scored.items():
             metrics |= trainer.evaluate(rows, metric_key_prefix="test" if name == "test" else "eval")
-        trainer.create_model_card()
+        trainer.create_model_card(**card)
     if trainer.is_world_process_zero():
         print(json.dumps(metrics, indent=2), flush=True)
     # Last, so that the card has the final scores and a failed upload costs none of them.
     if args.push_to_hub:
-        trainer.push_to_hub()
+        trainer.push_to_hub(**card)
 
 
 def _keep_for_evaluate(folder: Path, trained_on: np.ndarray, held_out: RowStore | None) -> None:

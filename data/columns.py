@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 _PROMPTS = ("prompt", "question", "instruction", "input", "problem", "query")
 _ANSWERS = ("completion", "answer", "output", "response", "target")
+USUAL_NAMES = {*_PROMPTS, *_ANSWERS, "messages", "text"}
 
 
 def plain_name(name: object) -> str:

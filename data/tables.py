@@ -7,7 +7,7 @@ from contextlib import suppress
 from itertools import chain, islice
 from typing import Any
 
-from .columns import Columns, plain_name
+from .columns import USUAL_NAMES, Columns, plain_name
 from .encoding import File
 from .rows import MAX_RECORD_LENGTH, Records, logger, too_long
 
@@ -24,13 +24,21 @@ def filled(cells: Sequence[Any]) -> list[Any]:
 
 def find_header(lines: Sequence[Line], columns: Columns) -> tuple[int, int] | None:
     """The index of the line that names the columns, and how many it names. A title may name one by chance."""
-    counts = [len(columns.find([str(cell) for cell in cells], place) or ()) for place, cells in lines]
+    counts, widest = [], 1
+    for place, cells in lines:
+        count = len(columns.find([str(cell) for cell in cells], place) or ())
+        # Under a full row, one cell such as `text` is likelier to be data than the name of a column.
+        is_data = (
+            count == 1 and widest >= max(len(filled(cells)), 2) and len(USUAL_NAMES & {*map(plain_name, cells)}) < 2
+        )
+        counts.append(0 if is_data else count)
+        widest = max(widest, len(filled(cells)))
     scores = [(count, len(filled(cells)) > 1) for count, (_, cells) in zip(counts, lines, strict=True)]
     return (scores.index(max(scores)), max(counts) + max(scores)[1]) if any(counts) else None
 
 
-def table_records(lines: Iterator[Line], columns: Columns) -> Records:
-    """`lines` holds no empty row."""
+def table_records(lines: Iterator[Line], columns: Columns, delimited: bool) -> Records:
+    """`lines` holds no empty row. In `delimited` text, a cell too many may mean that one was split in two."""
     start = list(islice(lines, HEADER_SEARCH_ROWS))
     if not start:
         return
@@ -40,16 +48,21 @@ def table_records(lines: Iterator[Line], columns: Columns) -> Records:
     columns.require(names, header_place)
     if index:
         logger.warning(f"{header_place} is the header. The {index} row(s) above it are not read.")
+    width, has_notes = len(names), False
     while not names[-1].strip():
         names.pop()
 
     plain_names = [plain_name(name) for name in names]
     for place, cells in chain(start[index + 1 :], lines):
         if len(cells) > len(names) and (extra := filled(cells[len(names) :])):
-            raise ValueError(
-                f"{place}: the row has more cells than the header's {len(names)}, such as {extra[0]!r:.40}. Put quotes "
-                "around a text that holds the delimiter, or name every column."
-            )
+            if delimited and len(cells) > width:
+                raise ValueError(
+                    f"{place}: the row has more cells than the header's {len(names)}, such as {extra[0]!r:.40}. Put "
+                    "quotes around a text that holds the delimiter, or name every column."
+                )
+            if not has_notes:
+                logger.warning(f"{place}: cells under no header, such as {str(extra[0])!r:.40}, are not read.")
+            has_notes = True
         if len(names) > 1 and plain_name(cells[0]) == plain_names[0] and list(map(plain_name, cells)) == plain_names:
             logger.warning(f"{place} repeats the header, and is not read.")
             continue
@@ -86,7 +99,7 @@ def delimited_records(file: File, dialect: dict[str, Any], columns: Columns) -> 
             logger.warning(f"{file.name}: its quotes do not enclose cells, so they are read as part of the text.")
             dialect = {**dialect, "quoting": csv.QUOTE_NONE}
     try:
-        yield from table_records(_lines(file, {**dialect, "strict": True}), columns)
+        yield from table_records(_lines(file, {**dialect, "strict": True}), columns, delimited=True)
     except csv.Error as error:
         raise ValueError(f'{error}. Close the quoted cell, and write a quote inside one as "".') from error
 

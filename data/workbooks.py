@@ -39,7 +39,8 @@ def workbook_records(file: File, columns: Columns, sheet_name: str | None) -> Re
 
     try:
         with file.open_bytes() as content, closing(load_workbook(content, read_only=True, data_only=True)) as book:
-            yield from table_records(_lines(file, _choose_sheet(file, book, columns, sheet_name)), columns)
+            sheet = _choose_sheet(file, book, columns, sheet_name)
+            yield from table_records(_lines(file, sheet), columns, delimited=False)
     except (BadZipFile, KeyError, ParseError) as error:
         raise ValueError(f"{file.name} is damaged, or is no xlsx file ({error}). Save it as xlsx or CSV.") from error
 

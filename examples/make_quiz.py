@@ -1,4 +1,4 @@
-"""Write quiz.csv, the tutorial's stand-in for a spreadsheet of your own. Each question needs two of its four facts."""
+"""Write quiz.csv, the tutorial's stand-in for a spreadsheet of your own. A question needs one fact or two."""
 
 import csv
 import random
@@ -10,13 +10,14 @@ THINGS = ["apple", "book", "cup", "key", "lamp", "map"]
 
 def question(rng):
     people, rooms, things = (rng.sample(names, 2) for names in (PEOPLE, ROOMS, THINGS))
-    facts = [f"{person} has the {thing}." for person, thing in zip(people, things, strict=True)]
+    facts = [f"The {thing} is with {person}." for person, thing in zip(people, things, strict=True)]
     facts += [f"{person} is in the {room}." for person, room in zip(people, rooms, strict=True)]
     rng.shuffle(facts)
-    return f"{' '.join(facts)} Where is the {things[0]}?", rooms[0]
+    asked = rng.choice([people[0], f"the {things[0]}"])
+    return f"{' '.join(facts)} Where is {asked}?", rooms[0]
 
 
 if __name__ == "__main__":
     rng = random.Random(0)
     with open("quiz.csv", "w", newline="", encoding="utf-8") as file:
-        csv.writer(file).writerows([("Question", "Answer"), *(question(rng) for _ in range(5000))])
+        csv.writer(file).writerows([("Question", "Answer"), *(question(rng) for _ in range(20_000))])

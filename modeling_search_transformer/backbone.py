@@ -81,6 +81,8 @@ def convert_backbone(
     # Training must not change a model that the caller still holds.
     state = {name: weight.detach().clone() if lm is backbone else weight.detach() for name, weight in state.items()}
     model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype)
+    # Not the backbone's name: peft would record it as the model that an adapter fits.
+    model.name_or_path = model.config.name_or_path = ""
     model.generation_config = copy.deepcopy(lm.generation_config)
     model.generation_config._from_model_config = False
     return model

@@ -58,7 +58,27 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
             module.training = training
 
 
-class SearchGenerationMixin(GenerationMixin):
+class StacksGenerationMixin(GenerationMixin):
+    """Stop strings, for the Search Transformer and its baselines alike."""
+
+    def _get_stopping_criteria(
+        self: Any, generation_config: GenerationConfig, stopping_criteria: Any, tokenizer: Any = None
+    ) -> StoppingCriteriaList:
+        # The stock criterion spells each token after this prefix, which a vocabulary of whole words cannot write.
+        stops = generation_config.stop_strings
+        if stops and tokenizer is not None and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef")):
+            generation_config = copy.copy(generation_config)
+            generation_config.stop_strings = None
+            stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
+        return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
+
+    def prepare_inputs_for_generation(self: Any, input_ids: torch.Tensor, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
+        # `generate` hands this on to `forward`, which takes no unknown keywords.
+        kwargs.pop("tokenizer", None)
+        return GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
+
+
+class SearchGenerationMixin(StacksGenerationMixin):
     @torch.no_grad()
     def generate(
         self: Any,
@@ -97,19 +117,8 @@ class SearchGenerationMixin(GenerationMixin):
     def prepare_inputs_for_generation(
         self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any
     ) -> dict[str, Any]:
-        inputs = GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
+        inputs = StacksGenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
         return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
-
-    def _get_stopping_criteria(
-        self: Any, generation_config: GenerationConfig, stopping_criteria: Any, tokenizer: Any = None
-    ) -> StoppingCriteriaList:
-        # The stock criterion spells each token after this prefix, which a vocabulary of whole words cannot write.
-        stops = generation_config.stop_strings
-        if stops and tokenizer is not None and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef")):
-            generation_config = copy.copy(generation_config)
-            generation_config.stop_strings = None
-            stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
-        return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
 
     def create_masks_for_generate(self, attention_mask: torch.Tensor | None = None, **_: Any) -> torch.Tensor | None:
         """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""
@@ -146,6 +155,8 @@ def prepare_generation(
         raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
     resolved, _ = model._prepare_generation_config(generation_config, **kwargs)
     _check_supported(resolved, kwargs)
+    if resolved.cache_implementation == "static" and resolved.use_cache is False:
+        raise ValueError("`cache_implementation` has no effect, because `use_cache` is off. Leave it out.")
 
     mask = kwargs.pop("attention_mask", None)
     if mask is None:

@@ -9,6 +9,11 @@ from .configuration.checks import check_choice
 PARTS = ("expansion", "transition", "output")
 
 
+def is_search_model(model: Any) -> bool:
+    """Not by its class, since a checkpoint that is loaded as remote code brings a class of its own."""
+    return hasattr(type(model), "from_backbone")
+
+
 def part_modules(model: Any, part: str) -> list[nn.Module]:
     """Of a `SearchTransformerForCausalLM`. The token embeddings and the head count as the OT's."""
     check_choice("freeze", part, PARTS)

@@ -1,7 +1,11 @@
 import logging
+import os
 
 import pytest
 import torch
+
+# Libraries would otherwise report their use to their makers.
+os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 
 
 @pytest.fixture(autouse=True)

@@ -1,4 +1,4 @@
-"""The few routes of the Hub that pushing and loading a model use, on loopback."""
+"""The few routes of the Hub that pushing and loading a model or a data set use, on loopback."""
 
 import base64
 import hashlib
@@ -38,11 +38,12 @@ class _Handler(BaseHTTPRequestHandler):
             "/api/validate-yaml": lambda _: self.reply({}),
             f"/api/models/{_REPO}/preupload/main": self.preupload,
             f"/api/models/{_REPO}/commit/main": self.commit,
-            f"/api/models/{_REPO}/tree/[^/]+(?:/(.*))?": self.tree,
-            f"/api/models/{_REPO}(?:/revision/.*)?": self.info,
+            f"/api/(?:model|dataset)s/{_REPO}/tree/[^/]+(?:/(.*))?": self.tree,
+            f"/api/datasets/{_REPO}/paths-info/.*": lambda body, repo: self.tree(body, repo, ""),
+            f"/api/(?:model|dataset)s/{_REPO}(?:/revision/.*)?": self.info,
             rf"/{_REPO}\.git/info/lfs/objects/batch": self.lfs_batch,
             "/lfs/(.*)": self.lfs_put,
-            f"/{_REPO}/resolve/[^/]+/(.*)": self.resolve,
+            f"/(?:datasets/)?{_REPO}/resolve/[^/]+/(.*)": self.resolve,
         }
         for pattern, route in routes.items():
             if match := re.fullmatch(pattern, path):
@@ -72,7 +73,11 @@ class _Handler(BaseHTTPRequestHandler):
 
     def tree(self, _, repo, folder):
         files = [(name, data) for name, data in self.server.repos[repo].items() if name.startswith(folder or "")]
-        self.reply([{"type": "file", "path": name, "size": len(data), "oid": _digest(data)} for name, data in files])
+        if folder and not files:
+            return self.reply({}, 404, X_Error_Code="EntryNotFound")
+        return self.reply(
+            [{"type": "file", "path": name, "size": len(data), "oid": _digest(data)} for name, data in files]
+        )
 
     def preupload(self, body, _):
         paths = [file["path"] for file in json.loads(body)["files"]]

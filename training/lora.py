@@ -7,7 +7,7 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..modeling_causal_lm import SearchTransformerForCausalLM
-from ..parts import pretrained_blocks
+from ..parts import is_search_model, pretrained_blocks
 
 
 def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraConfig:
@@ -20,7 +20,7 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
         settings: Keywords of `LoraConfig`. `target_modules` narrows the adapted layers by the ends of their names, and
             `modules_to_save` adds to those trained in full.
     """
-    if not isinstance(model, SearchTransformerForCausalLM):
+    if not is_search_model(model):
         raise ValueError(f"LoRA needs a Search Transformer without adapters, but got a {type(model).__name__}.")
     searcher = model.model.searcher
     stacks = model.model.output, searcher.expansion.stack, searcher.transition.stack

@@ -12,7 +12,7 @@ from transformers import Trainer
 from ..data.rows import PLACE
 from ..hub import explain_failed_upload
 from ..model_card import CARD_MARK, build_card, write_summary
-from ..modeling_causal_lm import SearchTransformerForCausalLM
+from ..parts import is_search_model
 from ..remote_code import write_code
 
 ADAPTER_FOLDER = "adapter"
@@ -76,7 +76,7 @@ class PublishingTrainer(Trainer):
     def create_model_card(self, model_name: str | None = None, **metadata: Any) -> None:  # type: ignore[override]
         """Write `README.md`, unless a person wrote the one that is there. Keywords become the card's metadata."""
         model = without_peft(self.model)
-        if not isinstance(model, SearchTransformerForCausalLM):
+        if not is_search_model(model):
             super().create_model_card(model_name=model_name, **metadata)
         elif self.is_world_process_zero():
             model.training_summary = {**self.describe_run(), "metrics": self._current_metrics()}
@@ -109,7 +109,7 @@ class PublishingTrainer(Trainer):
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
         # Trainer copies only the files that it knows from the checkpoint.
-        if self.args.should_save and isinstance(self.model, SearchTransformerForCausalLM):
+        if self.args.should_save and is_search_model(self.model):
             write_code(self._output_dir)
         super()._push_from_checkpoint(checkpoint_folder)
 

@@ -22,7 +22,7 @@ from ..data.chats import all_turns
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
 from ..lockstep import is_sharded
-from ..parts import pretrained_parameters
+from ..parts import is_search_model, pretrained_parameters
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from . import run_directory
@@ -97,7 +97,9 @@ class SearchTrainer(PublishingTrainer):
             raise ValueError("Prompt learning adds tokens that move the prompt's end. Use `lora_config` instead.")
         if is_peft(self.model) and self.is_fsdp_enabled:
             raise ValueError("An adapter cannot be merged from sharded weights. Use DDP, or train without an adapter.")
-        if self.args.freeze and not hasattr(model, "freeze"):
+        if self.is_fsdp_enabled and "FULL" not in str(self.accelerator.state.fsdp_plugin.state_dict_type):
+            raise ValueError("`output_dir` would get no model. Set FSDP's state dict type to FULL_STATE_DICT.")
+        if self.args.freeze and not is_search_model(model):
             raise ValueError("A baseline has no parts to `freeze`. Leave it out.")
         if self.args.freeze:
             model.freeze(*self.args.freeze)
@@ -117,7 +119,9 @@ class SearchTrainer(PublishingTrainer):
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds = 0.0
         survey = self._survey_data()
-        self._run.settings = run_settings(self.model.config, self.args, survey, self._generating_task)
+        # A stream need not start with the same rows twice, so it has no checksum.
+        checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
+        self._run.settings = run_settings(self.model.config, self.args, checked, self._generating_task)
         self._align_with_data(survey)
         with self.args.main_process_first(desc="finding the checkpoint"):
             checkpoint = run_directory.starting_checkpoint(self.args, resume_from_checkpoint)

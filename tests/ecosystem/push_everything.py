@@ -6,6 +6,7 @@ import shlex
 from contextlib import redirect_stderr, redirect_stdout
 from pathlib import Path
 
+import datasets
 import torch
 from huggingface_hub import HfApi
 from huggingface_hub.cli.hf import app as hf_command
@@ -46,5 +47,12 @@ with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as er
     seen["status"] = main([*flags, "--output_dir", "flaky run", "--hub_model_id", "user/flaky-cli"])
 seen["stdout"], seen["cli error"] = out.getvalue(), err.getvalue().strip().splitlines()[-1]
 hf_command(shlex.split(seen["cli error"].split("run: hf ")[1]), standalone_mode=False)
+
+# The library would ask another service for the data set's description.
+datasets.config.USE_PARQUET_EXPORT = False
+assert main(["train", "--dataset_name", "user/quiz-data", "--output_dir", "named", "--max_steps", "1"]) == 0
+with redirect_stdout(io.StringIO()) as out:
+    assert main(["preview", "--dataset_name", "user/quiz-data"]) == 0
+seen["rows"] = json.loads(out.getvalue())
 
 Path("seen.json").write_text(json.dumps(seen))

@@ -36,6 +36,7 @@ def run_python(*arguments, folder, hub, path):
 def pushed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     with StandInHub() as hub:
+        hub.repos["user/quiz-data"] = {"README.md": b"Quiz", "train.csv": b"question,answer\nAgent?,007\n"}
         path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
         run_python(HERE / "push_everything.py", folder=folder, hub=hub, path=path)
         yield SimpleNamespace(hub=hub, folder=folder, seen=json.loads((folder / "seen.json").read_text()))
@@ -68,6 +69,11 @@ def test_the_card_has_metadata_data_metrics_and_settings(pushed, repo, validatio
 
 def test_a_files_name_stays_text_in_the_card(pushed):
     assert "````text\ntraining rows: 8\ntraining file: rows ``` <b>.jsonl\n" in card_of(pushed, "cli")
+
+
+def test_a_data_set_on_the_hub_is_read_as_typed_and_named_in_the_card(pushed):
+    assert pushed.seen["rows"] == {"prompt": "Agent?", "completion": "007"}
+    assert ModelCard.load(pushed.folder / "named" / "README.md").data.datasets == ["user/quiz-data"]
 
 
 def test_a_card_that_a_person_wrote_is_kept(pushed):

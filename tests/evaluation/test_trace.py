@@ -33,14 +33,18 @@ def random_trace(prompt="a b c d", completion=None, max_nodes=5, **settings):
 
 @pytest.mark.parametrize("attention", ["causal", "full"])
 def test_a_trace_holds_what_the_reference_computes(attention):
-    settings = {"utility_target": "attention", "expansion_attention": attention, "utility_threshold": 0.9}
-    trace, model, tokenizer = random_trace(completion="e f", **settings)
+    _, model, tokenizer = random_trace(utility_target="attention", expansion_attention=attention)
     ids, reference = tokenizer("a b c d").input_ids, Reference(model)
-    whole, halted = reference.search(ids, math.inf, 5), reference.search(ids, 0.9, 5)
+    whole = reference.search(ids, math.inf, 5)
+    threshold = whole.utilities[:4].sum().item() + model.config.halting_epsilon - 1e-4
+    halted = reference.search(ids, threshold, 5)
+
+    trace = trace_search(model, tokenizer, "a b c d", "e f", utility_threshold=threshold, max_new_tokens=1)
+
     targets = reference.losses(ids, halted, [*tokenizer("e f").input_ids, tokenizer.eos_token_id]).targets
 
     assert [node.parent for node in trace.nodes] == whole.parents
-    assert trace.num_nodes == len(halted.nodes) - 1 < 5
+    assert trace.num_nodes == len(halted.nodes) - 1 == 3
     assert [node.utility for node in trace.nodes] == pytest.approx(whole.utilities.tolist(), abs=1e-4)
     assert trace.nodes[3].expansion_probs == pytest.approx(whole.probs[2].tolist(), abs=1e-3)
     assert [n.true_utility for n in trace.nodes if n.true_utility is not None] == pytest.approx(
