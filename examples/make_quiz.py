@@ -13,8 +13,13 @@ def question(rng):
     facts = [f"The {thing} is with {person}." for person, thing in zip(people, things, strict=True)]
     facts += [f"{person} is in the {room}." for person, room in zip(people, rooms, strict=True)]
     rng.shuffle(facts)
-    asked = rng.choice([people[0], f"the {things[0]}"])
-    return f"{' '.join(facts)} Where is {asked}?", rooms[0]
+    answers = {
+        f"Who has the {things[0]}?": people[0],
+        f"Where is {people[0]}?": rooms[0],
+        f"Where is the {things[0]}?": rooms[0],
+    }
+    asked = rng.choice(list(answers))
+    return " ".join([*facts, asked]), answers[asked]
 
 
 if __name__ == "__main__":

@@ -78,7 +78,7 @@ class SearchTrainer(PublishingTrainer):
         if tokenizer is None:
             raise ValueError("SearchTrainer needs the tokenizer. Pass it as `processing_class`.")
         data_collator = DataCollatorForSearch(tokenizer) if data_collator is None else data_collator
-        if train_dataset is not None and not has_length(train_dataset):
+        if any(rows is not None and not has_length(rows) for rows in (train_dataset, eval_dataset)):
             # Otherwise one process would read for all, and fail to join batches of different widths.
             args.accelerator_config.dispatch_batches = False  # type: ignore[union-attr]
         super().__init__(model, args, data_collator, train_dataset, eval_dataset, tokenizer, **kwargs)
