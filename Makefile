@@ -20,7 +20,7 @@ demo: .venv/installed
 test: lint
 	$(BIN)/pytest $(WORKERS) -m "not slow"
 
-test-all: lint
+test-all: lint .venv/installed-slow
 	$(BIN)/pytest $(WORKERS)
 
 lint: .venv/installed-dev
@@ -42,3 +42,7 @@ $(BIN)/pip:
 .venv/installed-dev: pyproject.toml setup.py constraints.txt $(SOURCES) | $(BIN)/pip
 	$(PIP) --no-compile $(EDITABLE) ".[dev]"
 	touch $@ .venv/installed
+
+.venv/installed-slow: .venv/installed-dev
+	$(PIP) --no-compile lm-eval
+	touch $@

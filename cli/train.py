@@ -95,7 +95,7 @@ def run(arguments: Sequence[str]) -> None:
     tokenizer = _tokenizer(source, choice.model_name_or_path, texts)
     model = build_model(choice, tokenizer, model_settings)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
-    card = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
+    card: dict[str, Any] = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
     # Trainer prints its logs to stdout, which is kept for results.
     with redirect_stdout(sys.stderr):
         trainer = SearchTrainer(model, args, None, train, validation, tokenizer, task=task)

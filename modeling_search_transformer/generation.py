@@ -72,7 +72,7 @@ class StacksGenerationMixin(GenerationMixin):
             stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
         return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
 
-    def prepare_inputs_for_generation(self: Any, input_ids: torch.Tensor, **kwargs: Any) -> dict[str, Any]:  # type: ignore[override]
+    def prepare_inputs_for_generation(self: Any, input_ids: torch.Tensor, **kwargs: Any) -> dict[str, Any]:
         # `generate` hands this on to `forward`, which takes no unknown keywords.
         kwargs.pop("tokenizer", None)
         return GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
@@ -114,7 +114,7 @@ class SearchGenerationMixin(StacksGenerationMixin):
             nodes = {"nodes": search_output.nodes, "node_mask": search_output.node_mask}
             return GenerationMixin.generate(self, **arguments, **nodes)
 
-    def prepare_inputs_for_generation(
+    def prepare_inputs_for_generation(  # type: ignore[override]
         self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any
     ) -> dict[str, Any]:
         inputs = StacksGenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
