@@ -12,6 +12,11 @@ ONE_CALL = "Its mock replays a layer's last call for all its calls. test_against
 SKIPS = {
     "test_can_set_attention_dynamically": "The stacks have one attention function, which holds the search's masks.",
     "test_capture_outputs_decorator": "It asks for `output_attentions`, which raises: nodes have no column.",
+    "test_causal_lm_loss_honors_shift_labels": "`shift_labels` is for split sequences, and raises: a search needs all.",
+    **{
+        f"test_model_rope_scaling_from_config_{kind}": "Its row is over the limit on positions, and is refused."
+        for kind in ("0_linear", "1_dynamic", "2_yarn")
+    },
     "test_generation_tester_mixin_inheritance": "`GenerationTesterMixin` is not in the source distribution.",
     "test_internal_model_config_and_subconfig_are_same": "A stack copies its config, to drop the token embedding.",
     "test_model_weights_reload_no_missing_tied_weights": "It loads a checkpoint with no weights, which is refused.",

@@ -33,7 +33,7 @@ def test_the_common_model_tests_of_transformers_pass(tmp_path):
         (upstream / "test_modeling_common.py").write_bytes(source.read())
     shutil.copy(Path(__file__).with_name("common_tests.py"), tmp_path)
 
-    report = run("pytest", "-q", "-rs", "common_tests.py", folder=tmp_path)
+    report = run("pytest", "-q", "-rsf", "common_tests.py", folder=tmp_path)
 
     print(report)
     assert int(re.search(r"(\d+) passed", report)[1]) >= 70

@@ -175,7 +175,9 @@ def test_real_backbones_keep_their_perplexity_and_their_answers(name, settings):
 
     model = convert(name, max_nodes=4, **settings)
 
-    assert model(ids, labels=ids).lm_loss.exp() == pytest.approx(backbone(ids, labels=ids).loss.exp(), rel=1e-3)
+    assert model(ids, labels=ids).lm_loss.exp().item() == pytest.approx(
+        backbone(ids, labels=ids).loss.exp().item(), rel=1e-3
+    )
     if tokenizer.chat_template:
         chat = [{"role": "user", "content": "Name a colour."}]
         ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt").input_ids
