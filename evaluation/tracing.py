@@ -12,6 +12,7 @@ from ..boundary import length_mask
 from ..generation import eval_mode
 from ..inputs import Inputs
 from ..outputs import SearchOutput
+from ..parts import without_peft
 from ..settings import resolve_settings
 from ..stack import Stack, repeat_heads
 from ..tokenization import TextCodec
@@ -42,7 +43,7 @@ def trace_search(
     """
     if not hasattr(model, "search"):
         raise ValueError("A baseline has no search to show. Name a Search Transformer.")
-    model = model.get_base_model() if hasattr(model, "get_base_model") else model
+    model = without_peft(model)
     config, codec = model.config, TextCodec(tokenizer)
     (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
     knobs = model._with_generation_defaults({"utility_threshold": utility_threshold, "max_nodes": max_nodes})

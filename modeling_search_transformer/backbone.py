@@ -196,4 +196,5 @@ def _trained_search(config: SearchTransformerConfig, settings: dict[str, Any]) -
     own = {field.name for field in fields(SearchTransformerConfig)} - others - set(_OF_THE_BACKBONE)
     kept = {name: getattr(config, name) for name in own}
     # The utilities were learned on that model's kind of target, so it stays.
-    return {**kept, "node_gate": True, "prompt_dropout": 0.0, "node_size": config.hidden_size, **settings}
+    defaults = {**_CONVERTED_DEFAULTS, "utility_target": config.utility_target}
+    return {**kept, **defaults, "node_size": config.hidden_size, **settings}

@@ -14,6 +14,14 @@ def is_search_model(model: Any) -> bool:
     return hasattr(type(model), "from_backbone")
 
 
+def is_peft(model: Any) -> bool:
+    return hasattr(model, "get_base_model")
+
+
+def without_peft(model: Any) -> Any:
+    return model.get_base_model() if is_peft(model) else model
+
+
 def part_modules(model: Any, part: str) -> list[nn.Module]:
     """Of a `SearchTransformerForCausalLM`. The token embeddings and the head count as the OT's."""
     check_choice("freeze", part, PARTS)

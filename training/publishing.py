@@ -12,7 +12,7 @@ from transformers import Trainer
 from ..data.rows import PLACE
 from ..hub import explain_failed_upload
 from ..model_card import CARD_MARK, build_card, write_summary
-from ..parts import is_search_model
+from ..parts import is_peft, is_search_model, without_peft
 from ..remote_code import write_code
 
 ADAPTER_FOLDER = "adapter"
@@ -20,14 +20,6 @@ ADAPTER_FOLDER = "adapter"
 _CARD_KEYS = {"finetuned_from": "base_model", "dataset_tags": "datasets"}
 _NOT_UPLOADED = ("--exclude", "checkpoint-*", "--exclude", "_*")
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
-
-
-def is_peft(model: Any) -> bool:
-    return hasattr(model, "get_base_model")
-
-
-def without_peft(model: Any) -> Any:
-    return model.get_base_model() if is_peft(model) else model
 
 
 class PublishingTrainer(Trainer):

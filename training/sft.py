@@ -6,6 +6,7 @@ from torch import nn
 from transformers import Trainer
 from trl import SFTConfig, SFTTrainer
 
+from ..boundary import IGNORE_INDEX
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
 
@@ -68,7 +69,7 @@ class SearchSFTTrainer(SFTTrainer):
         inputs = {**inputs, "skip_logits": not return_outputs}
         loss, outputs = Trainer.compute_loss(self, model, inputs, True, num_items_in_batch)
         # Undoes the weight that the batch has among those of its step.
-        tokens = (inputs["labels"][:, 1:] != -100).sum()
+        tokens = (inputs["labels"][:, 1:] != IGNORE_INDEX).sum()
         scale = 1 if num_items_in_batch is None else num_items_in_batch / tokens
         for name in ("lm_loss", "utility_loss"):
             self._metrics["train" if model.training else "eval"][name].append(float(outputs[name].detach() * scale))

@@ -22,14 +22,14 @@ from ..data.chats import all_turns
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
 from ..lockstep import is_sharded
-from ..parts import is_search_model, pretrained_parameters
+from ..parts import is_peft, is_search_model, pretrained_parameters, without_peft
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from . import run_directory
 from .arguments import SearchTrainingArguments
 from .curriculum import Curriculum, build_curriculum
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
-from .publishing import PublishingTrainer, describe_rows, is_peft, without_peft
+from .publishing import PublishingTrainer, describe_rows
 from .run_state import RunState
 from .settings import run_settings
 from .statistics import Statistics
