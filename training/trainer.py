@@ -19,6 +19,7 @@ from transformers.utils import logging
 from ..configuration.checks import check_node_count
 from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
+from ..data.lengths import EncodedRows
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
 from ..lockstep import is_sharded
@@ -218,6 +219,8 @@ class SearchTrainer(PublishingTrainer):
     def get_train_dataloader(self) -> DataLoader:
         if self._run.curriculum is None:
             return super().get_train_dataloader()
+        if self.args.train_sampling_strategy != "random":
+            logger.warning("`train_sampling_strategy` has no effect on training, since the curriculum draws the rows.")
         # A loader reads ahead, and would draw rows from a level that is out of date by the time that they are used. So
         # it yields only their numbers, and `get_batch_samples` draws the rows.
         steps = self.args.max_steps
@@ -227,6 +230,21 @@ class SearchTrainer(PublishingTrainer):
             self.args.max_steps = steps = math.ceil(count / self.get_total_train_batch_size(self.args))
         numbers: Any = range(steps * self.get_total_train_batch_size(self.args))
         return self.accelerator.prepare(DataLoader(numbers, batch_size=self._train_batch_size))
+
+    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
+        return super()._get_train_sampler(
+            self._measurable(self.train_dataset if train_dataset is None else train_dataset)
+        )
+
+    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
+        return super()._get_eval_sampler(self._measurable(eval_dataset))
+
+    def _measurable(self, rows: Any) -> Any:
+        """Trainer's samplers take a row's length from its `input_ids` or from a column, and text has neither."""
+        if not (isinstance(self.data_collator, DataCollatorForSearch) and has_length(rows)):
+            return rows
+        has_column = self.args.length_column_name in getattr(rows, "column_names", ())
+        return rows if has_column else EncodedRows(rows, self.data_collator)
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
         self._run.start_step()

@@ -235,6 +235,28 @@ def test_a_bad_row_stops_the_run_before_its_first_step(tmp_path):
     assert trainer.state.global_step == 0
 
 
+@pytest.mark.parametrize("container", [list, Dataset.from_list])
+def test_text_rows_can_be_grouped_by_length(tmp_path, container):
+    rows = container(
+        [{**row, "prompt": "where " * 10 * (index % 2) + row["prompt"]} for index, row in enumerate(ROWS * 4)]
+    )
+    sizes = {"per_device_train_batch_size": 2, "per_device_eval_batch_size": 2}
+
+    def mixed_batches(strategy):
+        trainer = new_trainer(tmp_path, rows, eval_rows=rows, train_sampling_strategy=strategy, **sizes)
+        loaders = trainer.get_train_dataloader(), trainer.get_eval_dataloader()
+        return [sum(not batch["attention_mask"].all() for batch in loader) for loader in loaders]
+
+    # The sampler sorts the rows in four lots, and in each the two lengths can meet in one batch.
+    assert max(mixed_batches("group_by_length")) <= 4 < min(mixed_batches("sequential"))
+
+
+def test_a_sampling_strategy_that_a_curriculum_overrides_brings_a_warning(tmp_path, warnings_log):
+    new_trainer(tmp_path, task="chains", task_size=1, max_steps=1, train_sampling_strategy="group_by_length").train()
+
+    assert "`train_sampling_strategy` has no effect" in warnings_log.text
+
+
 def test_the_curriculum_sets_the_node_budget(tmp_path):
     settings = {"train_extra_nodes": 0}
     trainer = new_trainer(
