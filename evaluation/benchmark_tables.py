@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from .tables import markdown_table
+from .tables import filled_columns, markdown_table
 
 
 def format_benchmark(report: dict[str, Any]) -> str:
@@ -62,6 +62,4 @@ def _after_prefill(batches: list[dict[str, Any]], nodes: int) -> str:
             "memory, 4 times the prompt": f"{results['memory_at_four_times_the_prompt']:.2f}",
         }
 
-    rows = [cells(batch) for batch in batches]
-    columns = [column for column in rows[0] if any(row[column] != "" for row in rows)]
-    return markdown_table(columns, ([row[column] for column in columns] for row in rows))
+    return filled_columns([cells(batch) for batch in batches])

@@ -82,13 +82,13 @@ def evaluate_model(
         report["controls"] = {
             name: _scores(rows, answer(name, **change), task) for name, change in tampered.items() if name in wanted
         }
-    if controls and task is not None:
+    if task is not None and "flipped_fact" in wanted:
         rng = random.Random(0)
-        flipped = [example for row in rows if (example := task.flip(rng, row)) is not None]
-        if flipped and "flipped_fact" in wanted:
+        if flipped := [example for row in rows if (example := task.flip(rng, row)) is not None]:
             report["controls"]["flipped_fact"] = _scores(flipped, generate("flipped_fact", flipped), task)
+    if task is not None and "shortcut" in wanted:
         guesses = [Answer(text) for row in rows if (text := task.shortcut(row)) is not None]
-        if len(guesses) == len(rows) and "shortcut" in wanted:
+        if len(guesses) == len(rows):
             report["controls"]["shortcut"] = _scores(rows, guesses, task)
     if sweeps:
         report["sweeps"] = {

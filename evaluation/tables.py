@@ -1,6 +1,6 @@
 """A report as Markdown tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 
@@ -9,6 +9,12 @@ def markdown_table(header: Sequence[str], rows: Iterable[Sequence[Any]]) -> str:
     widths = [max(map(len, column)) for column in zip(*cells, strict=True)]
     cells.insert(1, ["-" * width for width in widths])
     return "\n".join("| " + " | ".join(map(str.ljust, row, widths)) + " |" for row in cells)
+
+
+def filled_columns(rows: Sequence[Mapping[str, Any]]) -> str:
+    """A table of the first row's keys, without those that are empty in every row."""
+    columns = [column for column in rows[0] if any(row[column] != "" for row in rows)]
+    return markdown_table(columns, ([row[column] for column in columns] for row in rows))
 
 
 def percent(rate: float) -> str:

@@ -73,7 +73,7 @@ def trace_search(
     )
 
     halt = trace.num_nodes
-    warn_of_losses(codec.count_unknown(prompt_ids), codec.end_id not in answers[halt], 1)
+    warn_of_losses(codec.count_unknown(prompt_ids), int(codec.end_id not in answers[halt]), 1)
     wanted = answers[halt] if completion is None else codec.encode_answer(prompt, completion, "The completion")
     counted = found.node_mask.clone()
     counted[:, 0] = config.root_utility

@@ -97,8 +97,9 @@ def test_the_commands_save_a_trace_and_draw_it_again(tmp_path, capsys, monkeypat
     assert not re.search(rb"https?:|\bsrc=|<link", Path("search.html").read_bytes())
 
 
-def test_a_released_trace_opens_whole_and_a_later_or_damaged_one_is_refused(tmp_path):
-    released = Path(__file__).with_name("traces") / "format_1.json"
+@pytest.mark.parametrize("name", ["format_1.json", "format_2.json"])
+def test_a_released_trace_opens_whole_and_a_later_or_damaged_one_is_refused(tmp_path, name):
+    released = Path(__file__).with_name("traces") / name
     values = json.loads(released.read_text())
 
     SearchTrace.load(released).save(tmp_path / "again.json")
@@ -163,3 +164,11 @@ def test_the_page_in_a_browser_with_no_network(tmp_path, max_nodes, dark):
     assert [view["circles"] for view in (start, stepped, low, high)] == shown
     assert f"halts at node {early} " in low["status"]
     assert f"runs to its cap of {max_nodes} nodes" in high["status"]
+
+
+def test_a_trace_says_that_its_answer_was_cut(warnings_log):
+    tokenizer = AutoTokenizer.from_pretrained(CHAINS)
+
+    trace_search(AutoModelForCausalLM.from_pretrained(CHAINS), tokenizer, PROMPT, max_new_tokens=1)
+
+    assert "1 of 1 answers were cut" in warnings_log.text

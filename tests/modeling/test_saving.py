@@ -119,7 +119,7 @@ def test_a_damaged_generation_config_is_refused(tmp_path):
         AutoModelForCausalLM.from_pretrained(tmp_path)
 
 
-@pytest.mark.parametrize("name", ["format_1", "format_1_converted"])
+@pytest.mark.parametrize("name", ["format_1", "format_1_converted", "format_1_discrete"])
 def test_a_checkpoint_of_each_released_format_still_gives_its_logits(name):
     """These folders are never regenerated: a new format adds one."""
     folder = Path(__file__).parent / "checkpoints" / name
