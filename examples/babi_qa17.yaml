@@ -1,6 +1,13 @@
-# bAbI task 17, positional reasoning. Add --train_file, --validation_file and --output_dir.
-# A shape and a relation are a token each.
-tokenizer_phrases: ['(\. )?([Ii]s )?[Tt]he ((red|blue|pink|yellow) \w+|triangle)\??', '(is )?(to the \w+ of|above|below)']
-token_mixing_width: 3
-token_mixing_lookahead: 2
-max_cpu_minutes: 2
+# bAbI task 17, positional reasoning, on the rows of babi_rows.py. Add --train_file, --validation_file and --output_dir.
+# A sentence is a token.
+tokenizer_phrases: ['[A-Z][^.?]*[.?]']
+token_mixing_width: 0
+intermediate_size: 256
+expansion_config: {rope_parameters: {partial_rotary_factor: 0.0}}
+transition_config: {rope_parameters: {partial_rotary_factor: 0.0}}
+train_max_nodes: 2
+learning_rate: 4e-3
+adamw_lr_ratio: 6
+decay_ratio: 0.4
+utility_loss_weight: 0.1
+max_cpu_minutes: 4.5

@@ -18,6 +18,7 @@ from search_transformer.baselines import match_parameters
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
+from babi_rows import training_file
 from runner import EXAMPLES, Run
 
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
@@ -36,8 +37,23 @@ def cpu_minutes(folder: Path) -> float:
     return json.loads((folder / "train_results.json").read_text())["train_cpu_seconds"] / 60
 
 
+def as_flags(values: dict[str, Any]) -> list[Any]:
+    flags = []
+    for key, value in values.items():
+        written = json.dumps(value) if isinstance(value, dict) else value
+        flags += [f"--{key}", *(written if isinstance(written, list) else [written])]
+    return flags
+
+
+def shared_flags(recipe: Path, data: list[Any], search_folder: Path) -> list[Any]:
+    """The search's data, training arguments and CPU time."""
+    shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
+    values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
+    return [*data, *as_flags(values | {"max_steps": -1, "max_cpu_minutes": cpu_minutes(search_folder)})]
+
+
 def baseline_flags(architecture: str, recipe: Path, data: list[Any], search_folder: Path) -> list[Any]:
-    """The search's data, training arguments, blocks, parameters and CPU time."""
+    """The shared flags, with the search's blocks and number of parameters."""
     search = AutoModelForCausalLM.from_pretrained(search_folder)
     config, blocks = search.config, search.config.text_config
     layers = sum(getattr(config, stack).num_hidden_layers for stack in config.sub_configs)
@@ -50,24 +66,20 @@ def baseline_flags(architecture: str, recipe: Path, data: list[Any], search_fold
         "text_config": {name: getattr(blocks, name) for name in ("rope_parameters", "initializer_range")},
     }
     matched = match_parameters(search.num_parameters(), vocab_size=config.vocab_size, **sizes)
-    shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
-    values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared} | sizes
-    values |= {"max_steps": -1, "max_cpu_minutes": cpu_minutes(search_folder)}
-    values["intermediate_size"] = matched.text_config.intermediate_size
-    flags = list(data)
-    for key, value in values.items():
-        flags += [
-            f"--{key}",
-            *(value if isinstance(value, list) else [json.dumps(value) if key == "text_config" else value]),
-        ]
-    return flags
+    sizes["intermediate_size"] = matched.text_config.intermediate_size
+    return [*shared_flags(recipe, data, search_folder), *as_flags(sizes)]
 
 
-def with_baselines(name: str, prefix: str, recipe: str, data: list[Any], scoring: list[Any], **more: Any) -> list[Run]:
-    runs = [Run(name, ["--config", EXAMPLES / recipe, *data], scoring, **more)]
+def with_baselines(
+    name: str, prefix: str, recipes: list[str], data: list[Any], scoring: list[Any], **more: Any
+) -> list[Run]:
+    """Each of the `recipes` is a stage."""
+    first, *later = (EXAMPLES / recipe for recipe in recipes)
+    runs = [Run(name, ["--config", first, *data], scoring, then=[["--config", path, *data] for path in later], **more)]
     for architecture in ("plain", "universal"):
-        train = partial(baseline_flags, architecture, EXAMPLES / recipe, data)
-        runs.append(Run(f"{prefix}{architecture}", train, scoring, follows=name, **more))
+        train = partial(baseline_flags, architecture, first, data)
+        then = [partial(shared_flags, path, data) for path in later]
+        runs.append(Run(f"{prefix}{architecture}", train, scoring, follows=name, then=then, **more))
     return runs
 
 
@@ -83,18 +95,16 @@ def commonest_colour(test_file: Path) -> float:
     return fmean(row["completion"] == colour for row, colour in zip(rows, colours, strict=True))
 
 
-def babi_runs(data: Path) -> list[Run]:
+def babi_runs(data: Path, root: Path) -> list[Run]:
     runs = []
     for task in (task for task in BABI_TASKS if (data / task).is_dir()):
         train, validation, test = (
             existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
         )
         rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
-        files, scoring = (
-            ["--train_file", train, "--validation_file", validation],
-            ["--test_file", test, "--sweeps", False],
-        )
-        runs += with_baselines(task, f"{task}, ", f"babi_{task}.yaml", files, scoring, shortcuts={"": rule})
+        files = ["--train_file", training_file(task, train, [validation, test], root), "--validation_file", validation]
+        scoring = ["--test_file", test, "--sweeps", False]
+        runs += with_baselines(task, f"{task}, ", [f"babi_{task}.yaml"], files, scoring, shortcuts={"": rule})
     if not runs:
         raise SystemExit(f"{data} holds none of the folders {', '.join(BABI_TASKS)}. Name the folder above them.")
     if missing := [task for task in BABI_TASKS if not (data / task).is_dir()]:
@@ -105,7 +115,7 @@ def babi_runs(data: Path) -> list[Run]:
 def prosqa_runs(data: Path) -> list[Run]:
     validation = ["--validation_file", existing(data, "validation.jsonl")]
     scoring = ["--task", "prosqa", "--test_file", existing(data, "test.jsonl"), "--sweeps", False]
-    return with_baselines("search", "", "prosqa.yaml", validation, scoring)
+    return with_baselines("search", "", ["prosqa.yaml"], validation, scoring)
 
 
 def blocksworld_runs(data: Path) -> list[Run]:
@@ -115,7 +125,14 @@ def blocksworld_runs(data: Path) -> list[Run]:
             raise SystemExit(f"{file} has problems that training does not leave out. Use PlanBench's own.")
     scoring = ["--task", "blocksworld", "--sweeps", False]
     three_blocks = {"3 blocks": [*scoring, "--test_file", files[1]]}
-    runs = with_baselines("search", "", "blocksworld.yaml", [], [*scoring, "--test_file", files[0]], also=three_blocks)
+    runs = with_baselines(
+        "search",
+        "",
+        ["blocksworld.yaml", "blocksworld_stage_2.yaml"],
+        [],
+        [*scoring, "--test_file", files[0]],
+        also=three_blocks,
+    )
     runs[0].also = {**three_blocks, "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 300]}
     return runs
 

@@ -15,7 +15,7 @@ from typing import Any
 from search_transformer.evaluation.tables import markdown_table, percent
 
 from public_benchmarks import babi_runs, blocksworld_runs, maths_runs, prosqa_runs
-from runner import EXAMPLES, Run, complete, table
+from runner import EXAMPLES, Run, complete, table, train
 
 CHAINS = ["--config", EXAMPLES / "chains.yaml"]
 ROTARY = json.dumps({"rope_parameters": {"partial_rotary_factor": 0.5, "rope_theta": 100.0}})
@@ -117,7 +117,12 @@ def main() -> None:
         "comparison": comparison_runs,
         "strategies": strategy_runs,
     }
-    public = {"babi": babi_runs, "prosqa": prosqa_runs, "blocksworld": blocksworld_runs, "maths": maths_runs}
+    public = {
+        "babi": lambda data: babi_runs(data, root),
+        "prosqa": prosqa_runs,
+        "blocksworld": blocksworld_runs,
+        "maths": maths_runs,
+    }
     parser.add_argument("table", choices=[*public, *own])
     parser.add_argument("--data_dir", type=Path, help="A public benchmark's files, as docs/benchmarks.md describes.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs"))
@@ -127,14 +132,14 @@ def main() -> None:
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
 
+    root = args.output_dir / args.table
     runs = public[args.table](args.data_dir) if args.table in public else own[args.table]()
     if unknown := set(args.only or []) - {run.name for run in runs}:
         parser.error(f"there is no run {min(unknown)!r}; the table has: {'; '.join(run.name for run in runs)}")
     chosen = [run for run in runs if args.only is None or run.name in args.only]
-    root = args.output_dir / args.table
     with ThreadPoolExecutor(args.jobs) as pool:
         followed = [run for run in runs if any(other.follows == run.name for other in chosen)]
-        list(pool.map(lambda run: complete(run, root, scored=False), followed))
+        list(pool.map(lambda run: train(run, root), followed))
         results = {
             name: row for rows in pool.map(lambda run: complete(run, root), chosen) for name, row in rows.items()
         }

@@ -11,7 +11,7 @@ from statistics import fmean
 from typing import Any
 
 from search_transformer.evaluation.report import CONTROLS
-from search_transformer.evaluation.tables import markdown_table, percent, with_interval
+from search_transformer.evaluation.tables import filled_columns, percent, with_interval
 
 EXAMPLES = Path(__file__).parent
 
@@ -27,6 +27,7 @@ class Run:
         follows: The name of the run whose size and CPU time this one is given.
         shortcuts: The accuracy of a rule that does not search, for "" (the main score) and for each of `also`.
         program: What takes `train` and `evaluate`.
+        then: Further stages, each like `train`, which go on from the weights of the one before.
     """
 
     name: str
@@ -36,39 +37,55 @@ class Run:
     follows: str | None = None
     shortcuts: dict[str, Callable[[], float]] = field(default_factory=dict)
     program: tuple[Any, ...] = ("-m", "search_transformer_cli")
+    then: list[Any] = field(default_factory=list)
 
 
 def slug(name: str) -> str:
     return "_".join(filter(str.isalnum, name.replace("-", " ").replace(",", "").split())).lower()
 
 
-def complete(run: Run, root: Path, scored: bool = True) -> dict[str, dict[str, Any]]:
-    """The results of each of the run's rows, by the row's name."""
-    folder = root / slug(run.name)
+def stage_folder(root: Path, name: str, stage: int) -> Path:
+    return root / slug(f"{name} stage {stage + 1}" if stage else name)
+
+
+def command(run: Run, folder: Path, *arguments: Any) -> str:
     folder.mkdir(parents=True, exist_ok=True)
+    with (folder / "log.txt").open("a") as log:
+        line = [sys.executable, *map(str, [*run.program, *arguments]), "--disable_tqdm", "true"]
+        environment = {**os.environ, "OMP_NUM_THREADS": "1"}
+        result = subprocess.run(line, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
+    if result.returncode:
+        raise SystemExit(f"The run {run.name!r} failed. The cause is at the end of {folder / 'log.txt'}.")
+    return result.stdout
 
-    def command(*arguments: Any) -> str:
-        with (folder / "log.txt").open("a") as log:
-            line = [sys.executable, *map(str, [*run.program, *arguments]), "--disable_tqdm", "true"]
-            environment = {**os.environ, "OMP_NUM_THREADS": "1"}
-            result = subprocess.run(line, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
-        if result.returncode:
-            raise SystemExit(f"The run {run.name!r} failed. The cause is at the end of {folder / 'log.txt'}.")
-        return result.stdout
 
-    if not (folder / "train_results.json").exists():
-        print(f"Training {run.name}; its log is {folder / 'log.txt'}", file=sys.stderr)
-        flags = run.train if run.follows is None else run.train(root / slug(run.follows))
-        command("train", *flags, "--output_dir", folder)
+def train(run: Run, root: Path) -> tuple[Path, dict[str, Any]]:
+    """The folder and the results of the last stage, with the time and the steps of all."""
+    results = []
+    for stage, flags in enumerate([run.train, *run.then]):
+        folder = stage_folder(root, run.name, stage)
+        if not (folder / "train_results.json").exists():
+            print(f"Training {run.name}; its log is {folder / 'log.txt'}", file=sys.stderr)
+            own = flags if run.follows is None else flags(stage_folder(root, run.follows, stage))
+            start = ["--model_name_or_path", stage_folder(root, run.name, stage - 1)] if stage else []
+            command(run, folder, "train", *own, *start, "--output_dir", folder)
+        results.append(json.loads((folder / "train_results.json").read_text()))
+    totals = {key: sum(result[key] for result in results) for key in ("train_cpu_seconds", "train_steps")}
+    return folder, results[-1] | totals
+
+
+def complete(run: Run, root: Path) -> dict[str, dict[str, Any]]:
+    """The results of each of the run's rows, by the row's name."""
+    folder, trained = train(run, root)
     rows = {}
-    for name, flags in {"": run.evaluate, **run.also}.items() if scored else ():
+    for name, flags in {"": run.evaluate, **run.also}.items():
         report = folder / f"{slug(f'report {name}')}.json"
         if not report.exists():
             # Renamed once it is whole, so that an interrupted command leaves no half of a report.
             partial = report.with_suffix(".partial")
-            partial.write_text(command("evaluate", *flags, "--model_name_or_path", folder))
+            partial.write_text(command(run, folder, "evaluate", *flags, "--model_name_or_path", folder))
             partial.replace(report)
-        result = json.loads((folder / "train_results.json").read_text()) | json.loads(report.read_text())
+        result = trained | json.loads(report.read_text())
         if name in run.shortcuts:
             result.setdefault("controls", {})["shortcut"] = {"accuracy": run.shortcuts[name]()}
         rows[", ".join(filter(None, [run.name, name]))] = result
@@ -101,6 +118,4 @@ def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
 
 
 def table(results: dict[str, dict[str, Any]], without: tuple[str, ...] = ()) -> str:
-    rows = [cells(name, result) for name, result in results.items()]
-    columns = [column for column in rows[0] if column not in without and any(row[column] != "" for row in rows)]
-    return markdown_table(columns, ([row[column] for column in columns] for row in rows))
+    return filled_columns([cells(name, result) | dict.fromkeys(without, "") for name, result in results.items()])

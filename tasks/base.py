@@ -48,7 +48,7 @@ class Task(ABC):
         return range(1, size + 1)
 
     def practice(self, rng: random.Random, example: Mapping[str, Any]) -> Example | None:
-        """An easier question on the example's facts, to train on in its place, or None. It is never scored."""
+        """An easier question to train on in the example's place, or None. It is never scored."""
         return None
 
     def further_scores(self, example: Mapping[str, Any], answer: str) -> dict[str, bool]:

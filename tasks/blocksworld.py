@@ -9,12 +9,14 @@ from typing import Any
 
 from .base import Example, Task
 from .planbench import PLANBENCH_CHECKSUMS
-from .planning import Action, Goal, State, canonical_form, random_state, reaches_goal, shortest_plan
+from .planning import Action, Goal, State, canonical_form, random_state, random_walk, reaches_goal, shortest_plan
 
 _COLOURS = ("red", "blue", "orange", "yellow", "white", "magenta", "black", "cyan", "green", "violet")
 # Small problems draw from this many colours too, so that a model knows those of a larger one than it trained on.
 _COMMON_COLOURS = 7
 _MAX_DRAWS = 100_000
+_SHARE_OF_PRACTICE, _PRACTICE_AT_MIN_SIZE = 0.2, 0.9
+_SHARE_OF_GOAL_KEPT = 0.75
 
 _OPENING, _GOAL_OPENING = "As initial conditions I have that, ", "My goal is to have that "
 _PROMPT = re.compile(rf"\s*{_OPENING}(.*)\.\s*{_GOAL_OPENING}(.*)\.\s*")
@@ -46,13 +48,13 @@ class Blocksworld(Task):
                 f"`blocksworld` needs a size of {self.min_size} to {len(_COLOURS)} blocks and an even difficulty of 2 "
                 f"to 4 * size - 4 actions, but got difficulty {difficulty} and size {size}."
             )
-        blocks = sorted(rng.sample(_COLOURS[: max(size, _COMMON_COLOURS)], size), key=_COLOURS.index)
+        blocks = _draw_blocks(rng, size)
         for _ in range(_MAX_DRAWS):
             start, end = random_state(rng, blocks), random_state(rng, blocks)
             start, goal = {block: start[block] for block in blocks}, {b: on for b in blocks if (on := end[b])}
             plan = shortest_plan(start, goal)
             if plan and difficulty in (None, len(plan)) and not _is_in_planbench(start, goal):
-                return Example(prompt=_write(start, goal), completion=_write_plan(plan), difficulty=len(plan))
+                return _example(start, goal, plan)
         raise ValueError(
             f"`blocksworld` found no problem of {size} blocks and {difficulty} actions outside PlanBench. Choose more "
             "blocks, or a commoner length."
@@ -60,6 +62,23 @@ class Blocksworld(Task):
 
     def difficulties(self, size: int) -> Sequence[None]:
         return [None]
+
+    def practice(self, rng: random.Random, example: Mapping[str, Any]) -> Example | None:
+        """A goal that is a few moves away, and leaves some blocks free. Two random arrangements are seldom close.
+
+        It also replaces most problems of four blocks. So few are left that a model would learn them by heart.
+        """
+        size = len(read_problem(example["prompt"])[0])
+        if rng.random() >= (_PRACTICE_AT_MIN_SIZE if size == self.min_size else _SHARE_OF_PRACTICE):
+            return None
+        blocks = _draw_blocks(rng, max(size, self.min_size + 1))
+        while True:
+            arrangement = random_state(rng, blocks)
+            start = {block: arrangement[block] for block in blocks}
+            end = random_walk(rng, start, rng.randint(2, 3 * size))
+            goal = {block: on for block, on in end.items() if on and rng.random() < _SHARE_OF_GOAL_KEPT}
+            if (plan := shortest_plan(start, goal)) and self.split_of(near := _example(start, goal, plan)) == "train":
+                return near
 
     def score(self, example: Mapping[str, Any], answer: str) -> bool:
         start, goal = read_problem(example["prompt"])
@@ -121,6 +140,14 @@ def read_plan(text: str) -> list[Action] | None:
             return None
         plan.append((verb, match[1], match[2] if match.lastindex == 2 else None))
     return plan
+
+
+def _draw_blocks(rng: random.Random, size: int) -> list[str]:
+    return sorted(rng.sample(_COLOURS[: max(size, _COMMON_COLOURS)], size), key=_COLOURS.index)
+
+
+def _example(start: State, goal: Goal, plan: Sequence[Action]) -> Example:
+    return Example(prompt=_write(start, goal), completion=_write_plan(plan), difficulty=len(plan))
 
 
 def _is_in_planbench(start: State, goal: Goal) -> bool:

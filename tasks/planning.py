@@ -23,6 +23,16 @@ def random_state(rng: random.Random, blocks: Sequence[str]) -> State:
     return {block: None if index in bases else order[index - 1] for index, block in enumerate(order)}
 
 
+def random_walk(rng: random.Random, start: State, moves: int) -> State:
+    """The arrangement after some moves, each of a random clear block to a random place."""
+    state = dict(start)
+    for _ in range(moves):
+        clear = [block for block in state if block not in state.values()]
+        block = rng.choice(clear)
+        state[block] = rng.choice([None, *(other for other in clear if other != block)])
+    return state
+
+
 def reaches_goal(start: State, goal: Goal, plan: Iterable[Action]) -> bool:
     """Whether every action is legal in its turn, and the goal holds after the last."""
     state, held = dict(start), None

@@ -1,6 +1,7 @@
 """The recipes of the public benchmarks, on made-up rows, and the models that they made, on generated problems."""
 
 import json
+import re
 import runpy
 import subprocess
 import sys
@@ -17,6 +18,7 @@ from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
+STORY = "Lily is a frog. Lily is green. Brian is a swan. Brian is gray. Greg is a frog."
 
 
 @pytest.fixture(autouse=True)
@@ -77,10 +79,29 @@ def test_a_benchmark_trains_equal_baselines_scores_them_and_is_not_run_twice(com
     assert given == [seconds / 60] * 2
 
 
+def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(commands, tmp_path):
+    import public_benchmarks
+    import runner
+
+    stages = [tmp_path / "first.yaml", tmp_path / "second.yaml"]
+    for stage in stages:
+        stage.write_text("task: chains\ntask_size: 1\n")
+    runs = public_benchmarks.with_baselines("search", "", stages, [], [])
+
+    (_, search), (last, plain) = (runner.train(run, Path("runs")) for run in runs[:2])
+
+    def values(flag):
+        return [line[line.index(flag) + 1] for line in commands if flag in line]
+
+    assert list(map(Path, values("--model_name_or_path"))) == [Path("runs/search"), Path("runs/plain")]
+    assert last == Path("runs/plain_stage_2") and search["train_steps"] == plain["train_steps"] == 4
+    assert 60 * sum(map(float, values("--max_cpu_minutes"))) == pytest.approx(search["train_cpu_seconds"])
+
+
 @pytest.mark.slow
 def test_the_other_benchmarks_run(commands, capsys):
     save_backbone(Path("distilbert/distilgpt2"), "gpt2")
-    rows = [{**row, "prompt": f"Lily is green. {row['prompt']}"} for row in lookup_rows()]
+    rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()]
     for folder in ("gsm8k", "svamp", "qa2", "qa16", "qa17", "qa18"):
         write_files(f"data/{folder}", ["train.jsonl.gz", "validation.jsonl", "test.jsonl"], rows)
     for name in ("test.jsonl", "test_3_blocks.jsonl"):
@@ -101,6 +122,28 @@ def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
         reproduce("prosqa", "--data_dir", "data")
     with pytest.raises(SystemExit, match="does not leave out"):
         reproduce("blocksworld", "--data_dir", "data")
+
+
+def test_more_babi_rows_are_true_varied_and_never_held_out(monkeypatch):
+    import babi_rows
+
+    monkeypatch.setattr(babi_rows, "COPIES", 300)
+    train = Path(write_jsonl(Path("train.jsonl"), [{"prompt": f"{STORY} What color is Greg?", "completion": "green"}]))
+    rows = list(babi_rows.training_rows("qa16", train, []))
+    own = [row for row in rows if re.search(r"(\w+) is a \w+\. What color is \1\?", row["prompt"])]
+    held_out = Path(write_jsonl(Path("test.jsonl"), own[:1]))
+
+    file = babi_rows.training_file("qa16", train, [held_out], Path("runs"))
+
+    for row in rows:
+        kinds, colours = (dict(re.findall(rf"(\w+) is ({start}\w+)\.", row["prompt"])) for start in ("a ", ""))
+        colours |= {kinds[name]: colour for name, colour in colours.items()}
+        asked = re.search(r"What color is (.*)\?", row["prompt"])[1]
+        assert row["completion"] == colours[asked if asked in colours else kinds[asked]]
+    assert len({row["prompt"] for row in rows}) > 280 and 120 < len(own) < 180
+    written = [json.loads(line) for line in file.read_text().splitlines()]
+    assert len(written) == 299 and own[0] not in written
+    assert babi_rows.training_file("qa19", train, [held_out], Path("runs")) == train
 
 
 def test_the_backbone_alone_resumes_from_its_checkpoint(monkeypatch):
@@ -133,6 +176,20 @@ def test_a_recipes_tokenizer_knows_every_phrase_of_its_task(name, size):
 
     assert collator.num_unknown_tokens == 0
     assert tokenizer.decode(ids, skip_special_tokens=True) == f"{rows[0].prompt} {rows[0].completion}"
+
+
+def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
+    task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
+    tokenizer = build_tokenizer(task.texts(6), phrases=recipe["tokenizer_phrases"])
+    starts, goals = set(), set()
+
+    for row in task.held_out("train", 50):
+        tokens = tokenizer.tokenize(row.prompt)
+        middle = tokens.index(".\nMy goal is to have that")
+        starts.update(tokens[:middle])
+        goals.update(tokens[middle:])
+
+    assert starts and goals and not starts & goals
 
 
 @pytest.mark.parametrize(("name", "at_least", "swapped_under"), [("prosqa", 0.9, 0.6), ("blocksworld", 0.5, 0.2)])

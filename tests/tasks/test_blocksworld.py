@@ -60,6 +60,18 @@ def test_every_arrangement_is_about_as_likely():
     assert len(counts) == 13 and 240 < min(counts.values()) <= max(counts.values()) < 360
 
 
+@pytest.mark.parametrize(("size", "share"), [(4, 0.9), (6, 0.2)])
+def test_practice_problems_are_short_and_optimal_and_belong_to_training(size, share):
+    rng, (example,) = random.Random(0), TASK.held_out("train", 1, size)
+
+    rows = [row for _ in range(400) if (row := TASK.practice(rng, example)) is not None]
+
+    assert len(rows) / 400 == pytest.approx(share, abs=0.06)
+    assert {len(read_problem(row.prompt)[0]) for row in rows} == {max(size, 5)}
+    assert all(TASK.split_of(row) == "train" and TASK.further_scores(row, row.completion)["optimal"] for row in rows)
+    assert sum(row.difficulty <= 6 for row in rows) > len(rows) / 2
+
+
 def test_any_valid_plan_is_right_and_only_a_shortest_one_optimal():
     example, detour = {"prompt": PROMPT}, ["pick up the orange block", "put down the orange block"]
 
