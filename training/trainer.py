@@ -241,7 +241,7 @@ class SearchTrainer(PublishingTrainer):
 
     def _measurable(self, rows: Any) -> Any:
         """Trainer's samplers take a row's length from its `input_ids` or from a column, and text has neither."""
-        if not (isinstance(self.data_collator, DataCollatorForSearch) and has_length(rows)):
+        if not (isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))):
             return rows
         has_column = self.args.length_column_name in getattr(rows, "column_names", ())
         return rows if has_column else EncodedRows(rows, self.data_collator)
