@@ -103,7 +103,9 @@ def test_the_other_benchmarks_run(commands, capsys):
     save_backbone(Path("distilbert/distilgpt2"), "gpt2")
     rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()]
     for folder in ("gsm8k", "svamp", "qa2", "qa16", "qa17", "qa18"):
-        write_files(f"data/{folder}", ["train.jsonl.gz", "validation.jsonl", "test.jsonl"], rows)
+        write_files(f"data/{folder}", ["train.jsonl.gz"], rows[:4])
+        for name in ("validation.jsonl", "test.jsonl"):
+            write_jsonl(Path("data", folder, name), rows[4:])
     for name in ("test.jsonl", "test_3_blocks.jsonl"):
         write_jsonl(Path("data", name), get_task("blocksworld").held_out("test", 3, 5))
 
