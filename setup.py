@@ -3,8 +3,10 @@
 from setuptools import setup
 
 SUBPACKAGES = ["configuration", "tokenization", "tasks", "data", "baselines", "evaluation", "training"]
+MODEL_PARTS = ["checkpoint", "objectives", "answer", "search", "blocks"]
 PACKAGE_DIR = {
     "search_transformer": "modeling_search_transformer",
+    **{f"search_transformer.{name}": f"modeling_search_transformer/{name}" for name in MODEL_PARTS},
     **{f"search_transformer.{name}": name for name in SUBPACKAGES},
     "search_transformer_cli": "cli",
 }

@@ -6,10 +6,10 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..boundary import Layout, gather_tokens, length_mask
-from ..gradient_clip import NodeGradientClip
-from ..prompt_reader import PromptReader
-from ..stack import Stack, ZeroLinear, normalize
+from ..batch import Layout, gather_tokens, length_mask
+from ..blocks.prompt_reader import PromptReader
+from ..blocks.stack import Stack, ZeroLinear, normalize
+from ..objectives.gradient_clip import NodeGradientClip
 from .configuration import BaselineConfig
 
 _ACT_THRESHOLD = 0.99

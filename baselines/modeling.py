@@ -8,15 +8,14 @@ from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ..boundary import IGNORE_INDEX, find_layout, gather_tokens
+from ..answer.generation import StacksGenerationMixin, eval_mode, prepare_generation
+from ..batch import IGNORE_INDEX, Inputs, check_lengths, find_layout, gather_tokens
+from ..blocks.token_mixing import TokenMixing
+from ..checkpoint.pretrained import StacksPreTrainedModel
 from ..configuration.checks import check_node_count
-from ..generation import StacksGenerationMixin, eval_mode, prepare_generation
-from ..gradient_clip import NodeGradientClip
-from ..inputs import Inputs, check_lengths
-from ..losses import all_correct, answer_positions, row_cross_entropy, row_weights
-from ..pretrained import StacksPreTrainedModel
-from ..settings import draw_node_budget
-from ..token_mixing import TokenMixing
+from ..objectives.gradient_clip import NodeGradientClip
+from ..objectives.losses import all_correct, answer_positions, row_cross_entropy, row_weights
+from ..search.settings import draw_node_budget
 from .configuration import BaselineConfig
 from .cores import CausalCore, UniversalCore
 

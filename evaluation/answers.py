@@ -9,13 +9,13 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
+from ..answer.generation import eval_mode
+from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
 from ..data.rows import place_of
-from ..generation import eval_mode
+from ..objectives.utilities import reaches_threshold
 from ..tokenization import TextCodec
-from ..utilities import reaches_threshold
-from ..voting import voting_settings, winners
 
 logger = logging.get_logger(f"transformers.{__name__}")
 

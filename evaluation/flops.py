@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..generation import eval_mode
+from ..answer.generation import eval_mode
 
 _SAMPLE_SIZE = 24
 

@@ -10,7 +10,7 @@ from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
 from tqdm.auto import tqdm
 
-from ..boundary import length_mask
+from ..batch import length_mask
 
 
 @register_model("search_transformer")

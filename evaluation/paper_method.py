@@ -5,9 +5,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..blocks.stack import Stack, dot_product_attention, normalize
 from ..outputs import SearchOutput
-from ..selection import selection_weights
-from ..stack import Stack, dot_product_attention, normalize
+from ..search.selection import selection_weights
 
 
 def plain_search(

@@ -8,16 +8,15 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from ..boundary import length_mask
-from ..generation import eval_mode
-from ..inputs import Inputs
+from ..answer.generation import eval_mode
+from ..batch import Inputs, length_mask
+from ..blocks.stack import Stack, repeat_heads
+from ..checkpoint.parts import without_peft
+from ..objectives.utilities import attention_targets, sufficiency_targets
 from ..outputs import SearchOutput
-from ..parts import without_peft
-from ..settings import resolve_settings
-from ..stack import Stack, repeat_heads
+from ..search.settings import resolve_settings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
-from ..utilities import attention_targets, sufficiency_targets
 from .answers import answer_length, encode_prompts, warn_of_losses
 from .trace import SearchTrace, TraceNode
 

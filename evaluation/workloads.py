@@ -13,8 +13,8 @@ from ..baselines import BaselineForCausalLM, match_parameters
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_integer, check_node_count
 from ..modeling_causal_lm import SearchTransformerForCausalLM
-from ..selection import draw_gumbel
-from ..settings import resolve_settings
+from ..search.selection import draw_gumbel
+from ..search.settings import resolve_settings
 from .meters import clock
 from .paper_method import plain_search
 

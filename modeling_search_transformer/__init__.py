@@ -9,10 +9,10 @@ from typing import TYPE_CHECKING, Any
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 
 from .configuration import SearchTransformerConfig
-from .modeling_base import SearchTransformerModel
+from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
 from .outputs import SearchOutput
-from .strategies import SearchState, register_strategy
+from .search.strategies import SearchState, register_strategy
 
 if TYPE_CHECKING:
     from .data import DataCollatorForSearch

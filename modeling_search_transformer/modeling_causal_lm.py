@@ -1,7 +1,5 @@
 """The Search Transformer with a language-modelling head and its two losses."""
 
-import os
-from pathlib import Path
 from typing import Any, Self
 
 import torch
@@ -10,27 +8,21 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .backbone import NameOrModel, convert_backbone
-from .boundary import IGNORE_INDEX, gather_tokens
-from .cache import is_filled
+from .answer.cache import is_filled
+from .answer.generation import SearchGenerationMixin
+from .batch import IGNORE_INDEX, Inputs, gather_tokens
+from .checkpoint.parts import part_modules
+from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
-from .generation import SearchGenerationMixin
-from .hub import push_model
-from .inputs import Inputs
-from .losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss, row_weights
-from .model_card import read_summary, write_summary
-from .modeling_base import ForwardPass, SearchTransformerModel
+from .modeling import ForwardPass, SearchTransformerModel
+from .objectives.losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss, row_weights
 from .outputs import SearchCausalLMOutput, SearchOutput
-from .parts import part_modules
-from .pretrained import SearchTransformerPreTrainedModel
 
 
-class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGenerationMixin):
+class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
     """Searches on the prompt, then predicts the answer from the prompt and the nodes."""
 
     accepts_loss_kwargs = True
-    # The data and the metrics for the model card, while they still describe these weights.
-    training_summary: dict[str, Any] | None = None
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
@@ -40,44 +32,6 @@ class SearchTransformerForCausalLM(SearchTransformerPreTrainedModel, SearchGener
         # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
         self.generation_config._from_model_config = False
         self.post_init()
-
-    @classmethod
-    def from_backbone(
-        cls,
-        backbone: NameOrModel,
-        *,
-        encoder: NameOrModel | None = None,
-        search_from: str | os.PathLike | None = None,
-        dtype: torch.dtype | str | None = None,
-        **settings: Any,
-    ) -> Self:
-        """Add a search to a pretrained causal language model, which becomes the OT and at first answers as before.
-
-        Args:
-            backbone: A Hub name, a folder, or a loaded model, which is copied.
-            encoder: A pretrained encoder, whose first layers become ET and TT.
-            search_from: A Search Transformer trained from scratch, whose ET and TT are taken with their settings.
-            dtype: To load a named backbone in. By default float32.
-            settings: Keywords of `SearchTransformerConfig`. `expansion_source` and `transition_source` say where each
-                stack comes from, `num_hidden_layers` how deep both are, and the other sizes shape fresh ones.
-        """
-        return convert_backbone(cls, backbone, encoder, search_from, dtype, settings)
-
-    @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        loaded = super().from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
-        if pretrained_model_name_or_path is not None:
-            model = loaded[0] if isinstance(loaded, tuple) else loaded
-            model.training_summary = read_summary(Path(pretrained_model_name_or_path, kwargs.get("subfolder") or ""))
-        return loaded
-
-    def _save_extras(self, folder: str | os.PathLike) -> None:
-        super()._save_extras(folder)
-        write_summary(self.training_summary, folder)
-
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
-        """As in transformers, with the model's code and its card. A card that a person wrote is kept."""
-        return push_model(self, repo_id, **kwargs)
 
     def freeze(self, *parts: str) -> Self:
         """Stop training "expansion" (the ET), "transition" (the TT) or "output" (the OT, embeddings and head)."""

@@ -6,8 +6,8 @@ from typing import Any
 from transformers import SchedulerType, TrainingArguments
 from transformers.trainer_utils import HubStrategy
 
+from ..checkpoint.parts import PARTS
 from ..configuration.checks import check_choice, check_integer, check_positive, check_range
-from ..parts import PARTS
 
 DEFAULT_MAX_STEPS = 800
 # Stands for "until the time is up": Trainer needs a number of steps.

@@ -6,8 +6,8 @@ from peft import LoraConfig
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
+from ..checkpoint.parts import is_search_model, pretrained_blocks
 from ..modeling_causal_lm import SearchTransformerForCausalLM
-from ..parts import is_search_model, pretrained_blocks
 
 
 def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraConfig:

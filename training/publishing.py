@@ -9,11 +9,11 @@ from typing import Any
 
 from transformers import Trainer
 
+from ..checkpoint.hub import explain_failed_upload
+from ..checkpoint.model_card import CARD_MARK, build_card, write_summary
+from ..checkpoint.parts import is_peft, is_search_model, without_peft
+from ..checkpoint.remote_code import write_code
 from ..data.rows import PLACE
-from ..hub import explain_failed_upload
-from ..model_card import CARD_MARK, build_card, write_summary
-from ..parts import is_peft, is_search_model, without_peft
-from ..remote_code import write_code
 
 ADAPTER_FOLDER = "adapter"
 # Trainer's names for what the card's metadata calls otherwise.

@@ -6,7 +6,7 @@ from torch import nn
 from transformers import Trainer
 from trl import SFTConfig, SFTTrainer
 
-from ..boundary import IGNORE_INDEX
+from ..batch import IGNORE_INDEX
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
 

@@ -5,9 +5,9 @@ from typing import Any
 
 import torch
 
-from ..boundary import IGNORE_INDEX
+from ..batch import IGNORE_INDEX
+from ..objectives.utilities import reaches_threshold
 from ..outputs import SearchOutput
-from ..utilities import reaches_threshold
 
 
 def selection_entropy(found: SearchOutput) -> torch.Tensor:

@@ -16,14 +16,14 @@ from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
 from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
 from transformers.utils import logging
 
+from ..blocks.lockstep import is_sharded
+from ..checkpoint.parts import is_peft, is_search_model, pretrained_parameters, without_peft
 from ..configuration.checks import check_node_count
 from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
 from ..data.lengths import EncodedRows
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
-from ..lockstep import is_sharded
-from ..parts import is_peft, is_search_model, pretrained_parameters, without_peft
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from . import run_directory

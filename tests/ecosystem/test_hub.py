@@ -15,8 +15,8 @@ import pytest
 from huggingface_hub import ModelCard
 
 from helpers import pair_batch, random_pairs, scrambled_model
-from search_transformer.model_card import build_card
-from search_transformer.remote_code import joined_source
+from search_transformer.checkpoint.model_card import build_card
+from search_transformer.checkpoint.remote_code import joined_source
 from stand_in_hub import StandInHub
 
 HERE = Path(__file__).parent

@@ -5,8 +5,8 @@ import torch
 
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
 from reference import Reference
+from search_transformer.blocks.shared_matrix import SharedMatrix
 from search_transformer.configuration.families import FAMILIES
-from search_transformer.shared_matrix import SharedMatrix
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 
@@ -102,7 +102,7 @@ def test_other_settings(settings):
 @pytest.mark.parametrize("tokens_per_pass", [256, 4])
 @pytest.mark.parametrize(("shortcut", "gate"), [(True, False), (False, False), (True, True)])
 def test_sufficiency_targets(monkeypatch, tokens_per_pass, shortcut, gate):
-    monkeypatch.setattr("search_transformer.output_reader._PREFIX_TOKENS_PER_PASS", tokens_per_pass)
+    monkeypatch.setattr("search_transformer.answer.reader._PREFIX_TOKENS_PER_PASS", tokens_per_pass)
     model = scrambled_model(last_node_shortcut=shortcut, node_gate=gate, utility_threshold=2.6)
     # The model's own answers are right with all nodes and, for some rows, wrong with fewer.
     prompts = [prompt for prompt, _ in random_pairs([(n, 1) for n in (2, 3, 4, 5, 6, 7)])]

@@ -6,9 +6,9 @@ from transformers import AutoModelForCausalLM
 
 from helpers import lookup_rows, prompt_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTrainer, SearchTrainingArguments, SearchTransformerForCausalLM, build_tokenizer
+from search_transformer.blocks.stack import normalize
 from search_transformer.evaluation import SearchTrace, trace_search
-from search_transformer.quantizer import NodeQuantizer
-from search_transformer.stack import normalize
+from search_transformer.search.quantizer import NodeQuantizer
 
 DISCRETE = {"num_codes": 4, "codebook_size": 8}
 

@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from helpers import MARKER, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
-from search_transformer.prompt_reader import PromptReader
+from search_transformer.blocks.prompt_reader import PromptReader
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 each_kind = pytest.mark.parametrize(

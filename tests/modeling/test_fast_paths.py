@@ -8,7 +8,7 @@ from transformers import DynamicCache
 
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
 from reference import Reference
-from search_transformer.direct import DirectPass
+from search_transformer.blocks.direct import DirectPass
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes
 
@@ -39,7 +39,7 @@ def batch_sizes(model):
 )
 @pytest.mark.parametrize("selection", ["argmax", "sample", "gumbel"])
 def test_halted_rows_leave_a_preallocated_search_which_equals_the_reference(prompts, settings, selection, monkeypatch):
-    monkeypatch.setattr("search_transformer.stack._TOKENS_PER_PASS", 27)
+    monkeypatch.setattr("search_transformer.blocks.stack._TOKENS_PER_PASS", 27)
     selection = "hard_gumbel" if selection == "gumbel" and "num_codes" in settings else selection
     model, noise = scrambled_model(**settings), None if selection == "argmax" else gumbel_noise(8, 7)
     sizes = batch_sizes(model)

@@ -4,7 +4,7 @@ import torch.nn.functional as F
 
 from helpers import gradients, gumbel_noise, pad, pair_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTransformerForCausalLM
-from search_transformer.gradient_clip import NodeGradientClip
+from search_transformer.objectives.gradient_clip import NodeGradientClip
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-3}
 

@@ -6,7 +6,7 @@ import torch
 
 from helpers import prompt_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
-from search_transformer.stack import Stack
+from search_transformer.blocks.stack import Stack
 
 
 @pytest.fixture

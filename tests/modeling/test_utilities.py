@@ -1,7 +1,12 @@
 import pytest
 import torch
 
-from search_transformer.utilities import attention_targets, reaches_threshold, sufficiency_targets, utility_loss
+from search_transformer.objectives.utilities import (
+    attention_targets,
+    reaches_threshold,
+    sufficiency_targets,
+    utility_loss,
+)
 
 ALL = torch.ones(1, 5, dtype=torch.bool)
 

@@ -5,10 +5,10 @@ from collections.abc import Callable
 import torch
 import torch.nn.functional as F
 
-from .boundary import IGNORE_INDEX, Layout, length_mask
-from .configuration import SearchTransformerConfig
-from .output_reader import OutputReader
-from .outputs import SearchOutput
+from ..answer.reader import OutputReader
+from ..batch import IGNORE_INDEX, Layout, length_mask
+from ..configuration import SearchTransformerConfig
+from ..outputs import SearchOutput
 from .utilities import attention_targets, sufficiency_targets, utility_loss
 
 

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 from torch import nn
 
-from .configuration import SearchTransformerConfig
-from .node_reader import Reader
+from ..blocks.node_reader import Reader
+from ..blocks.stack import Stack, ZeroLinear, normalize
+from ..configuration import SearchTransformerConfig
 from .quantizer import NodeQuantizer
-from .stack import Stack, ZeroLinear, normalize
 
 
 @dataclass

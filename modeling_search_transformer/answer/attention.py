@@ -2,7 +2,7 @@
 
 import torch
 
-from .stack import dot_product_attention
+from ..blocks.stack import dot_product_attention
 
 
 def causal_mask(visible: torch.Tensor, queries: int) -> torch.Tensor:

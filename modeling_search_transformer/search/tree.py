@@ -5,10 +5,10 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from .boundary import length_mask
-from .node_reader import Reader
-from .outputs import SearchOutput
-from .slots import KeptRows, Room, Slots
+from ..batch import length_mask
+from ..blocks.node_reader import Reader
+from ..blocks.slots import KeptRows, Room, Slots
+from ..outputs import SearchOutput
 from .strategies import SearchState
 
 

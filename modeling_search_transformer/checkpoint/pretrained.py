@@ -11,8 +11,8 @@ from transformers import PreTrainedModel
 from transformers import initialization as init
 from transformers.utils import GENERATION_CONFIG_NAME
 
-from .configuration import SearchTransformerConfig
-from .configuration.stacks_config import StacksConfig
+from ..configuration import SearchTransformerConfig
+from ..configuration.stacks_config import StacksConfig
 from .remote_code import AUTO_MAP, write_code
 
 

@@ -4,8 +4,8 @@ import torch
 from torch import nn
 from transformers import initialization as init
 
-from .configuration import SearchTransformerConfig
-from .stack import ZeroLinear
+from ..blocks.stack import ZeroLinear
+from ..configuration import SearchTransformerConfig
 
 
 class ZeroEmbedding(nn.Embedding):

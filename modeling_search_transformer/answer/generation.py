@@ -18,10 +18,9 @@ from transformers import (
 )
 from transformers.generation.configuration_utils import GenerationMode
 
-from .boundary import find_layout
+from ..batch import Inputs, check_lengths, find_layout
+from ..outputs import SearchOutput
 from .cache import is_filled, share_among_rows, stop_sharing
-from .inputs import Inputs, check_lengths
-from .outputs import SearchOutput
 from .voting import voting_settings, winners
 
 _KNOBS = ("utility_threshold", "max_nodes", "node_selection", "search_strategy")

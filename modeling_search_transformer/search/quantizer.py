@@ -4,8 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .configuration import SearchTransformerConfig
-from .stack import normalize
+from ..blocks.stack import normalize
+from ..configuration import SearchTransformerConfig
 
 _REVIVAL_WEIGHT = 0.1
 

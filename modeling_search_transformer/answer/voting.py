@@ -4,9 +4,9 @@ from collections import Counter
 from collections.abc import Hashable, Sequence
 from typing import Any
 
-from .configuration.checks import check_integer
-from .settings import resolve_settings
-from .strategies import RANKINGS
+from ..configuration.checks import check_integer
+from ..search.settings import resolve_settings
+from ..search.strategies import RANKINGS
 
 
 def voting_settings(config: Any, knobs: dict[str, Any], num_votes: int) -> dict[str, Any]:

@@ -7,24 +7,24 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .boundary import gather_tokens
-from .bridge import NodeBridge
-from .configuration import SearchTransformerConfig
+from ..answer.bridge import NodeBridge
+from ..batch import gather_tokens
+from ..blocks.lockstep import is_sharded, largest
+from ..blocks.node_reader import NodeReader, Reader
+from ..blocks.prompt_reader import PromptReader
+from ..blocks.slots import KeptRows, Room
+from ..blocks.stack import Stack, normalize
+from ..blocks.token_mixing import TokenMixing
+from ..configuration import SearchTransformerConfig
+from ..objectives.gradient_clip import NodeGradientClip
+from ..objectives.utilities import reaches_threshold
+from ..outputs import SearchOutput
 from .expansion import ExpansionTransformer
-from .gradient_clip import NodeGradientClip
-from .lockstep import is_sharded, largest
-from .node_reader import NodeReader, Reader
-from .outputs import SearchOutput
-from .prompt_reader import PromptReader
 from .selection import SOFT_NODE_SELECTIONS, LateCandidates, draw_gumbel, selection_weights
 from .settings import SearchSettings
-from .slots import KeptRows, Room
-from .stack import Stack, normalize
 from .strategies import choice_logits
-from .token_mixing import TokenMixing
 from .transition import Transition, TransitionTransformer
 from .tree import Record, Step, Trees
-from .utilities import reaches_threshold
 
 
 class Searcher(nn.Module):

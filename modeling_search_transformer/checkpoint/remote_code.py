@@ -24,6 +24,7 @@ def joined_source() -> str:
     here = Path(__file__)
     if here.stem == CODE_MODULE:
         return here.read_text(encoding="utf-8")
+    package = here.parents[1]
     sources: dict[Path, str] = {}
 
     def add(path: Path) -> None:
@@ -32,13 +33,13 @@ def joined_source() -> str:
         dropped: set[int] = set()
         for node in ast.parse(text).body:
             if isinstance(node, ast.ImportFrom) and node.level:
-                target = path.parent.joinpath(*str(node.module).split("."))
+                target = path.parents[node.level - 1].joinpath(*str(node.module).split("."))
                 target = target / "__init__.py" if target.is_dir() else target.with_suffix(".py")
                 if target not in sources:
                     add(target)
                 dropped.update(range(node.lineno - 1, node.end_lineno or node.lineno))
         kept = "".join(line for number, line in enumerate(lines) if number not in dropped)
-        sources[path] = "" if path.stem == "__init__" else f"\n\n# {path.name}\n{kept}"
+        sources[path] = "" if path.stem == "__init__" else f"\n\n# {path.relative_to(package).as_posix()}\n{kept}"
 
-    add(here.with_name("modeling_causal_lm.py"))
+    add(package / "modeling_causal_lm.py")
     return _CODE_HEADER + "".join(sources.values())

@@ -5,10 +5,10 @@ from dataclasses import dataclass
 
 import torch
 
-from .configuration import SearchTransformerConfig
-from .configuration.checks import check_choice, check_node_count, check_positive
-from .configuration.configuration_search_transformer import TRAIN_NODE_SELECTIONS, check_strategy
-from .configuration.stacks_config import StacksConfig
+from ..configuration import SearchTransformerConfig
+from ..configuration.checks import check_choice, check_node_count, check_positive
+from ..configuration.configuration_search_transformer import TRAIN_NODE_SELECTIONS, check_strategy
+from ..configuration.stacks_config import StacksConfig
 from .selection import SOFT_NODE_SELECTIONS, TEST_NODE_SELECTIONS
 from .strategies import DEFAULT_MAX_CHILDREN, RANKINGS, nodes_that_fit
 

@@ -10,17 +10,16 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .boundary import Layout, find_layout, gather_tokens, length_mask
-from .cache import is_filled
+from .answer.cache import is_filled
+from .answer.reader import OutputReader, continue_from_cache
+from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
+from .blocks.stack import Stack
+from .checkpoint.pretrained import SearchTransformerPreTrainedModel
 from .configuration import SearchTransformerConfig
-from .gradient_clip import NodeGradientClip
-from .inputs import Inputs, check_lengths
-from .output_reader import OutputReader, continue_from_cache
+from .objectives.gradient_clip import NodeGradientClip
 from .outputs import SearchModelOutput, SearchOutput
-from .pretrained import SearchTransformerPreTrainedModel
-from .searcher import Searcher
-from .settings import SearchSettings, resolve_settings
-from .stack import Stack
+from .search.searcher import Searcher
+from .search.settings import SearchSettings, resolve_settings
 
 
 @dataclass

@@ -4,7 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from .configuration.checks import check_choice
+from ..configuration.checks import check_choice
 
 PARTS = ("expansion", "transition", "output")
 

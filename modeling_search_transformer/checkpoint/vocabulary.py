@@ -5,7 +5,7 @@ from typing import Any
 import torch
 from transformers.utils import logging
 
-from .stack import normalize
+from ..blocks.stack import normalize
 
 _EXACT_FIT = 0.05
 

@@ -11,7 +11,7 @@ from torch import nn
 from transformers import AttentionInterface, AutoModel, PreTrainedConfig
 from transformers import initialization as init
 
-from .configuration.families import FAMILIES
+from ..configuration.families import FAMILIES
 from .direct import DirectPass
 from .lockstep import is_sharded
 

@@ -3,8 +3,8 @@
 import torch
 from torch import nn
 
-from .configuration import SearchTransformerConfig
-from .stack import Stack, ZeroLinear
+from ..blocks.stack import Stack, ZeroLinear
+from ..configuration import SearchTransformerConfig
 from .tree import Trees
 
 

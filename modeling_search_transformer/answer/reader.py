@@ -10,12 +10,12 @@ from collections.abc import Iterator
 import torch
 from transformers import Cache
 
-from .boundary import Layout, gather_tokens, length_mask
+from ..batch import Layout, gather_tokens, length_mask
+from ..blocks.lockstep import is_sharded, largest
+from ..blocks.stack import Stack, repeat_heads
+from .attention import GatedAttention, causal_mask
 from .bridge import NodeBridge
 from .cache import add_slots, prepare_cache, shared_layers
-from .lockstep import is_sharded, largest
-from .output_attention import GatedAttention, causal_mask
-from .stack import Stack, repeat_heads
 
 # Bounds the square attention mask of one pass of `prefix_states`.
 _PREFIX_TOKENS_PER_PASS = 256

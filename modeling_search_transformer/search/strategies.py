@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import torch
 import torch.nn.functional as F
 
-from .configuration.configuration_search_transformer import SEARCH_STRATEGIES, USER_STRATEGIES
+from ..configuration.configuration_search_transformer import SEARCH_STRATEGIES, USER_STRATEGIES
 
 
 @dataclass

@@ -9,9 +9,9 @@ from typing import Any
 import torch
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
-from .configuration import SearchTransformerConfig
-from .configuration.families import FAMILIES, build_stack_config
-from .searcher import Searcher
+from ..configuration import SearchTransformerConfig
+from ..configuration.families import FAMILIES, build_stack_config
+from ..search.searcher import Searcher
 from .vocabulary import fit_prompt_projection
 
 NameOrModel = str | os.PathLike | PreTrainedModel

@@ -1,0 +1,1 @@
+"""The Output Transformer (OT), its cache, and generation."""

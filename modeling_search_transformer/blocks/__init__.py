@@ -1,0 +1,1 @@
+"""Stock transformers blocks over a prompt that is read once."""

@@ -1,0 +1,1 @@
+"""Loading, converting, saving and sharing a model."""

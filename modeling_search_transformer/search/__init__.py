@@ -1,0 +1,1 @@
+"""The search: its loop, its tree, and the Expansion and Transition Transformers."""
