@@ -12,6 +12,7 @@ from pathlib import Path
 from types import SimpleNamespace
 
 import pytest
+import torch
 from huggingface_hub import ModelCard
 
 from helpers import pair_batch, random_pairs, scrambled_model
@@ -88,7 +89,7 @@ def test_a_failed_upload_keeps_the_results_and_says_how_to_retry(pushed):
     assert pushed.hub.repos["user/flaky-cli"]["model.safetensors"] == saved
 
 
-def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_equal_logits(pushed, tmp_path):
+def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_the_same_logits(pushed, tmp_path):
     (snippet,) = re.findall(r"```python\n(.*?)```", card_of(pushed, "cli"), re.S)
     before = "import importlib.util, torch\nassert importlib.util.find_spec('search_transformer') is None\n"
     after = "model.save_pretrained('again')\nprint(model(torch.tensor([[5, 6, 7]])).logits.tolist())"
@@ -97,7 +98,7 @@ def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_equal_log
     site_packages = sysconfig.get_path("purelib")
     printed = run_python("-S", "-c", before + snippet + after, folder=tmp_path, hub=pushed.hub, path=site_packages)
 
-    assert json.loads(printed.splitlines()[-1]) == pushed.seen["logits"]
+    torch.testing.assert_close(torch.tensor(json.loads(printed.splitlines()[-1])), torch.tensor(pushed.seen["logits"]))
     assert (tmp_path / "again" / "modeling_search_transformer.py").read_text(encoding="utf-8") == joined_source()
 
 

@@ -109,4 +109,6 @@ def test_resized_embeddings_keep_the_old_logits_take_new_tokens_and_reload(model
     model.save_pretrained(tmp_path)
 
     torch.testing.assert_close(model(ids).logits[..., :VOCAB], before)
-    assert AutoModelForCausalLM.from_pretrained(tmp_path)(new).logits.equal(model(new).logits)
+    reloaded = AutoModelForCausalLM.from_pretrained(tmp_path)
+    torch.testing.assert_close(reloaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(reloaded(new).logits, model(new).logits)

@@ -1,3 +1,4 @@
+import copy
 import json
 
 import pytest
@@ -26,7 +27,7 @@ def sources(kind):
 @pytest.mark.parametrize("family", ["llama", "qwen3", "gpt2"])
 def test_a_converted_model_predicts_as_its_backbone_and_reloads_once_trained(family, kind, tmp_path):
     backbone, ids = tiny_backbone(family), torch.randint(1, 20, (3, 9))
-    model = convert(backbone, **sources(kind))
+    model, original = convert(backbone, **sources(kind)), copy.deepcopy(backbone)
 
     output, expected = model(ids, labels=ids), backbone(ids, labels=ids)
     torch.testing.assert_close(output.logits, expected.logits, atol=1e-5, rtol=1e-4)
@@ -36,9 +37,10 @@ def test_a_converted_model_predicts_as_its_backbone_and_reloads_once_trained(fam
 
     perturb_trainable(model).save_pretrained(tmp_path)
     reloaded = AutoModelForCausalLM.from_pretrained(tmp_path)
-    assert reloaded(ids).logits.equal(model(ids).logits)
+    torch.testing.assert_close(reloaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(reloaded(ids).logits, model(ids).logits)
     assert (reloaded.lm_head.weight is reloaded.model.embed_tokens.weight) == (family != "llama")
-    assert backbone(ids).logits.equal(expected.logits), "training changed the caller's model"
+    torch.testing.assert_close(backbone.state_dict(), original.state_dict(), atol=0, rtol=0)
 
 
 @pytest.mark.parametrize("family", ["gpt_neox", "mistral", "qwen2"])

@@ -35,8 +35,11 @@ def test_the_auto_classes_load_what_was_saved(tmp_path, settings):
     assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
     assert type(AutoConfig.from_pretrained(tmp_path)) is SearchTransformerConfig
     assert (type(loaded), type(base)) == (SearchTransformerForCausalLM, SearchTransformerModel)
-    assert torch.equal(loaded(**batch).logits, model(**batch).logits)
-    assert torch.equal(model.lm_head(base(IDS).last_hidden_state), model(IDS).logits)
+    torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(base.state_dict(), model.model.state_dict(), atol=0, rtol=0)
+    # The last bits of a matrix product depend on the processor, and on where its operands lie in memory.
+    torch.testing.assert_close(loaded(**batch).logits, model(**batch).logits)
+    torch.testing.assert_close(model.lm_head(base(IDS).last_hidden_state), model(IDS).logits)
     assert (loaded.lm_head.weight is loaded.get_input_embeddings().weight) == model.config.tie_word_embeddings
 
 
@@ -46,7 +49,8 @@ def test_a_base_model_can_be_given_a_head(tmp_path):
 
     model = AutoModelForCausalLM.from_pretrained(tmp_path)
 
-    assert torch.equal(model.search(IDS).nodes, base.search(IDS).nodes)
+    torch.testing.assert_close(model.model.state_dict(), base.state_dict(), atol=0, rtol=0)
+    torch.testing.assert_close(model.search(IDS).nodes, base.search(IDS).nodes)
     assert model(IDS).logits.isfinite().all()
 
 

@@ -4,7 +4,14 @@ import json
 
 import pytest
 import torch
-from peft import LoraConfig, PeftModel, PrefixTuningConfig, PromptTuningConfig, get_peft_model
+from peft import (
+    LoraConfig,
+    PeftModel,
+    PrefixTuningConfig,
+    PromptTuningConfig,
+    get_peft_model,
+    get_peft_model_state_dict,
+)
 from transformers import AutoModelForCausalLM, AutoTokenizer, TrainerCallback
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
@@ -57,7 +64,8 @@ def test_an_adapter_saves_reloads_and_merges_with_equal_logits(family, tmp_path)
 
     reloaded = PeftModel.from_pretrained(base(), tmp_path / "adapter")
     assert not torch.allclose(before, expected, atol=1e-2)
-    assert reloaded(**batch).logits.equal(expected)
+    torch.testing.assert_close(get_peft_model_state_dict(reloaded), get_peft_model_state_dict(model), atol=0, rtol=0)
+    torch.testing.assert_close(reloaded(**batch).logits, expected)
     generated = reloaded.generate(batch["input_ids"][:1], max_new_tokens=3)
     reloaded.merge_and_unload().save_pretrained(tmp_path / "merged")
     merged = AutoModelForCausalLM.from_pretrained(tmp_path / "merged")
@@ -99,7 +107,7 @@ def test_with_et_and_tt_frozen_the_search_stays_as_it_is(backbone, tmp_path):
     new_trainer(model, backbone, tmp_path / "run", freeze=["expansion", "transition", "output"]).train()
 
     assert model.model.searcher.bridge.gate.weight.any()
-    assert model.eval().search(ids).nodes.equal(before)
+    torch.testing.assert_close(model.eval().search(ids).nodes, before)
 
 
 @pytest.mark.parametrize("use_muon", [True, False])
