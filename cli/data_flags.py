@@ -7,10 +7,12 @@ from functools import cached_property
 from transformers import PreTrainedTokenizerBase
 
 from search_transformer.data.columns import Columns
-from search_transformer.data.files import to_rows, without_blanks
-from search_transformer.data.rows import Row
-from search_transformer.data.sources import NamedDataset, path_records
+from search_transformer.data.files import to_rows
+from search_transformer.data.named_datasets import NamedDataset
+from search_transformer.data.rows import PLACE, Row
+from search_transformer.data.sources import path_records
 from search_transformer.tokenization import build_tokenizer
+from search_transformer.tokenization.codec import refuse_blanks
 
 from .parsing import option
 
@@ -25,6 +27,7 @@ class DataArguments:
     dataset_name: str | None = option("A data set on the Hub, or a folder laid out as one, in place of files.")
     dataset_config: str | None = option("Which of its configs.")
     sheet_name: str | None = option("Which sheet of a workbook, if several hold rows.")
+    encoding: str | None = option("That of text files which are not UTF-8, UTF-16 or Windows-1252, such as shift_jis.")
     prompt_column: str | None = option("The column of prompts, if it has none of the usual names.")
 
     def __post_init__(self) -> None:
@@ -33,7 +36,7 @@ class DataArguments:
 
     @cached_property
     def dataset(self) -> NamedDataset:
-        return NamedDataset(str(self.dataset_name), self.dataset_config)
+        return NamedDataset(str(self.dataset_name), self.dataset_config, self.encoding)
 
     def read(
         self, path: str | None, split: str, columns: Columns, integer_columns: Sequence[str] = ()
@@ -42,8 +45,11 @@ class DataArguments:
         if path is None:
             name, records = str(self.dataset_name), self.dataset.records(split, columns)
         else:
-            name, records = path, path_records(path, columns, split, self.sheet_name)
-        return without_blanks(to_rows(records, columns, "standard input" if name == "-" else name, integer_columns))
+            name, records = path, path_records(path, columns, split, self.sheet_name, self.encoding)
+        for row in to_rows(records, columns, "standard input" if name == "-" else name, integer_columns):
+            # Encoding would refuse it too, but only after time is spent on the others.
+            refuse_blanks(row, row[PLACE])
+            yield row
 
 
 @dataclass

@@ -5,7 +5,8 @@ from pathlib import Path
 from typing import Any
 
 from .encoding import File
-from .rows import Records
+from .json_files import Number, parse_json
+from .rows import Records, listed, printable
 
 BATCH_ROWS = 1024
 _SPLIT_NAMES = {"validation": ("validation", "valid", "val", "dev")}
@@ -19,7 +20,8 @@ def parquet_records(file: File) -> Records:
         with file.open_bytes() as content:
             yield from batch_records(pyarrow.parquet.ParquetFile(content).iter_batches(BATCH_ROWS), file.name)
     except pyarrow.ArrowException as error:
-        raise ValueError(f"{file.name} is a damaged Parquet file ({error}). Copy or write it again.") from error
+        cause = printable(str(error))
+        raise ValueError(f"{file.name} is a damaged Parquet file ({cause}). Copy or write it again.") from error
 
 
 def saved_splits(folder: Path) -> Mapping[str, Any] | None:
@@ -38,16 +40,33 @@ def find_split(available: Iterable[str], split: str) -> str | None:
 
 def require_split(available: Iterable[str], split: str, name: str) -> str:
     if (found := find_split(available, split)) is None:
-        raise ValueError(f"{name} has no {split} split. It has: {', '.join(available)}. Choose one with --split.")
+        raise ValueError(f"{name} has no {split} split. It has: {listed(available)}. Choose one with --split.")
     return found
 
 
 def dataset_records(dataset: Any, name: str) -> Records:
-    # A class label is stored as a number, and stands for its name.
-    labels = {column: kind.names for column, kind in dataset.features.items() if hasattr(kind, "names")}
-    for place, record in batch_records(dataset.with_format("arrow").iter(BATCH_ROWS), name):
-        for column, names in labels.items():
-            record[column] = None if record[column] in (None, "-1") else names[int(record[column])]
+    return with_label_names(batch_records(dataset.with_format("arrow").iter(BATCH_ROWS), name), dataset.features)
+
+
+def with_label_names(records: Records, features: Mapping[str, Any], names_first: bool = False) -> Records:
+    """A class label is stored as a number, which stands for its name, or as the name.
+
+    Args:
+        names_first: Whether text that could be either is the name.
+    """
+    labels = {column: kind.names for column, kind in features.items() if hasattr(kind, "names")}
+    numbered = {column: {str(number): name for number, name in enumerate(labels[column])} for column in labels}
+    for place, record in records:
+        for column in labels.keys() & record.keys():
+            value = record[column]
+            if names_first and value in labels[column] and not isinstance(value, Number):
+                continue
+            if isinstance(value, str) and value in numbered[column]:
+                record[column] = numbered[column][value]
+            elif value in (None, "", "-1"):
+                record[column] = None
+            elif value not in labels[column]:
+                raise ValueError(f"{place}: {column!r} must hold one of its class labels: {listed(labels[column])}.")
         yield place, record
 
 
@@ -59,8 +78,20 @@ def batch_records(batches: Iterable[Any], name: str) -> Records:
         # Arrow writes a float32 with its own digits, where Python would show those of the nearest float64.
         return (column.cast(pyarrow.string()) if is_scalar else column).to_pylist()
 
+    def parsed(value: Any, kind: Any, place: str) -> Any:
+        """`datasets` stores values of mixed types, as in most `tools`, as JSON, at any depth."""
+        if isinstance(value, str) and isinstance(kind, pyarrow.JsonType):
+            return parse_json(value, place)
+        if isinstance(value, list) and hasattr(kind, "value_type"):
+            return [parsed(item, kind.value_type, place) for item in value]
+        if isinstance(value, dict) and pyarrow.types.is_struct(kind):
+            return {key: parsed(item, kind.field(key).type, place) for key, item in value.items()}
+        return value
+
     number = 0
     for batch in batches:
+        names, kinds = batch.schema.names, batch.schema.types
         for cells in zip(*map(values, batch.columns), strict=True):
             number += 1
-            yield f"{name}, row {number}", dict(zip(batch.schema.names, cells, strict=True))
+            place = f"{name}, row {number}"
+            yield place, {key: parsed(cell, kind, place) for key, cell, kind in zip(names, cells, kinds, strict=True)}

@@ -3,9 +3,12 @@
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from .rows import listed
+
 _PROMPTS = ("prompt", "question", "instruction", "input", "problem", "query")
 _ANSWERS = ("completion", "answer", "output", "response", "target")
-USUAL_NAMES = {*_PROMPTS, *_ANSWERS, "messages", "text"}
+CHAT_COLUMNS = ("messages", "conversations")
+USUAL_NAMES = {*_PROMPTS, *_ANSWERS, *CHAT_COLUMNS, "text"}
 
 
 def plain_name(name: object) -> str:
@@ -47,7 +50,7 @@ class Columns:
         if self.prompt or self.completion:
             return _only(roles, place)
 
-        texts, chats = _matches(names, "text"), _matches(names, "messages")
+        texts, chats = _matches(names, "text"), _usual(names, CHAT_COLUMNS)
         if self.answers and self.plain_text and "text" in names and not _matches(names, "prompt"):
             return _only({"text": texts}, place)
         # A prompt whose answer was not found is no reason to fall back on some other column of text.
@@ -58,7 +61,7 @@ class Columns:
     def require(self, names: Sequence[str], place: str) -> dict[str, str]:
         if roles := self.find(names, place):
             return roles
-        found = ", ".join(name for name in names if name.strip())[:300] or "none"
+        found = listed(name for name in names if name.strip())
         for role in ("prompt", "completion", "text"):
             if (name := getattr(self, role)) and not _matches(names, name):
                 raise missing_column(place, name, role, names)
@@ -72,7 +75,7 @@ class Columns:
 
 def missing_column(place: str, column: str, role: str, names: Iterable[str]) -> ValueError:
     way_out = f"Name the right one with --{role}_column." if role in ("prompt", "completion", "text") else "Add it."
-    return ValueError(f"{place}: there is no column {column!r}. The row has: {', '.join(names) or 'none'}. {way_out}")
+    return ValueError(f"{place}: there is no column {column!r}. The row has: {listed(names)}. {way_out}")
 
 
 def _matches(names: Sequence[str], wanted: str) -> list[str]:

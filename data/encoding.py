@@ -1,28 +1,29 @@
 """A file's bytes as text."""
 
-import codecs
 import gzip
+import math
 import re
 import zlib
+from codecs import lookup
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from functools import cached_property
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
+from charset_normalizer import from_bytes
+
 from .rows import MAX_RECORD_LENGTH, logger, too_long
 
-_CHUNK = 2**20
-_MARKS = {
-    codecs.BOM_UTF32_LE: "utf-32",
-    codecs.BOM_UTF32_BE: "utf-32",
-    codecs.BOM_UTF16_LE: "utf-16",
-    codecs.BOM_UTF16_BE: "utf-16",
-}
-_UNDECODED = re.compile("[\udc80-\udcff]")
-_BEYOND_ASCII = re.compile("[^\x00-\x7f\udc80-\udcff]")
+_CHUNK = 2**16
+# With more to choose from, short files are misread.
+_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]
+# Almost any bytes are valid in these two, but real text in them has a NUL byte in each space and line ending.
+_UNMARKED = ["utf_16_le", "utf_16_be"]
+_PLAIN = re.compile(r"[\t\n -~]")
+_WAY_OUT = "Save it as UTF-8, or name its encoding with --encoding, such as `--encoding shift_jis`."
 
 
 @dataclass
@@ -31,6 +32,7 @@ class File:
 
     path: Path
     name: str
+    encoding: str | None = None
 
     @property
     def extension(self) -> str:
@@ -49,12 +51,12 @@ class File:
     @contextmanager
     def open_text(self) -> Iterator[TextIO]:
         """Every kind of line ending becomes a newline."""
-        encoding = self.encoding
+        encoding = self.encoding or self._detected_encoding
         try:
             with self.open_bytes() as file:
-                yield TextIOWrapper(file, encoding)
-        except UnicodeDecodeError as error:
-            raise ValueError(f"{self.name} is neither UTF-8 nor valid {encoding}. Save it as UTF-8.") from error
+                yield TextIOWrapper(file, "utf_8_sig" if lookup(encoding).name == "utf-8" else encoding)
+        except UnicodeError as error:
+            raise ValueError(f"{self._first_undecodable(encoding)}: the text is not {encoding}. {_WAY_OUT}") from error
 
     def lines(self) -> Iterator[str]:
         with self.open_text() as text:
@@ -66,33 +68,62 @@ class File:
                 # Joined files have a byte-order mark at each seam.
                 yield line.removeprefix("\ufeff")
 
-    @cached_property
-    def encoding(self) -> str:
-        with self.open_bytes() as file:
-            start = file.read(64)
-            for mark, encoding in _MARKS.items():
-                if start.startswith(mark):
-                    return encoding
-            for encoding, high_bytes in {"utf-16-le": start[1::2], "utf-16-be": start[::2]}.items():
-                if high_bytes.count(0) > len(high_bytes) / 2:
-                    return encoding
+    def filled_lines(self) -> Iterator[tuple[str, str]]:
+        """Each line that is not blank, after its place."""
+        for number, line in enumerate(self.lines(), start=1):
+            if line.strip():
+                yield f"{self.name}, line {number}", line.rstrip("\n")
 
-            file.seek(0)
-            decoder = codecs.getincrementaldecoder("utf-8")("surrogateescape")
-            lines, first_bad, has_utf8, chunk = 1, None, False, start
-            while chunk:
-                chunk = file.read(_CHUNK)
-                if not (text := decoder.decode(chunk, final=not chunk)).isascii():
-                    if first_bad is None and (bad := _UNDECODED.search(text)):
-                        first_bad = lines + text.count("\n", 0, bad.start())
-                    has_utf8 |= _BEYOND_ASCII.search(text) is not None
-                lines += text.count("\n")
-        if first_bad is None:
-            return "utf-8-sig"
-        if has_utf8:
-            raise ValueError(
-                f"{self.name}, line {first_bad}: the text is not UTF-8, though other parts of the file are. Mend that "
-                "line, or save the whole file as UTF-8."
+    @cached_property
+    def _detected_encoding(self) -> str:
+        sample = self._sample()
+        encodings = _ENCODINGS + _UNMARKED * (b"\0" in sample)
+        readings = from_bytes(sample, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
+        if not readings:
+            raise ValueError(f"{self.name} is not UTF-8, UTF-16 or Windows-1252 text. {_WAY_OUT}")
+        # The library's own ranking is made for prose: it takes valid UTF-8 such as `∀x ¬P` for Windows-1252.
+        best = max(readings, key=lambda text: (_plain_share(str(text)[:32]), text.encoding == "utf_8"))
+        if best.encoding == "cp1252":
+            logger.warning(
+                f"{self._first_undecodable('utf_8')}: the text is not UTF-8, so the file is read as Windows-1252. If "
+                "it has another encoding, name that with --encoding."
             )
-        logger.warning(f"{self.name}, line {first_bad}: the text is not UTF-8, so the file is read as Windows-1252.")
-        return "cp1252"
+        return best.encoding
+
+    def _sample(self) -> bytes:
+        """The first chunk that is not ASCII, or else the first of all. The whole file may not fit in memory."""
+        with self.open_bytes() as file:
+            first = chunk = file.read(_CHUNK)
+            while chunk and chunk.isascii():
+                chunk = file.read(_CHUNK)
+            sample = bytearray(chunk or first)
+            # A character that is cut in two would rule out the right encoding. D8 to DB open a UTF-16 pair.
+            while re.search(rb"[\x80-\xff]\Z|[\xd8-\xdb]", sample[-2:]) and (more := file.read(4)):
+                sample += more
+        return bytes(sample)
+
+    def _first_undecodable(self, encoding: str) -> str:
+        with self.open_bytes() as file, suppress(UnicodeError):
+            text, number = TextIOWrapper(file, encoding, errors="replace"), 1
+            while chunk := text.read(_CHUNK):
+                before, undecodable, _ = chunk.partition("\ufffd")
+                number += before.count("\n")
+                if undecodable:
+                    return f"{self.name}, line {number}"
+        return self.name
+
+
+def check_encoding(encoding: str | None) -> None:
+    try:
+        "a".encode(encoding or "utf-8")
+    except LookupError as error:
+        raise ValueError(f"--encoding {encoding!r} is unknown. Use a name such as shift_jis or cp1251.") from error
+
+
+def refuse_encoding(encoding: str | None, name: str) -> None:
+    if encoding is not None:
+        raise ValueError(f"{name} is not a text file, so --encoding has no effect. Leave it out.")
+
+
+def _plain_share(text: str) -> float:
+    return (len(_PLAIN.findall(text)) - text.count("\0")) / max(len(text), 1)

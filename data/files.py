@@ -1,15 +1,19 @@
 """Records of any source into rows of text."""
 
-import json
 import os
+import re
 from collections.abc import Iterator, Sequence
+from functools import lru_cache
 from typing import Any
 
-from .chats import check_messages, split_turns
+from .cells import CellReader
+from .chats import TEMPLATE_COLUMNS, split_turns
 from .columns import Columns, missing_column, plain_name
-from .rows import MAX_ROW_LENGTH, PLACE, Records, Row, logger
+from .rows import MAX_ROW_LENGTH, PLACE, Records, Row, listed, logger, printable
 from .sources import path_records
-from .workbooks import DoubtfulCell
+
+# pandas writes whole numbers as `3.0` in a column that has gaps.
+_INTEGER = re.compile(r"\s*(-?\d{1,99})(?:[.,]0{1,2})?\s*")
 
 
 def read_rows(
@@ -22,6 +26,7 @@ def read_rows(
     *,
     split: str = "train",
     sheet_name: str | None = None,
+    encoding: str | None = None,
 ) -> list[Row]:
     """Read a file in any format of `docs/data.md`, or a saved `datasets` folder. `0.50` stays "0.50".
 
@@ -32,108 +37,96 @@ def read_rows(
         answers: Whether a prompt needs a completion.
         split: The one to read from a folder that has several.
         sheet_name: The one to read from a workbook that has several.
+        encoding: That of a text file which is not UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
 
     Returns:
         Rows with `prompt` and `completion`, or with `text`. A chat gives a row for each assistant turn, whose prompt is
-        a list of messages. Each row also records its file and line, for error messages.
+        a list of messages, with the chat's `tools` and `chat_template_kwargs`. Each row also records its file and line,
+        for error messages.
     """
     columns = Columns(prompt_column, completion_column, text_column, answers)
-    return list(to_rows(path_records(path, columns, split, sheet_name), columns, str(path), integer_columns))
+    records = path_records(path, columns, split, sheet_name, encoding)
+    return list(to_rows(records, columns, str(path), integer_columns))
 
 
 def to_rows(records: Records, columns: Columns, name: str, integer_columns: Sequence[str] = ()) -> Iterator[Row]:
     """One at a time, so that a file of any length fits. `name` is the source's, for messages."""
-    roles: dict[str, str] = {}
-    difficulty = "difficulty"
-    doubts: set[str] = set()
+    reader = None
     for place, record in records:
         if all(value is None or value == "" for value in record.values()):
             continue
-        if not roles:
-            roles = columns.require(list(record), place)
-            difficulty = next((column for column in record if plain_name(column) == difficulty), difficulty)
-            read = {*roles.values(), *integer_columns, difficulty}
-            if others := [column for column in record if column not in read and column.strip()]:
-                logger.warning(
-                    f"{name}: reading {' and '.join(roles.values())}, and not {', '.join(others):.200}. To read "
-                    "others, name them with --prompt_column and --completion_column."
-                )
-
-        row: Row = {role: _cell(record, column, role, place, doubts) for role, column in roles.items()}
-        if sum(len(value) if isinstance(value, str) else len(repr(value)) for value in row.values()) > MAX_ROW_LENGTH:
-            raise ValueError(f"{place}: the row's text has over {MAX_ROW_LENGTH:,} characters. Shorten or split it.")
-        if (extra := row.pop("input", "")).strip():
-            row["prompt"] = f"{row['prompt']}\n\n{extra}"
-        if (level := _as_integer(record.get(difficulty))) is not None:
-            row["difficulty"] = level
-        for column in integer_columns:
-            value = _lookup(record, column)
-            row[column] = _as_integer(value)
-            if row[column] is None:
-                raise ValueError(f"{place}: {column!r} must hold an integer, but is {record.get(column)!r}.")
-        row[PLACE] = place
+        reader = reader or _RowReader(columns, columns.require(list(record), place), integer_columns)
+        row = reader.read(record, place)
         if "messages" in row and not columns.answers:
             messages = row.pop("messages")
             yield {"prompt": messages[:-1] if messages[-1]["role"] == "assistant" else messages, **row}
-        elif "messages" in row or isinstance(row.get("completion"), list):
-            yield from map(dict, split_turns(row, place))
         else:
-            yield row
-    if not roles:
+            yield from map(dict, split_turns(row, place))
+    if reader is None:
         raise ValueError(f"{name} has no rows. Write a header and a row under it, or a JSON object on each line.")
 
 
-def without_blanks(rows: Iterator[Row]) -> Iterator[Row]:
-    """Raise at a row that encoding would refuse as empty, before any time is spent on the others."""
-    problems = {"prompt": "the prompt is empty", "completion": "the row has no answer", "text": "the text is empty"}
-    for row in rows:
-        for role, problem in problems.items():
-            if isinstance(value := row.get(role), str) and not value.strip():
-                raise ValueError(f"{row[PLACE]}: {problem}. Write one, or remove the row.")
-        yield row
+class _RowReader:
+    """Reads the columns that the first record gave a role, and names each other column when it first appears."""
 
+    def __init__(self, columns: Columns, roles: dict[str, str], integer_columns: Sequence[str]) -> None:
+        self.roles, self.integer_columns = roles, integer_columns
+        self._cells = CellReader()
+        self._named: set[str] = set()
+        # Any row may have an `input`, even where the first has none.
+        self._has_input = not columns.prompt and plain_name(roles.get("prompt")) == "instruction"
 
-_MISSING = object()
+    def read(self, record: dict[str, Any], place: str) -> Row:
+        names, unread = _by_plain_name(tuple(record)), dict(record)
 
+        def take(column: str) -> Any:
+            column = column if column in record else names.get(plain_name(column), column)
+            unread.pop(column, None)
+            return record.get(column)
 
-def _lookup(record: dict[str, Any], column: str) -> Any:
-    if column in record:
-        return record[column]
-    return next((value for name, value in record.items() if plain_name(name) == plain_name(column)), _MISSING)
+        row: Row = {}
+        for role, column in self.roles.items():
+            if role != "input" and column not in record and plain_name(column) not in names:
+                raise missing_column(place, column, role, record)
+            row[role] = self._cells.read(take(column), column, role, place)
+        if self._has_input and "input" not in row and names.get("input") in unread:
+            row["input"] = self._cells.read(take("input"), "input", "input", place)
+        if "messages" in row or isinstance(row.get("prompt"), list):
+            for column in TEMPLATE_COLUMNS:
+                if value := self._cells.read(take(column), column, column, place):
+                    row[column] = value
+        if sum(len(value) if isinstance(value, str) else len(repr(value)) for value in row.values()) > MAX_ROW_LENGTH:
+            raise ValueError(f"{place}: the row's text has over {MAX_ROW_LENGTH:,} characters. Shorten or split it.")
+        if (extra := row.pop("input", "")).strip():
+            if not isinstance(row["prompt"], str):
+                raise ValueError(f"{place}: an `input` cannot follow a list of messages. Write it into the last one.")
+            row["prompt"] = f"{row['prompt']}\n\n{extra}"
 
+        for column in dict.fromkeys(("difficulty", *self.integer_columns)):
+            value = take(column)
+            if isinstance(value, str) and (number := _INTEGER.fullmatch(value)):
+                row[column] = int(number[1])
+            elif column in self.integer_columns:
+                raise ValueError(f"{place}: {column!r} must hold an integer, but is {value!r:.60}.")
+            elif value is not None and str(value).strip() and self._is_new(column):
+                logger.warning(f"{place}: a {column} that is no integer, such as {str(value)!r:.40}, is not read.")
 
-def _cell(record: dict[str, Any], column: str, role: str, place: str, doubts: set[str]) -> Any:
-    value = _lookup(record, column)
-    if role == "messages" and isinstance(value, str):
-        try:
-            value = json.loads(value)
-        except ValueError as error:
-            raise ValueError(f"{place}: {column!r} must hold a list of messages as JSON ({error}).") from error
-    if isinstance(value, str):
-        if not value.isascii() and any("\ud800" <= character <= "\udfff" for character in value):
-            raise ValueError(f"{place}: {column!r} holds half of an escaped character. Complete or remove it.")
-        return value
-    if value is _MISSING and role != "input":
-        raise missing_column(place, column, role, record)
-    is_chat = isinstance(value, list) and value and isinstance(value[0], dict) and role in ("prompt", "completion")
-    if role == "messages" or is_chat:
-        return check_messages(value, column, place)
-    if isinstance(value, DoubtfulCell):
-        if value.text is None:
-            raise ValueError(f"{place}: {column!r} holds {value.doubt}. Mend the cell.")
-        if value.doubt not in doubts:
-            doubts.add(value.doubt)
+        others = [
+            column.strip() or "a column with no name" for column, value in unread.items() if column.strip() or value
+        ]
+        if others := list(filter(self._is_new, others)):
             logger.warning(
-                f"{place}: {column!r} holds {value.doubt}, which is read as {value.text!r}, and others likewise. To "
-                "have it read as it is shown, save the sheet as CSV."
+                f"{place}: reading {printable(' and '.join(self.roles.values()))}, and not {listed(others)}. To read "
+                "others, name them with --prompt_column and --completion_column."
             )
-        return value.text
-    if isinstance(value, bool):
-        return json.dumps(value)
-    if value is not None and value is not _MISSING:
-        raise ValueError(f"{place}: {column!r} holds {value!r:.60}, which is not text. Write it as a string.")
-    return ""
+        return {**row, PLACE: place}
+
+    def _is_new(self, column: str) -> bool:
+        is_new = column not in self._named
+        self._named.add(column)
+        return is_new
 
 
-def _as_integer(value: Any) -> int | None:
-    return int(value) if isinstance(value, str) and value.strip().removeprefix("-").isdecimal() else None
+@lru_cache(maxsize=16)
+def _by_plain_name(names: tuple[str, ...]) -> dict[str, str]:
+    return {plain_name(name): name for name in reversed(names)}

@@ -3,16 +3,20 @@
 import json
 import re
 from collections.abc import Iterator
-from itertools import chain, islice
+from itertools import chain, islice, zip_longest
 from typing import Any
 
 from .columns import Columns
 from .encoding import File
-from .rows import MAX_RECORD_LENGTH, Records, logger, too_long
+from .rows import MAX_RECORD_LENGTH, Records, logger, too_deep, too_long
 
 _CHUNK = 2**16
 _SPACE = re.compile(r"\s*")
 _WAY_OUT = "Write one JSON object on each line, or one array of objects."
+
+
+class Number(str):
+    """A bare number, as it was typed."""
 
 
 class _RepeatedKey(Exception):
@@ -26,7 +30,14 @@ def _unique(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return record
 
 
-_DECODER = json.JSONDecoder(parse_int=str, parse_float=str, parse_constant=str, object_pairs_hook=_unique)
+_DECODER = json.JSONDecoder(parse_int=Number, parse_float=Number, parse_constant=str, object_pairs_hook=_unique)
+
+
+def parse_json(text: str, place: str) -> Any:
+    try:
+        return _DECODER.decode(text)
+    except (json.JSONDecodeError, RecursionError, _RepeatedKey) as error:
+        raise _invalid(place, error) from error
 
 
 def is_json_object(line: str) -> bool:
@@ -37,7 +48,8 @@ def is_json_object(line: str) -> bool:
 
 
 def json_records(file: File, columns: Columns, line_by_line: bool) -> Records:
-    values = _line_values(file) if line_by_line else _streamed_values(file)
+    lines = ((place, parse_json(line, place)) for place, line in file.filled_lines())
+    values = lines if line_by_line else _streamed_values(file)
     start = list(islice(values, 2))
     if len(start) == 1 and isinstance(start[0][1], dict):
         start = _unwrap(file, *start[0], columns)
@@ -45,6 +57,17 @@ def json_records(file: File, columns: Columns, line_by_line: bool) -> Records:
         if not isinstance(value, dict):
             raise ValueError(f"{place}: the line is not a JSON object. {_WAY_OUT}")
         yield place, value
+
+
+def field_records(file: File, field: str) -> Records:
+    """The rows under the key that a data set's card names."""
+    for place, value in _streamed_values(file):
+        rows = value.get(field) if isinstance(value, dict) else None
+        if isinstance(rows, dict) and all(isinstance(column, list) for column in rows.values()):
+            rows = [dict(zip(rows, cells, strict=True)) for cells in zip_longest(*rows.values())]
+        if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
+            raise ValueError(f"{place}: there is no array of objects under {field!r}. Mend the card's `field`.")
+        yield from ((f"{file.name}, item {number}", row) for number, row in enumerate(rows, start=1))
 
 
 def _unwrap(file: File, place: str, only: dict[str, Any], columns: Columns) -> list[tuple[str, Any]]:
@@ -64,16 +87,6 @@ def _unwrap(file: File, place: str, only: dict[str, Any], columns: Columns) -> l
         indices = {} if is_chat else dict.fromkeys(index for column in table.values() for index in column)
         rows = [{key: column.get(index) for key, column in table.items()} for index in indices]
     return [(f"{file.name}, item {number}", row) for number, row in enumerate(rows, start=1)] or [(place, only)]
-
-
-def _line_values(file: File) -> Iterator[tuple[str, Any]]:
-    for number, line in enumerate(file.lines(), start=1):
-        if line.strip():
-            place = f"{file.name}, line {number}"
-            try:
-                yield place, _DECODER.decode(line)
-            except (json.JSONDecodeError, RecursionError, _RepeatedKey) as error:
-                raise _invalid(place, error) from error
 
 
 def _streamed_values(file: File) -> Iterator[tuple[str, Any]]:
@@ -126,4 +139,6 @@ def _streamed_values(file: File) -> Iterator[tuple[str, Any]]:
 
 
 def _invalid(place: str, error: Exception) -> ValueError:
+    if isinstance(error, RecursionError):
+        return too_deep(place)
     return ValueError(f"{place}: not valid JSON ({getattr(error, 'msg', error)}). {_WAY_OUT}")

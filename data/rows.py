@@ -1,11 +1,12 @@
 """A row is a mapping from column names to values."""
 
-from collections.abc import Iterator, Mapping
+import json
+from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
 from transformers.utils import logging
 
-logger = logging.get_logger("transformers.search_transformer.data")
+logger: Any = logging.get_logger("transformers.search_transformer.data")
 
 Row = dict[str, Any]
 # What a source holds, before its columns are chosen: each record with its place.
@@ -17,11 +18,28 @@ MAX_ROW_LENGTH = 1_000_000
 MAX_RECORD_LENGTH = 16_000_000
 
 
+def printable(text: str) -> str:
+    """With JSON's escape for each character that a terminal would obey or hide."""
+    if text.isprintable():
+        return text
+    return "".join(character if character.isprintable() else json.dumps(character)[1:-1] for character in text)
+
+
+def listed(names: Iterable[Any]) -> str:
+    """Names from a user's data, for a message."""
+    text = printable(", ".join(map(str, names))) or "none"
+    return text if len(text) <= 300 else f"{text[:300]}..."
+
+
 def too_long(place: str) -> ValueError:
     return ValueError(
         f"{place}: the row has over {MAX_RECORD_LENGTH:,} characters. Look for a quote that is not closed, and give "
         "each row a line of its own."
     )
+
+
+def too_deep(place: str) -> ValueError:
+    return ValueError(f"{place}: lists or objects are nested too deeply. Flatten them, or remove the row.")
 
 
 def place_of(row: Mapping[str, Any], index: int) -> str:
@@ -35,7 +53,7 @@ def text_of(row: Mapping[str, Any], column: str, place: str) -> str:
         hint = "" if found else " If Trainer removed them, set `remove_unused_columns=False`."
         raise ValueError(
             f"{place}: there is no column {column!r}. A row needs `prompt` and `completion`, `messages`, `text` or "
-            f"`input_ids`, but has: {', '.join(found) or 'no columns'}.{hint}"
+            f"`input_ids`, but has: {listed(found)}.{hint}"
         )
     if not isinstance(row[column], str | None):
         raise ValueError(f"{place}: {column!r} holds {row[column]!r:.60}, which is not text. Convert it to a string.")

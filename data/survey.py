@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
 from typing import Any
 
-from .chats import all_turns
+from .chats import COMPLETION_KEYS, all_turns
 from .collator import IGNORE_INDEX, DataCollatorForSearch
 from .rows import PLACE, logger
 
@@ -55,7 +55,9 @@ def survey_rows(
             survey.unknown_tokens += unknown
             first_unknown = first_unknown or place
         completion = row.get("completion")
-        if isinstance(completion, str) and (decoded := collator.codec.decode_answer(answer)) != completion.strip():
+        # The chat template may write more than the content, and says so itself.
+        is_plain = isinstance(completion, str) and not row.get(COMPLETION_KEYS)
+        if is_plain and (decoded := collator.codec.decode_answer(answer)) != str(completion).strip():
             survey.misspelt_answers += 1
             first_misspelt = first_misspelt or f"{place}: {completion!r:.60} becomes {decoded!r:.60}"
 

@@ -1,7 +1,6 @@
 """Tables with a header row, and delimited text files."""
 
 import csv
-from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import suppress
 from itertools import chain, islice
@@ -15,7 +14,7 @@ from .rows import MAX_RECORD_LENGTH, Records, logger, too_long
 Line = tuple[str, Sequence[Any]]
 
 HEADER_SEARCH_ROWS = 12
-_DELIMITERS = ",\t;|"
+DELIMITERS = ",\t;|"
 
 
 def filled(cells: Sequence[Any]) -> list[Any]:
@@ -72,13 +71,11 @@ def table_records(lines: Iterator[Line], columns: Columns, delimited: bool) -> R
 def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
     """The delimiter under which the header names most, and how much that is: 0 for no header, 1 for one cell."""
     candidates = []
-    for delimiter in "\t" + _DELIMITERS if file.extension in (".tsv", ".tab") else _DELIMITERS:
+    for delimiter in "\t" + DELIMITERS if file.extension in (".tsv", ".tab") else DELIMITERS:
         # `a, b` in the header is the file's style, and its spaces are not part of the cells.
         for spaced in (False, True):
             dialect = {"delimiter": delimiter, "skipinitialspace": spaced}
-            start: list[Line] = []
-            with suppress(csv.Error):
-                start.extend(islice(_lines(file, {**dialect, "strict": False}), HEADER_SEARCH_ROWS))
+            start = _first_lines(file, dialect)
             index, score = find_header(start, columns) or (0, 0)
             cells = start[index][1] if start else []
             is_spaced = delimiter != "\t" and len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:])
@@ -90,18 +87,47 @@ def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
     return dialect, score
 
 
+def has_rows_under_header(file: File, dialect: dict[str, Any], columns: Columns) -> bool:
+    """A line of prose may name columns by chance, but then the lines under it have other numbers of cells."""
+    start = _first_lines(file, dialect)
+    index, _ = find_header(start, columns) or (0, 0)
+    named, *below = (cells for _, cells in start[index:])
+    # A header on the first line is likelier, so its rows may be uneven.
+    fitting = sum(len(filled(named)) <= len(cells) <= len(named) if index else len(cells) > 1 for cells in below)
+    return 2 * fitting >= len(below) if below else index == 0
+
+
 def delimited_records(file: File, dialect: dict[str, Any], columns: Columns) -> Records:
-    if dialect["delimiter"] == "\t":
-        # Spreadsheets quote a tab-separated cell, but scripts seldom do, and then a quote is only a character.
-        try:
-            deque(_lines(file, {**dialect, "strict": True}), maxlen=0)
-        except csv.Error:
-            logger.warning(f"{file.name}: its quotes do not enclose cells, so they are read as part of the text.")
-            dialect = {**dialect, "quoting": csv.QUOTE_NONE}
+    # Spreadsheets quote a tab-separated cell, but scripts seldom do, and then a quote is only a character.
+    if dialect["delimiter"] == "\t" and (place := _stray_quote(file, dialect)):
+        logger.warning(f"{place}: quotes do not enclose cells, so all the file's quotes are read as part of the text.")
+        dialect = {**dialect, "quoting": csv.QUOTE_NONE}
     try:
         yield from table_records(_lines(file, {**dialect, "strict": True}), columns, delimited=True)
     except csv.Error as error:
         raise ValueError(f'{error}. Close the quoted cell, and write a quote inside one as "".') from error
+
+
+def _stray_quote(file: File, dialect: dict[str, Any]) -> str | None:
+    """Where a quote shows that tab-separated text has no quoting: it is out of place, or it would join whole rows."""
+    joined, has_long_cell = None, False
+    try:
+        for place, cells in _lines(file, {**dialect, "strict": True}):
+            first, *others = "\t".join(cells).split("\n")
+            if others:
+                tabs = {line.count("\t") for line in (first, *others) if line}
+                is_rows = len(tabs) == 1 and 0 not in tabs and not any(line[:1] == "\t" for line in others)
+                joined, has_long_cell = joined or place, has_long_cell or not is_rows
+    except csv.Error:
+        return file.name
+    return None if has_long_cell else joined
+
+
+def _first_lines(file: File, dialect: dict[str, Any]) -> list[Line]:
+    start: list[Line] = []
+    with suppress(csv.Error):
+        start.extend(islice(_lines(file, {**dialect, "strict": False}), HEADER_SEARCH_ROWS))
+    return start
 
 
 def _lines(file: File, dialect: dict[str, Any]) -> Iterator[Line]:

@@ -2,10 +2,11 @@
 
 import datetime
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import closing
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
+from functools import partial
 from itertools import islice
 from typing import Any
 from xml.etree.ElementTree import ParseError
@@ -13,7 +14,7 @@ from zipfile import BadZipFile
 
 from .columns import Columns
 from .encoding import File
-from .rows import Records
+from .rows import Records, listed, printable
 from .tables import HEADER_SEARCH_ROWS, Line, filled, find_header, table_records
 
 _FIXED_POINT = re.compile(r"(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
@@ -29,6 +30,7 @@ class DoubtfulCell:
 
     text: str | None
     doubt: str
+    way_out: str = "To have it read as it is shown, save the sheet as CSV."
 
     def __str__(self) -> str:
         return self.text or self.doubt
@@ -38,38 +40,50 @@ def workbook_records(file: File, columns: Columns, sheet_name: str | None) -> Re
     from openpyxl import load_workbook
 
     try:
-        with file.open_bytes() as content, closing(load_workbook(content, read_only=True, data_only=True)) as book:
-            sheet = _choose_sheet(file, book, columns, sheet_name)
-            yield from table_records(_lines(file, sheet), columns, delimited=False)
+        # A workbook is opened for either its values or its formulas.
+        with (
+            file.open_bytes() as content,
+            closing(load_workbook(content, read_only=True, data_only=True)) as values,
+            closing(load_workbook(content, read_only=True)) as formulas,
+        ):
+            sheets = {sheet.title: partial(_lines, file, sheet, formulas[sheet.title]) for sheet in values.worksheets}
+            lines = sheets[_choose_sheet(file, sheets, columns, sheet_name)]()
+            yield from table_records(lines, columns, delimited=False)
     except (BadZipFile, KeyError, ParseError) as error:
         raise ValueError(f"{file.name} is damaged, or is no xlsx file ({error}). Save it as xlsx or CSV.") from error
 
 
-def _choose_sheet(file: File, book: Any, columns: Columns, sheet_name: str | None) -> Any:
-    sheets = {sheet.title: sheet for sheet in book.worksheets}
+def _choose_sheet(
+    file: File, sheets: Mapping[str, Callable[[], Iterator[Line]]], columns: Columns, sheet_name: str | None
+) -> str:
     if sheet_name is not None:
         if sheet_name not in sheets:
-            raise ValueError(f"{file.name} has no sheet {sheet_name!r}. Choose one of: {', '.join(sheets)}.")
-        return sheets[sheet_name]
-    starts = {title: list(islice(_lines(file, sheet), HEADER_SEARCH_ROWS)) for title, sheet in sheets.items()}
+            raise ValueError(f"{file.name} has no sheet {sheet_name!r}. Choose one of: {listed(sheets)}.")
+        return sheet_name
+    starts = {title: list(islice(lines(), HEADER_SEARCH_ROWS)) for title, lines in sheets.items()}
     usable = [title for title, start in starts.items() if find_header(start, columns)]
     if len(usable) > 1:
-        raise ValueError(f"{file.name} has rows on the sheets {', '.join(usable)}. Choose one with --sheet_name.")
-    return sheets[usable[0] if usable else max(starts, key=lambda title: len(starts[title]))]
+        raise ValueError(f"{file.name} has rows on the sheets {listed(usable)}. Choose one with --sheet_name.")
+    return usable[0] if usable else max(starts, key=lambda title: len(starts[title]))
 
 
-def _lines(file: File, sheet: Any) -> Iterator[Line]:
+def _lines(file: File, values: Any, formulas: Any) -> Iterator[Line]:
     # Some programs record a wrong size, which would cut the sheet short.
-    sheet.reset_dimensions()
-    for number, row in enumerate(sheet.iter_rows(), start=1):
-        if filled(cells := [_shown(cell) for cell in row]):
-            yield f"{file.name}, sheet {sheet.title!r} row {number}", cells
+    values.reset_dimensions()
+    formulas.reset_dimensions()
+    for number, rows in enumerate(zip(values.iter_rows(), formulas.iter_rows(), strict=True), start=1):
+        if filled(cells := list(map(_shown, *rows))):
+            yield f"{file.name}, sheet {values.title!r} row {number}", cells
 
 
-def _shown(cell: Any) -> str | DoubtfulCell:
+def _shown(cell: Any, source: Any) -> str | DoubtfulCell:
     value = cell.value
+    # A formula that was computed as empty text has the type "str".
+    if source.data_type == "f" and value is None and cell.data_type != "str":
+        way_out = "Open the file in a spreadsheet program and save it."
+        return DoubtfulCell(None, f"a formula in cell {cell.coordinate} whose result was never saved", way_out)
     if cell.data_type == "e":
-        return DoubtfulCell(None, f"the formula error {value}")
+        return DoubtfulCell(None, f"the formula error {printable(str(value))} in cell {cell.coordinate}", "Mend it.")
     if value is None or isinstance(value, str):
         # Excel stores a carriage return under this escape.
         return (value or "").replace("_x000D_\n", "\n").replace("\r\n", "\n")
@@ -83,7 +97,7 @@ def _shown(cell: Any) -> str | DoubtfulCell:
     if cell.number_format in ("General", "@"):
         return f"{number:f}"
     if not (style := _FIXED_POINT.fullmatch(cell.number_format)):
-        return DoubtfulCell(f"{number:f}", f"a number in the format {cell.number_format}")
+        return DoubtfulCell(f"{number:f}", f"a number in the format {printable(cell.number_format)}")
     decimals = len(style["decimals"] or "")
     number = (number * (100 if style["percent"] else 1)).quantize(Decimal(10) ** -decimals, ROUND_HALF_UP, Context(400))
     width = len(style["whole"]) + decimals + bool(decimals) + number.is_signed()

@@ -3,16 +3,24 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from jinja2 import TemplateError
 from tokenizers import decoders, models
 from transformers import PreTrainedTokenizerBase
 
 from .build import PLAIN_CHAT_TEMPLATE, PROMPT_END_TOKEN
+from .chat_template import ChatTemplate
 
 # A small model's step takes about as long as encoding its batch, and answers and epochs repeat their texts.
 _REMEMBERED_TEXTS = 2**15
 
 Prompt = str | Sequence[Mapping[str, Any]]
+
+_BLANKS = {"prompt": "the prompt is empty", "completion": "the row has no answer", "text": "the text is empty"}
+
+
+def refuse_blanks(row: Mapping[str, Any], place: str) -> None:
+    for column, problem in _BLANKS.items():
+        if isinstance(text := row.get(column), str) and not text.strip():
+            raise ValueError(f"{place}: {problem}. Write one, or remove the row.")
 
 
 def prepare_tokenizer(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
@@ -41,6 +49,7 @@ class TextCodec:
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
+        self._template = ChatTemplate(tokenizer)
         self._recent: dict[tuple[str, bool], list[int]] = {}
         end_id = tokenizer.sep_token_id if tokenizer.eos_token_id is None else tokenizer.eos_token_id
         if end_id is None:
@@ -68,29 +77,29 @@ class TextCodec:
         """`place` names the row in errors."""
         # A chat template writes its own special tokens.
         is_text, prompt = isinstance(prompt, str), self._render(prompt, place)
-        if not prompt.replace(PROMPT_END_TOKEN, "").strip():
-            raise ValueError(f"{place}: the prompt is empty. Write one, or remove the row.")
+        refuse_blanks({"prompt": prompt.replace(PROMPT_END_TOKEN, "")}, place)
         if PROMPT_END_TOKEN in prompt.removesuffix(PROMPT_END_TOKEN):
             raise ValueError(f"{place}: the prompt has {PROMPT_END_TOKEN} before its end. Remove it.")
         return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), special_tokens=is_text)
 
     def encode_answer(self, prompt: Prompt, answer: str, place: str) -> list[int]:
         """The answer as it follows `prompt`: after one space, and closed by the end token."""
+        refuse_blanks({"completion": answer}, place)
+        if not isinstance(prompt, str):
+            answer = self._template.answer_text(prompt, answer, place)
         spaced = self._supplies_space or self._render(prompt, place)[-1:].isspace() or answer[:1].isspace()
         ids = self._encode(answer if spaced else " " + answer)
         if self._continuations:
             ids = self._join_word_pieces(answer, ids)
         if ids[-1:] == [self.end_id]:
             ids.pop()
-        if not ids or not answer.strip():
-            raise ValueError(f"{place}: the row has no answer. Write one, or remove the row.")
+        refuse_blanks({"completion": answer if ids else ""}, place)
         if self.end_id in ids or self.marker_id in ids:
             raise ValueError(f"{place}: the answer has the end token or {PROMPT_END_TOKEN} inside it. Remove it.")
         return [*ids, self.end_id]
 
     def encode_text(self, text: str, place: str) -> list[int]:
-        if not text.strip():
-            raise ValueError(f"{place}: the text is empty. Write one, or remove the row.")
+        refuse_blanks({"text": text}, place)
         ids = self._encode(text, special_tokens=True)
         return ids if ids[-1:] == [self.end_id] else [*ids, self.end_id]
 
@@ -109,18 +118,7 @@ class TextCodec:
         return 0 if self._unknown_id is None else ids.count(self._unknown_id)
 
     def _render(self, prompt: Prompt, place: str) -> str:
-        if isinstance(prompt, str):
-            return prompt
-        if self.tokenizer.chat_template is None:
-            raise ValueError(
-                f"{place} is a chat, but the tokenizer has no chat template. Set its `chat_template`, or call "
-                "`search_transformer.tokenization.prepare_tokenizer` for a plain one."
-            )
-        try:
-            messages = [dict(message) for message in prompt]
-            return str(self.tokenizer.apply_chat_template(messages, add_generation_prompt=True, tokenize=False))
-        except TemplateError as error:
-            raise ValueError(f"{place}: the chat template refuses this chat ({error}). Mend its turns.") from error
+        return prompt if isinstance(prompt, str) else self._template.prompt_text(prompt, place)
 
     def _encode(self, text: str, special_tokens: bool = False) -> list[int]:
         key = text, special_tokens

@@ -56,7 +56,7 @@ class SearchSFTTrainer(SFTTrainer):
                 if formatting_func is not None:
                     row = {"text": formatting_func(row)}
                 elif args.dataset_text_field in row:
-                    row["text"] = row[args.dataset_text_field]
+                    row["text"] = row.pop(args.dataset_text_field)
                 encoded += [collator.encode(turn, place) for turn in split_turns(row, place)]
             return {"input_ids": [ids for ids, _ in encoded], "labels": [labels for _, labels in encoded]}
 

@@ -67,6 +67,37 @@ def test_preview_writes_utf8_in_any_locale_and_stops_quietly_when_its_reader_doe
         assert process.stderr.read() == b""
 
 
+@pytest.mark.parametrize(
+    ("content", "status"),
+    [
+        ("question,answer,{0}\n{0},{0},x\n", 0),
+        ("{0},other\na,b\n", 1),
+        ("question,answer\na,b,{0}\n", 1),
+        ('{{"input": "a", "output": "b"}}\n{{"input": "a", {1}: "b"}}\n', 1),
+    ],
+    ids=["cells", "header", "extra cell", "key"],
+)
+def test_control_characters_in_data_never_reach_the_terminal(run, content, status, warnings_log):
+    text = "a\x1b[2J\x07\x7f\x9b\u202eb"
+    Path("rows.csv").write_text(content.format(text, json.dumps(text)), encoding="utf-8")
+
+    out, err = run("preview", "--train_file", "rows.csv", status=status)
+
+    assert (out + err + "".join(warnings_log.messages)).replace("\n", "").isprintable()
+    assert status or parse(out) == [{"prompt": text, "completion": text}]
+
+
+def test_encoding_is_a_flag_for_files_and_for_standard_input(run, monkeypatch):
+    content = "question,answer\n山は?,富士\n".encode("shift_jis")
+    Path("rows.csv").write_bytes(content)
+    monkeypatch.setattr(sys, "stdin", io.TextIOWrapper(io.BytesIO(content)))
+
+    previewed, _ = run("preview", "--train_file", "rows.csv", "--encoding", "shift_jis")
+    answered, _ = run("generate", "--model_name_or_path", CHAINS, "--encoding", "shift_jis")
+
+    assert parse(previewed)[0]["prompt"] == parse(answered)[0]["prompt"] == "山は?"
+
+
 def test_validation_is_split_off_by_prompt_and_evaluate_finds_it(run, monkeypatch, warnings_log):
     rows = [{"prompt": form.format(n), "completion": str(n % 3)} for n in range(40) for form in ("is {}", "IS  {}")]
     trained, check_rows = [], SearchTrainer.check_rows

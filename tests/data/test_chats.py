@@ -43,7 +43,7 @@ def test_a_conversational_pair_learns_only_its_completion():
     [
         (chat("user: one ?"), "end with the assistant's"),
         (chat("assistant: yes"), "open with a system or user message"),
-        ([{"from": "human", "value": "one"}], "needs a `role` and a `content`"),
+        ([{"speaker": "human", "text": "one"}], "needs a `role` and a `content`"),
         ([*chat("user: one ?"), {"role": "assistant", "content": "yes", "tool_calls": [{}]}], "tool calls"),
         ("one", "must be a list of messages"),
     ],

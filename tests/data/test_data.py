@@ -48,7 +48,7 @@ def test_columns_can_be_named_and_text_is_recognised(tmp_path):
         (GOOD + b'{"prompt": "a",', "line 2: not valid JSON"),
         (GOOD + b"[1]", "line 2: the line is not a JSON object"),
         (GOOD + b'{"prompt": ["a"], "completion": "b"}', "line 2: 'prompt' holds"),
-        (GOOD * 9 + b'{"prompt": "\xe9 \xc3\xa9"}', "line 10: the text is not UTF-8, though other parts"),
+        (GOOD.replace(b'"a"', '"é"'.encode()) * 3000 + b'{"prompt": "\xe9"}', "line 3001: the text is not.*--encoding"),
         (gzip.compress(GOOD * 50, mtime=0)[:-12], "damaged gzip"),
     ],
     ids=["empty", "column", "json", "array", "list", "encoding", "gzip"],

@@ -9,17 +9,19 @@ import pickle
 import random
 import re
 import tracemalloc
+import zipfile
 
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from datasets import ClassLabel, Dataset, DatasetDict
+from datasets import ClassLabel, Dataset, DatasetDict, Features, Json, List
 
 from search_transformer.data import read_rows
 from search_transformer.data.columns import Columns
 from search_transformer.data.files import to_rows
-from search_transformer.data.sources import NamedDataset, path_records
+from search_transformer.data.named_datasets import NamedDataset
+from search_transformer.data.sources import path_records
 from search_transformer.data.store import RowStore
 from search_transformer.data.summary import summarize_rows
 
@@ -131,6 +133,64 @@ def test_quotes_in_an_unquoted_tsv_are_text(read):
     assert pairs_of(read("a.tsv", 'question\tanswer\n"Hi" she said\t"\n')) == [('"Hi" she said', '"')]
 
 
+def test_two_stray_quotes_do_not_join_the_rows_of_a_tsv(read, warnings_log):
+    pairs = [("The ditto mark?", '"'), ("Two and two?", "4"), ("A foot?", '12"'), ("A yard?", "3 ft")]
+    unquoted = "question\tanswer\n" + "".join(f"{question}\t{answer}\n" for question, answer in pairs)
+    code = [("A loop?", "while True:\n\tpass")]
+
+    assert pairs_of(read("a.tsv", unquoted)) == pairs
+    assert "a.tsv, line 2: quotes do not enclose cells" in warnings_log.text
+    assert pairs_of(read("b.tsv", table(delimiter="\t", pairs=code))) == code
+
+
+@pytest.mark.parametrize("edge", ["|", ""], ids=["outer bars", "none"])
+def test_a_markdown_table_gives_its_cells_without_its_rule(read, edge, warnings_log):
+    rows = ["question | answer", ":-- | ---:", '"a" or b? | a \\| b', "- | -"]
+    text = "# Quiz\n\n" + "".join(f"{edge} {row} {edge}\n" for row in rows) + "\nThe end.\n"
+
+    assert pairs_of(read("a.md", text)) == [('"a" or b?', "a | b"), ("-", "-")]
+    assert "line 8: text outside the table" in warnings_log.text
+
+
+@pytest.mark.parametrize("position", range(4))
+def test_a_line_of_prose_that_names_columns_is_no_header(read, position):
+    prompts = ["Hello, you", "Why?", "How so?"]
+    prompts.insert(position, "Problem, method, answer")
+
+    assert [row["prompt"] for row in read("a.txt", "\n".join(prompts), answers=False)] == prompts
+
+
+def test_difficulties_as_pandas_writes_them_are_read_and_others_are_named(read, warnings_log):
+    levels = ["2.0", "", "-1", "2.5", "hard"]
+    rows = [(index, "q", "a", level) for index, level in enumerate(levels)]
+
+    found = read("a.csv", table(("", "question", "answer", "Difficulty"), pairs=rows))
+
+    assert [row.get("difficulty") for row in found] == [2, None, -1, None, None]
+    assert "line 5: a difficulty that is no integer, such as '2.5'" in warnings_log.text
+    assert "not a column with no name" in warnings_log.text
+
+
+def test_keys_that_the_first_row_lacks_are_read_or_named_once(read, warnings_log):
+    later = {"instruction": "Sort.", "Input": "b a", "output": "a b", "Difficulty": 2, "hint": "abc"}
+
+    rows = read("a.jsonl", lines([{"instruction": "Greet.", "output": "hi"}, later, later]))
+
+    assert (rows[1]["prompt"], rows[1]["difficulty"]) == ("Sort.\n\nb a", 2)
+    assert re.findall(r"line (\d): reading .* and not (.*?)\.", warnings_log.text) == [("2", "hint")]
+
+
+def test_a_formula_is_read_as_its_saved_result_even_if_that_is_empty(read):
+    book = workbook(Rows=[["instruction", "input", "output"], ["Add.", '=""', "=1+1"]])
+    saved = io.BytesIO()
+    with zipfile.ZipFile(io.BytesIO(book)) as source, zipfile.ZipFile(saved, "w") as target:
+        for name in source.namelist():
+            content = source.read(name).replace(b'<c r="B2">', b'<c r="B2" t="str">')
+            target.writestr(name, re.sub(rb"(1\+1</f>)(<v ?/>|<v></v>)", rb"\1<v>2</v>", content))
+
+    assert pairs_of(read("a.xlsx", saved.getvalue())) == [("Add.", "2")]
+
+
 def test_numbers_in_typed_formats_read_as_they_are_shown(read, warnings_log):
     cells = [(7, "000"), (0.5, "0.00"), 3.0, 0.1 + 0.2, (0.125, "0%"), (-1234.5, "#,##0.00"), datetime.date(2026, 1, 2)]
     book = workbook(Rows=[["question", "answer"], *(["q", cell] for cell in cells)])
@@ -151,6 +211,18 @@ def test_instructions_chats_and_plain_text(read, warnings_log):
     assert pairs_of(read("a.jsonl", lines([{"Messages": turns}]))) == [(turns[:1], "b"), (turns[:3], "d")]
     assert read("a.jsonl", lines([{"messages": turns}]), answers=False)[0]["prompt"] == turns[:3]
     assert [row["text"] for row in read("a.txt", 'Question\n\n[1] one, "two"\r\n')] == ["Question", '[1] one, "two"']
+
+
+@pytest.mark.parametrize("save", [Dataset.save_to_disk, Dataset.to_parquet])
+def test_what_a_data_set_stores_as_json_is_parsed(tmp_path, save):
+    turns = [{"role": "user", "content": "a"}, {"role": "assistant", "content": "b"}]
+    tools = [{"function": {"name": "add", "maximum": 9}}]
+    features = Features(messages=List(Json()), tools=List({"function": Json()}))
+    save(Dataset.from_list([{"messages": turns, "tools": tools}], features), str(tmp_path / "rows"))
+
+    (row,) = read_rows(tmp_path / "rows")
+
+    assert (row["prompt"], row["completion"], row["tools"]) == (turns[:1], "b", tools)
 
 
 def test_saved_folders_and_data_sets_laid_out_as_on_the_hub(tmp_path, monkeypatch):
@@ -182,6 +254,7 @@ REFUSED = {
     "two prompts.csv": ("question,input,answer\n1,2,3\n", "could be the column 'question' or 'input'. Name one with"),
     "same name.csv": ("question,answer,answer\n1,2,3\n", "could be the column 'answer' or 'answer'. Rename one"),
     "comma.csv": (table() + "one, two,three\n", "line 8: the row has more cells than the header's 2"),
+    "commas.txt": ("question,answer\none, two,three\n", "line 2: the row has more cells than the header's 2"),
     "quote.csv": (table() + '"open,1\nnext,2\n', "line 8: a quote is out of place"),
     "key twice.jsonl": (lines(RECORDS) + '{"question": "a", "question": "b"}', "line 6: not valid JSON (the key"),
     "cut.json": (json.dumps(RECORDS, indent=1)[:-2], "line 21: not valid JSON (the array needs"),
@@ -189,6 +262,16 @@ REFUSED = {
     "splits.json": (json.dumps({"train": RECORDS, "test": RECORDS}), "has rows under 'train' and 'test'"),
     "sheets.xlsx": (workbook(A=[["input", "output"]], B=[["input", "output"]]), "Choose one with --sheet_name"),
     "error.xlsx": (workbook(A=[["input", "output"], ["q", "#DIV/0!"]]), "row 2: 'output' holds the formula error"),
+    "formulas.xlsx": (workbook(A=[["input", "output"], ["q", "a"], ["=A2", "=B2"]]), "a formula in cell A3 whose"),
+    "tables.md": ("input|output\n---|---\na|b\n\nx|y\n---|---\n", "line 6: a second table starts"),
+    "deep.csv": (table(["messages"], pairs=[["[" * 100_000]]), "line 2: lists or objects are nested too deeply"),
+    "deep.json": ('[{"input": ' + "[" * 100_000, "line 1: lists or objects are nested too deeply"),
+    "deep key.jsonl": (
+        '{"messages": [{"role": "user", "content": "a", "notes": ' + "[" * 500 + "]" * 500 + "}]}",
+        "line 1: lists or objects are nested too deeply",
+    ),
+    "half in a chat.jsonl": ('{"messages": [{"role": "user", "content": "\\ud83d"}]}', "holds half of an escaped"),
+    "tools.jsonl": (lines([{"messages": [{"role": "user", "content": "a"}], "tools": {"a": 1}}]), "must hold a list"),
     "cut.xlsx": (SAME_ROWS["book.xlsx"][:500], "is damaged"),
     "cut.parquet": (SAME_ROWS["table.parquet"][:100], "is a damaged Parquet file"),
     "old.xls": (b"\xd0\xcf\x11\xe0", "Save it as plain xlsx or CSV"),

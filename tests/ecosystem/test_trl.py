@@ -14,8 +14,9 @@ CHATS = [
 ]
 
 
-def new_trainer(folder, rows=ROWS, kind=SearchSFTTrainer, **arguments):
+def new_trainer(folder, rows=ROWS, kind=SearchSFTTrainer, template=None, **arguments):
     tokenizer = build_tokenizer(ROWS)
+    tokenizer.chat_template = template or tokenizer.chat_template
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, train_node_selection="average")
     defaults = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}
     args = SFTConfig(str(folder), **{**defaults, **arguments})
@@ -46,6 +47,32 @@ def test_a_step_of_trl_follows_both_losses_from_a_search_on_the_prompt_alone(row
 def test_options_that_would_lose_the_boundary_a_loss_or_tokens_raise(option, tmp_path):
     with pytest.raises(ValueError, match=next(iter(option))):
         new_trainer(tmp_path, **option)
+
+
+@pytest.mark.parametrize("mask", ["completion_mask", "assistant_masks"])
+def test_a_mask_gives_the_labels_that_trl_makes_of_it(mask, tmp_path):
+    rows = [{"input_ids": [5, 6, 7, 8, 1], mask: [0, 0, 1, 0, 1]}]
+
+    own, trls = (
+        new_trainer(tmp_path, rows, kind, completion_only_loss=True).train_dataset[0]["labels"]
+        for kind in (SearchSFTTrainer, SFTTrainer)
+    )
+
+    assert own == trls == [-100, -100, 7, -100, 1]
+
+
+def test_a_chat_with_tools_settings_and_reasoning_gives_the_tokens_that_trl_makes_of_it(tmp_path):
+    template = (
+        "{{ tools[0].name if tools }} {{ style }}{% for m in messages %} {{ m.thinking ~ ' ' if m.thinking }}"
+        "{{ m.content }}{{ eos_token if m.role == 'assistant' }}{% endfor %}"
+    )
+    turns = [{"role": "user", "content": "where ?"}, {"role": "assistant", "thinking": "room3", "content": "n"}]
+    rows = [{"messages": turns, "tools": '[{"name": "room1"}]', "chat_template_kwargs": {"style": "room2"}}]
+
+    own, trls = (new_trainer(tmp_path, rows, kind, template) for kind in (SearchSFTTrainer, SFTTrainer))
+
+    assert own.train_dataset[0]["input_ids"] == trls.train_dataset[0]["input_ids"]
+    assert own.processing_class.decode(own.train_dataset[0]["input_ids"]) == "room1 room2 where ? room3 n<|eos|>"
 
 
 def test_trls_own_trainer_stops_before_the_search_sees_an_answer(tmp_path):
