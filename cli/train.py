@@ -20,6 +20,7 @@ from search_transformer.data.splitting import prompt_hashes, split_validation, w
 from search_transformer.data.store import RowStore
 from search_transformer.tasks import get_task
 from search_transformer.tokenization import prepare_tokenizer
+from search_transformer.training.curriculum import final_size
 
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
 from .loading import load_tokenizer
@@ -75,15 +76,16 @@ def run(arguments: Sequence[str]) -> None:
     test: Any = source.test_file and RowStore(source.read(source.test_file, "test", source.columns))
     held_out = None
     fraction = _VALIDATION_FRACTION if source.validation_fraction is None else source.validation_fraction
-    if train is not None and validation is None and fraction:
+    if fraction:
         check_range("validation_fraction", fraction, 0, 1, strict=True)
+    if train is not None and validation is None and fraction:
         train, held_out = split_validation(train, fraction)
         validation = held_out
     elif source.validation_fraction:
         raise ValueError("--validation_fraction has no effect, because there are validation rows. Leave it out.")
     texts: Iterable = train or []
     if task is not None and train is None:
-        size = args.task_size or task.default_size
+        size = final_size(args, task)
         texts = task.texts(size)
         validation = validation or task.held_out("validation", _VALIDATION_PROBLEMS_PER_DIFFICULTY * size, size)
     trained_on = prompt_hashes(train or [])
@@ -101,12 +103,13 @@ def run(arguments: Sequence[str]) -> None:
         trainer = SearchTrainer(model, args, None, train, validation, tokenizer, task=task)
         if test:
             trainer.check_rows(test, "Test data")
-        metrics = trainer._train_and_save(None).metrics
-        if trainer.is_world_process_zero():
-            _keep_for_evaluate(Path(args.output_dir), trained_on, held_out)
-        for name, rows in scored.items():
-            metrics |= trainer.evaluate(rows, metric_key_prefix="test" if name == "test" else "eval")
-        trainer.create_model_card(**card)
+        with trainer._trained(None) as output:
+            metrics = dict(output.metrics)
+            if trainer.is_world_process_zero():
+                _keep_for_evaluate(Path(args.output_dir), trained_on, held_out)
+            for name, rows in scored.items():
+                metrics |= trainer.evaluate(rows, metric_key_prefix="test" if name == "test" else "eval")
+            trainer.create_model_card(**card)
     if trainer.is_world_process_zero():
         print(json.dumps(metrics, indent=2), flush=True)
     # Last, so that the card has the final scores and a failed upload costs none of them.

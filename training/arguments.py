@@ -1,6 +1,7 @@
 """`TrainingArguments` with the recipe's defaults and its few extra settings."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, fields
+from numbers import Real
 from typing import Any
 
 from transformers import SchedulerType, TrainingArguments
@@ -12,6 +13,18 @@ from ..configuration.checks import check_choice, check_integer, check_positive, 
 DEFAULT_MAX_STEPS = 800
 # Stands for "until the time is up": Trainer needs a number of steps.
 _UNLIMITED_STEPS = 1_000_000
+# In these, -1 stands for "not given".
+_UNSET_AT_MINUS_ONE = ("max_steps", "num_train_epochs", "local_rank")
+_COUNTS = (
+    "per_device_train_batch_size",
+    "per_device_eval_batch_size",
+    "gradient_accumulation_steps",
+    "eval_accumulation_steps",
+    "dataloader_prefetch_factor",
+    "task_size",
+)
+_SHARES = ("decay_ratio", "curriculum_threshold", "curriculum_replay", "muon_momentum", "adam_beta1", "adam_beta2")
+_RATES = ("learning_rate", "adamw_lr_ratio", "pretrained_learning_rate")
 
 
 def _field(default: Any, description: str) -> Any:
@@ -57,6 +70,7 @@ class SearchTrainingArguments(TrainingArguments):
     freeze: list[str] | None = _field(None, "Parts not to train: expansion, transition, output.")
 
     def __post_init__(self) -> None:
+        self._check_numbers()
         if self.max_steps == 0 or self.num_train_epochs == 0:
             raise ValueError("`max_steps` or `num_train_epochs` is 0, so nothing would be trained. Raise it.")
         if self.max_steps < 0 and self.num_train_epochs < 0:
@@ -64,19 +78,9 @@ class SearchTrainingArguments(TrainingArguments):
         super().__post_init__()
         self.dataloader_pin_memory &= self.device.type != "cpu"
 
-        for name in ("learning_rate", "adamw_lr_ratio"):
-            check_range(name, getattr(self, name), 0)
-        for name in ("decay_ratio", "curriculum_threshold", "curriculum_replay", "muon_momentum"):
-            check_range(name, getattr(self, name), 0, 1)
-        for name in ("per_device_train_batch_size", "per_device_eval_batch_size"):
-            check_integer(name, getattr(self, name), minimum=1)
-        if self.pretrained_learning_rate is not None:
-            check_range("pretrained_learning_rate", self.pretrained_learning_rate, 0)
         self.freeze = [self.freeze] if isinstance(self.freeze, str) else self.freeze
         for part in self.freeze or []:
             check_choice("freeze", part, PARTS)
-        if self.task_size is not None:
-            check_integer("task_size", self.task_size, minimum=1)
         if self.max_cpu_minutes is not None:
             check_positive("max_cpu_minutes", self.max_cpu_minutes)
             if not self.has_default_schedule or self.world_size > 1:
@@ -87,6 +91,19 @@ class SearchTrainingArguments(TrainingArguments):
             raise ValueError("`label_smoothing_factor` hides the labels from the model's utility loss. Leave it at 0.")
         if self.use_muon and not self.optim.startswith("adamw_torch"):
             raise ValueError("`optim` takes effect only without Muon. Set `use_muon` to false as well.")
+
+    def _check_numbers(self) -> None:
+        """Every number is finite and at least 0, and some have narrower limits."""
+        for name in (argument.name for argument in fields(SearchTrainingArguments)):
+            value: Any = getattr(self, name)
+            if value is None or (name in _UNSET_AT_MINUS_ONE and value == -1):
+                continue
+            if name in _COUNTS:
+                check_integer(name, value, minimum=1)
+            elif name in _SHARES:
+                check_range(name, value, 0, 1)
+            elif name in _RATES or (isinstance(value, Real) and not isinstance(value, bool)):
+                check_range(name, value, 0)
 
     @property
     def has_default_schedule(self) -> bool:

@@ -108,13 +108,21 @@ class ColumnCurriculum(Curriculum):
         return self._rows[self._order[rank]], rank >= start
 
 
+def final_size(args: SearchTrainingArguments, task: Task) -> int:
+    return args.task_size or task.default_size
+
+
+def data_seed(args: SearchTrainingArguments) -> int:
+    return args.seed if args.data_seed is None else args.data_seed
+
+
 def build_curriculum(args: SearchTrainingArguments, task: Task | None, rows: Any) -> Curriculum | None:
     """For a `task` that generates the rows, or for `rows` if a column orders them."""
-    seed = args.seed if args.data_seed is None else args.data_seed
+    seed = data_seed(args)
     if task is not None:
         if args.curriculum_column is not None or args.max_steps < 0:
             raise ValueError("A task has no columns and no epochs. Leave out `curriculum_column` and set `max_steps`.")
-        size = args.task_size or task.default_size
+        size = final_size(args, task)
         level, replay = (min(task.min_size, size), args.curriculum_replay) if args.curriculum else (size, 0.0)
         return TaskCurriculum(task, size, args.curriculum_threshold, seed, level, replay)
     if rows is None:

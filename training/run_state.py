@@ -15,6 +15,7 @@ class RunState(TrainerCallback, ExportableState):
     Attributes:
         settings: What must not change between a run's start and its resumption.
         cpu_seconds: Spent in training steps, drawing their rows included, evaluation and saving not.
+        owes_checkpoint: The last checkpoint's folder was taken, so the next step is saved.
     """
 
     def __init__(self, max_cpu_minutes: float | None = None) -> None:
@@ -22,13 +23,14 @@ class RunState(TrainerCallback, ExportableState):
         self.curriculum: Curriculum | None = None
         self.settings: dict[str, Any] = {}
         self.cpu_seconds = 0.0
+        self.owes_checkpoint = False
         self._step_start = 0.0
 
     def state(self) -> dict[str, Any]:
         progress = self.curriculum and {"level": self.curriculum.level, "accuracy": self.curriculum.accuracy}
         return {"settings": self.settings, "curriculum": progress, "cpu_seconds": self.cpu_seconds}
 
-    def restore(self, saved: dict[str, Any], checkpoint: str) -> None:
+    def check_settings(self, saved: dict[str, Any], checkpoint: str) -> None:
         # Only shared keys are compared, so that a setting added by a later release does not strand a checkpoint.
         changed = [
             f"{name} ({value!r:.40} then, {self.settings[name]!r:.40} now)"
@@ -40,6 +42,8 @@ class RunState(TrainerCallback, ExportableState):
                 f"{checkpoint} belongs to a run with other settings: {'; '.join(changed)}. Restore them to resume it, "
                 "choose another `output_dir`, or set `overwrite_output_dir` to start afresh."
             )
+
+    def restore(self, saved: dict[str, Any]) -> None:
         self.cpu_seconds = saved["cpu_seconds"]
         if self.curriculum is not None:
             self.curriculum.level = saved["curriculum"]["level"]
@@ -55,6 +59,7 @@ class RunState(TrainerCallback, ExportableState):
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         self.cpu_seconds += process_time() - self._step_start
+        control.should_save |= self.owes_checkpoint
         if self.time_used >= 1:
             control.should_training_stop = control.should_log = True
             control.should_save |= args.save_strategy != "no"

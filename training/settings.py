@@ -1,43 +1,42 @@
 """The settings that decide a run's weights, to tell a resumed run from another one in the same folder."""
 
 import json
+import re
 from typing import Any
 
-from transformers import PreTrainedConfig
-
+from ..checkpoint.parts import is_peft
 from ..data.survey import Survey
 from ..tasks import Task
 from .arguments import SearchTrainingArguments
 
-# The run's length is not among them, so that an interrupted run can be given more steps.
-_ARGUMENTS = (
-    "seed",
-    "data_seed",
-    "per_device_train_batch_size",
-    "gradient_accumulation_steps",
-    "learning_rate",
-    "weight_decay",
-    "use_muon",
-    "muon_momentum",
-    "adamw_lr_ratio",
-    "task_size",
-    "curriculum",
-    "curriculum_column",
-    "curriculum_threshold",
-    "curriculum_replay",
-    "pretrained_learning_rate",
-    "freeze",
+# The arguments that may change. Any other is compared, so one that transformers adds is too.
+_HARMLESS = re.compile(
+    # The run's length, and how it is resumed.
+    r"max_steps|num_train_epochs|max_cpu_minutes|.*output_dir|.*_from_checkpoint|ignore_data_skip"
+    # What is saved, logged, scored and uploaded.
+    r"|(save|log|logging|eval|hub|trackio|do|include)_.*|.*_eval.*|prediction_loss_only|enable_jit_checkpoint"
+    r"|push_to_hub|report_to|run_name|project|disable_tqdm|debug|skip_memory_metrics"
+    # How the machine does the same sums.
+    r"|(ddp|fsdp|torch).*|.*_checkpointing.*|use_cpu|use_cache|local_rank"
+    r"|dataloader_(num_workers|pin_memory|persistent_workers|prefetch_factor|multiprocessing_context)"
 )
+_ADAPTER = ("r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora")
 # Saving, loading and Trainer write these themselves.
 _BOOKKEEPING = ("transformers_version", "architectures", "dtype", "use_cache", "_name_or_path", "_token_id")
 
 
-def run_settings(
-    config: PreTrainedConfig, args: SearchTrainingArguments, survey: Survey | None, task: Task | None
-) -> dict[str, Any]:
+def run_settings(model: Any, args: SearchTrainingArguments, survey: Survey | None, task: Task | None) -> dict[str, Any]:
     """A flat mapping that JSON stores unchanged. `task` is the one that generates the rows, if any."""
-    settings = {name: value for name, value in _flatten(config.to_dict()).items() if not name.endswith(_BOOKKEEPING)}
-    settings.update({name: getattr(args, name) for name in _ARGUMENTS})
+    config = _flatten(model.config.to_dict())
+    settings = {name: value for name, value in config.items() if not name.endswith(_BOOKKEEPING)}
+    settings.update({name: value for name, value in args.to_dict().items() if not _HARMLESS.fullmatch(name)})
+    settings["number of processes"] = args.world_size
+    settings["dtype of the weights"] = model.dtype
+    adapter = model.active_peft_config if is_peft(model) else None
+    settings.update({f"adapter's {name}": getattr(adapter, name, None) for name in _ADAPTER})
+    settings["number of trained parameters"] = sum(
+        weight.numel() for weight in model.parameters() if weight.requires_grad
+    )
     settings["task"] = None if task is None else str(task)
     settings["training data checksum"] = None if survey is None else survey.fingerprint
     if task is not None:

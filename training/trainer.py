@@ -3,17 +3,17 @@
 import math
 from collections.abc import Iterator
 from itertools import islice
-from pathlib import Path
 from typing import Any
 
 import torch
 from accelerate.data_loader import IterableDatasetShard
 from torch import nn
 from torch.distributed.fsdp import register_fsdp_forward_method
-from torch.distributed.tensor import DTensor
-from torch.utils.data import DataLoader
-from transformers import EarlyStoppingCallback, PreTrainedTokenizerBase
-from transformers.trainer_utils import EvalLoopOutput, TrainOutput, has_length
+from torch.utils.data import DataLoader, SequentialSampler
+from transformers import PreTrainedTokenizerBase
+from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
+from transformers.trainer_pt_utils import LengthGroupedSampler
+from transformers.trainer_utils import EvalLoopOutput, has_length
 from transformers.utils import logging
 
 from ..blocks.lockstep import is_sharded
@@ -26,14 +26,16 @@ from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
-from . import run_directory
 from .arguments import SearchTrainingArguments
-from .curriculum import Curriculum, build_curriculum
+from .curriculum import Curriculum, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
-from .publishing import PublishingTrainer, describe_rows
+from .progress import TimedProgress
+from .publishing import describe_rows
+from .resuming import ResumingTrainer
 from .run_state import RunState
 from .settings import run_settings
 from .statistics import Statistics
+from .turns import as_turns
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -41,7 +43,7 @@ _SURVEY_ROWS = 256
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
 
 
-class SearchTrainer(PublishingTrainer):
+class SearchTrainer(ResumingTrainer):
     """Adds Muon, a curriculum, exact match from generated answers, search logs and safe resumption to `Trainer`.
 
     `train()` resumes an interrupted run in `output_dir` by itself, refuses to replace a finished one, and ends by
@@ -53,8 +55,8 @@ class SearchTrainer(PublishingTrainer):
         task: A task or its name. It scores the answers, and generates the training rows if there is no `train_dataset`.
     """
 
-    args: SearchTrainingArguments
     model: Any
+    data_collator: Any
     optimizer: Any
     train_dataset: Any
 
@@ -89,6 +91,10 @@ class SearchTrainer(PublishingTrainer):
         self.task = get_task(task) if isinstance(task, str) else task
         self._run = RunState(args.max_cpu_minutes)
         self.add_callback(self._run)
+        if args.max_cpu_minutes is not None and not args.disable_tqdm:
+            self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
+            self.add_callback(TimedProgress(self._run))
+        self._sampler: Any = None
         self._statistics = Statistics()
         self._newest_level_results: list[torch.Tensor] = []
 
@@ -107,66 +113,25 @@ class SearchTrainer(PublishingTrainer):
         if self.args.pretrained_learning_rate is not None and not pretrained_parameters(model):
             raise ValueError("`pretrained_learning_rate` has no effect on a model with no backbone. Leave it out.")
 
-    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
-        """As `Trainer.train`. Left at None, `resume_from_checkpoint` is the last whole checkpoint, if there is one."""
-        output = self._train_and_save(resume_from_checkpoint, *args, **kwargs)
-        if self.args.push_to_hub:
-            if self.eval_dataset is not None and not self._current_metrics():
-                self.evaluate()
-            self.push_to_hub()
-        return output
-
-    def _train_and_save(self, resume_from_checkpoint: str | bool | None, *args: Any, **kwargs: Any) -> TrainOutput:
+    def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
-        self._run.cpu_seconds = 0.0
+        self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
         survey = self._survey_data()
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
-        self._run.settings = run_settings(self.model.config, self.args, checked, self._generating_task)
+        self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
         self._align_with_data(survey)
-        with self.args.main_process_first(desc="finding the checkpoint"):
-            checkpoint = run_directory.starting_checkpoint(self.args, resume_from_checkpoint)
-        self._resumed_from = None if checkpoint is None else Path(checkpoint).resolve()
-        if checkpoint is not None:
-            self._restore_run(checkpoint)
-        self.accelerator.wait_for_everyone()
-        if self.args.should_save:
-            run_directory.remove_unfinished(self._output_dir)
-
-        output = super().train(checkpoint, *args, **kwargs)
-        output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
-        if self._run.curriculum is not None:
-            output.metrics["curriculum_level"] = self._run.curriculum.level
-        self._check_weights()
-        with run_directory.explain_failed_save(self._output_dir):
-            self.save_model(_internal_call=True)
-            self.save_state()
-            self.create_model_card()
-            if self._has_finished() and self.is_world_process_zero():
-                run_directory.write_results(self._output_dir, output.metrics)
-        return output
 
     def describe_run(self) -> dict[str, Any]:
         data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}
         data["training steps"] = self.state.global_step
         if (task := self._generating_task) is not None:
-            data = {"generated by": str(task), "task size": self._task_size(task), **data}
-            small = min(self._task_size(task), max(task.min_size, 2))
+            size = final_size(self.args, task)
+            data = {"generated by": str(task), "task size": size, **data}
+            small = min(size, max(task.min_size, 2))
             return {"data": data, "prompt": task.held_out("train", 1, small)[0]["prompt"]}
         first = next(all_turns([] if self.train_dataset is None else self.train_dataset), {})
         return {"data": data, "is_chat": isinstance(first.get("prompt"), list)}
-
-    def _task_size(self, task: Task) -> int:
-        return self.args.task_size or task.default_size
-
-    def _has_finished(self) -> bool:
-        """Other callbacks stop a run to pause it, as on a signal from a scheduler, and it must then resume."""
-        stopped_early = any(
-            callback.early_stopping_patience_counter >= callback.early_stopping_patience
-            for callback in self.callback_handler.callbacks
-            if isinstance(callback, EarlyStoppingCallback)
-        )
-        return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
 
     @property
     def _generating_task(self) -> Task | None:
@@ -176,11 +141,14 @@ class SearchTrainer(PublishingTrainer):
 
     def check_rows(self, rows: Any, name: str) -> Survey | None:
         """Raise on the first row that the model cannot take, and warn of unknown tokens. Streams are not read ahead."""
-        if not (isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))):
+        if not self._can_read_ahead(rows):
             return None
         if len(rows) == 0:
             raise ValueError(f"{name} has no rows.")
         return survey_rows(rows, self.data_collator, self.model.config.check_lengths, name)
+
+    def _can_read_ahead(self, rows: Any) -> bool:
+        return isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))
 
     def _survey_data(self) -> Survey | None:
         """Check all the data, or a stream's start, and return the counts of the training rows."""
@@ -205,7 +173,7 @@ class SearchTrainer(PublishingTrainer):
                 "Build the model with `vocab_size=len(tokenizer)`, or call `resize_token_embeddings`."
             )
         if (task := self._generating_task) is not None:
-            budget = task.node_budget(self._task_size(task))
+            budget = task.node_budget(final_size(self.args, task))
             if budget > config.max_nodes:
                 logger.warning(
                     f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
@@ -231,20 +199,34 @@ class SearchTrainer(PublishingTrainer):
         numbers: Any = range(steps * self.get_total_train_batch_size(self.args))
         return self.accelerator.prepare(DataLoader(numbers, batch_size=self._train_batch_size))
 
+    def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
+        # Trainer would group these rows by length too, and return their predictions in that order.
+        return self._get_dataloader(test_dataset, "test", self.args.eval_batch_size, SequentialSampler)
+
+    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader:
+        if isinstance(self.data_collator, DataCollatorForSearch) and not kwargs.get("is_training"):
+            dataset = as_turns(dataset)
+        return super()._get_dataloader(dataset, *args, **kwargs)
+
     def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        return super()._get_train_sampler(
-            self._measurable(self.train_dataset if train_dataset is None else train_dataset)
-        )
+        rows = self.train_dataset if train_dataset is None else train_dataset
+        self._sampler = super()._get_train_sampler(self._measurable(rows))
+        return self._sampler
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # This sampler draws from the global generator, whose state at the start of an epoch is known to a resumed run,
+        # and shared by all processes, in the first epoch alone.
+        if isinstance(self._sampler, LengthGroupedSampler) and kwargs["epoch"]:
+            self._sampler.generator = torch.Generator().manual_seed(data_seed(self.args) + kwargs["epoch"])
+        super()._run_epoch(*args, **kwargs)
 
     def _get_eval_sampler(self, eval_dataset: Any) -> Any:
         return super()._get_eval_sampler(self._measurable(eval_dataset))
 
     def _measurable(self, rows: Any) -> Any:
         """Trainer's samplers take a row's length from its `input_ids` or from a column, and text has neither."""
-        if not (isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))):
-            return rows
         has_column = self.args.length_column_name in getattr(rows, "column_names", ())
-        return rows if has_column else EncodedRows(rows, self.data_collator)
+        return EncodedRows(rows, self.data_collator) if self._can_read_ahead(rows) and not has_column else rows
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
         self._run.start_step()
@@ -351,47 +333,3 @@ class SearchTrainer(PublishingTrainer):
                 scores = score_answers(self.model, self.tokenizer, pairs, task=self.task, batch_size=batch_size)
                 output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
         return output
-
-    # Checkpoints
-
-    def _restore_run(self, checkpoint: str) -> None:
-        state = run_directory.read_state(checkpoint)
-        if state is None:
-            raise run_directory.damaged_checkpoint(checkpoint, "it has no readable trainer state")
-        saved = state["stateful_callbacks"].get(RunState.__name__)
-        if saved is None:
-            raise ValueError(f"{checkpoint} was not saved by SearchTrainer. Load it as the model of a new run instead.")
-        self._run.restore(saved, checkpoint)
-        if not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
-            run_directory.check_resumable(checkpoint)
-        logger.warning(f"Resuming from {checkpoint}.")
-
-    def _load_callback_state(self) -> None:
-        # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
-        saved: Any = self.state.stateful_callbacks
-        own = saved.pop(RunState.__name__)
-        super()._load_callback_state()
-        saved[RunState.__name__] = own
-
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
-        self._check_weights()
-        checkpoint = self._output_dir / f"checkpoint-{self.state.global_step}"
-        if checkpoint.resolve() == self._resumed_from:
-            return
-        if self.args.should_save:
-            run_directory.mark_unfinished(checkpoint)
-        with run_directory.explain_failed_save(self._output_dir, checkpoint):
-            super()._save_checkpoint(model, trial)
-
-    def _check_weights(self) -> None:
-        shards = (weight.to_local() if isinstance(weight, DTensor) else weight for weight in self.model.parameters())
-        spoilt = torch.tensor(sum(not shard.isfinite().all() for shard in shards), device=self.args.device)
-        if self.accelerator.reduce(spoilt):
-            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
-
-    def _diverged(self, what: str) -> FloatingPointError:
-        checkpoint = run_directory.last_whole_checkpoint(self._output_dir)
-        kept = f"The last good checkpoint is {checkpoint}" if checkpoint else "No checkpoint had been saved yet"
-        return FloatingPointError(
-            f"{what}, so the run has stopped. {kept}. Train with a lower `learning_rate`, in a new `output_dir`."
-        )

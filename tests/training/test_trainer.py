@@ -1,10 +1,12 @@
+import dataclasses
 import json
 import math
+import re
 
 import pytest
 import torch
 from datasets import Dataset
-from safetensors.torch import load_file
+from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_until, weights
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -12,64 +14,15 @@ from transformers import (
     Trainer,
     TrainerCallback,
     TrainingArguments,
-    set_seed,
 )
 
-from helpers import lookup_rows, tiny_config
 from search_transformer import (
     DataCollatorForSearch,
-    SearchTrainer,
     SearchTrainingArguments,
-    SearchTransformerForCausalLM,
     build_tokenizer,
 )
-from search_transformer.tasks import get_task
 
-ROWS = lookup_rows()
 TEXTS = [{"text": f"{row['prompt']} {row['completion']}"} for row in ROWS]
-
-
-def new_model(tokenizer, **settings):
-    set_seed(0)
-    small = {"hidden_size": 32, "num_hidden_layers": 1, "train_max_nodes": 1, "train_extra_nodes": 1}
-    config = tiny_config(vocab_size=len(tokenizer), prompt_end_token_id=None, **{**small, **settings})
-    return SearchTransformerForCausalLM(config)
-
-
-def new_trainer(output_dir, rows=ROWS, task=None, callbacks=None, eval_rows=None, model_settings=None, **arguments):
-    tokenizer = build_tokenizer(get_task(task).texts(1) if task else ROWS)
-    defaults = {"max_steps": 8, "save_steps": 2, "per_device_train_batch_size": 3, "disable_tqdm": True}
-    return SearchTrainer(
-        new_model(tokenizer, **(model_settings or {})),
-        SearchTrainingArguments(str(output_dir), **{**defaults, **arguments}),
-        train_dataset=None if task else rows,
-        eval_dataset=eval_rows,
-        processing_class=tokenizer,
-        task=task,
-        callbacks=callbacks,
-    )
-
-
-class AfterStep(TrainerCallback):
-    def __init__(self, step, action):
-        self.step, self.action = step, action
-
-    def on_step_end(self, args, state, control, model, **kwargs):
-        if state.global_step == self.step:
-            self.action(model)
-
-
-def interrupt(model):
-    raise KeyboardInterrupt
-
-
-def run_until(step, output_dir, **arguments):
-    with pytest.raises(KeyboardInterrupt):
-        new_trainer(output_dir, callbacks=[AfterStep(step, interrupt)], **arguments).train()
-
-
-def weights(folder):
-    return load_file(folder / "model.safetensors")
 
 
 def answer(model, tokenizer, prompt):
@@ -125,6 +78,7 @@ def test_a_run_logs_the_search_scores_generated_answers_and_leaves_a_loadable_mo
     [
         {"task": "chains", "task_size": 6, "curriculum_threshold": 0.0, "gradient_accumulation_steps": 2},
         {"eval_rows": ROWS, "eval_strategy": "epoch", "restore_callback_states_from_checkpoint": True},
+        {"train_sampling_strategy": "group_by_length"},
         {"rows": TEXTS, "save_steps": 3, "use_muon": False},
         {
             "rows": [{**row, "size": index} for index, row in enumerate(ROWS)],
@@ -132,7 +86,7 @@ def test_a_run_logs_the_search_scores_generated_answers_and_leaves_a_loadable_mo
             "curriculum_threshold": 0.0,
         },
     ],
-    ids=["task", "pairs", "text_at_the_end_of_an_epoch", "column_curriculum"],
+    ids=["task", "pairs", "grouped_in_the_second_epoch", "text_at_the_end_of_an_epoch", "column_curriculum"],
 )
 def test_an_interrupted_run_resumes_by_itself_and_ends_with_the_same_weights(tmp_path, arguments):
     expected = new_trainer(tmp_path / "whole", **arguments).train().metrics
@@ -184,6 +138,12 @@ def test_resuming_from_a_damaged_checkpoint_is_refused(tmp_path, name, damage):
     ("change", "message"),
     [
         ({"learning_rate": 0.1}, "learning_rate"),
+        ({"warmup_steps": 1}, "warmup_steps"),
+        ({"lr_scheduler_type": "cosine"}, "lr_scheduler_type"),
+        ({"decay_ratio": 0.1}, "decay_ratio"),
+        ({"max_grad_norm": 0.1}, "max_grad_norm"),
+        ({"adam_beta2": 0.9}, "adam_beta2"),
+        ({"dataloader_drop_last": True}, "dataloader_drop_last"),
         ({"rows": ROWS[1:]}, "training data checksum"),
         ({"model_settings": {"hidden_size": 16}}, "hidden_size"),
     ],
@@ -222,7 +182,7 @@ def test_divergence_stops_the_run_and_keeps_the_last_good_checkpoint(tmp_path, s
     with pytest.raises(FloatingPointError, match=f"{message}.*checkpoint-2"):
         new_trainer(tmp_path, callbacks=[poison], save_total_limit=1).train()
 
-    assert [path.name for path in tmp_path.iterdir()] == ["checkpoint-2"]
+    assert [path.name for path in tmp_path.glob("[!_]*")] == ["checkpoint-2"]
     assert all(weight.isfinite().all() for weight in weights(tmp_path / "checkpoint-2").values())
 
 
@@ -299,3 +259,55 @@ def test_a_time_budget_ends_the_run_and_its_schedule(tmp_path, monkeypatch):
 def test_arguments_that_cannot_work_raise(tmp_path, argument):
     with pytest.raises(ValueError, match=next(iter(argument))):
         SearchTrainingArguments(str(tmp_path), **argument)
+
+
+@pytest.mark.parametrize("value", [math.nan, math.inf, -2])
+def test_no_number_may_be_negative_or_not_finite(tmp_path, value):
+    numeric = [
+        f.name for f in dataclasses.fields(SearchTrainingArguments) if f.type in (int, float, int | None, float | None)
+    ]
+
+    assert {"gradient_accumulation_steps", "max_grad_norm", "save_total_limit", "max_cpu_minutes"} < set(numeric)
+    for name in numeric:
+        with pytest.raises(ValueError, match=f"`{name}` must be"):
+            SearchTrainingArguments(str(tmp_path), **{name: value})
+
+
+def test_weights_in_float16_that_diverge_are_blamed_rather_than_the_rate(tmp_path):
+    trainer = new_trainer(
+        tmp_path, callbacks=[AfterStep(1, lambda model: model.lm_head.weight.data.fill_(1e4).mul_(10))]
+    )
+    trainer.model.half()
+
+    with pytest.raises(FloatingPointError, match="`dtype` bfloat16 or float32") as raised:
+        trainer.train()
+    assert "learning_rate" not in str(raised.value)
+
+
+def test_the_bar_of_a_time_budget_counts_to_the_steps_that_fit(tmp_path, monkeypatch, capsys):
+    clock = iter(range(0, 10_000, 15))
+    monkeypatch.setattr("search_transformer.training.run_state.process_time", lambda: next(clock))
+
+    new_trainer(tmp_path, max_steps=-1, max_cpu_minutes=1, disable_tqdm=False).train()
+
+    assert set(re.findall(r"\r *\d+%\|.*?\| \d+/(\d+) ", capsys.readouterr().err)) == {"4"}
+
+
+@pytest.mark.parametrize(
+    "container", [list, lambda rows: Dataset.from_list(rows).to_iterable_dataset()], ids=["list", "stream"]
+)
+@pytest.mark.parametrize("size", [2, 3, 16])
+def test_every_turn_of_a_chat_is_predicted_and_scored_in_order(tmp_path, container, size):
+    def chat(*rows):
+        turns = [turn for row in rows for turn in (("user", row["prompt"]), ("assistant", row["completion"]))]
+        return {"messages": [{"role": role, "content": text} for role, text in turns]}
+
+    chats = container([chat(*ROWS[:2]), chat(ROWS[2]), chat(*ROWS[3:6]), chat(*ROWS[6:])])
+    trainer = new_trainer(tmp_path, per_device_eval_batch_size=size, train_sampling_strategy="group_by_length")
+
+    output = trainer.predict(chats)
+    trainer.compute_metrics = lambda scored: {"turns": len(scored.predictions)}
+
+    answers = [trainer.tokenizer.decode(ids[ids != -100], skip_special_tokens=True).strip() for ids in output.label_ids]
+    assert answers == [row["completion"] for row in ROWS]
+    assert len(output.predictions) == trainer.evaluate(chats)["eval_turns"] == 8

@@ -1,0 +1,242 @@
+"""A run's life in `output_dir`: it takes the folder, resumes, saves checkpoints and finishes."""
+
+import math
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+from typing import Any
+
+import torch
+from accelerate.utils import gather_object
+from torch import nn
+from torch.distributed.tensor import DTensor
+from transformers import EarlyStoppingCallback
+from transformers.trainer_utils import TrainOutput
+from transformers.utils import logging
+
+from . import checkpoints, run_directory
+from .arguments import SearchTrainingArguments
+from .publishing import PublishingTrainer
+from .run_state import RunState
+
+logger = logging.get_logger(f"transformers.{__name__}")
+
+
+class ResumingTrainer(PublishingTrainer):
+    """Resumes by itself, and neither deletes nor writes over a checkpoint folder that is not its own."""
+
+    args: SearchTrainingArguments
+    _run: RunState
+    _resumed_from: Path | None = None
+
+    def _prepare_run(self) -> None:
+        """Check the data, and give `_run` its curriculum and its settings."""
+        raise NotImplementedError
+
+    def train(self, resume_from_checkpoint: str | bool | None = None, *args: Any, **kwargs: Any) -> TrainOutput:
+        """As `Trainer.train`. Left at None, `resume_from_checkpoint` is the last whole checkpoint, if there is one."""
+        with self._trained(resume_from_checkpoint, *args, **kwargs) as output:
+            if self.args.push_to_hub and self.eval_dataset is not None and not self._current_metrics():
+                self.evaluate()
+        if self.args.push_to_hub:
+            self.push_to_hub()
+        return output
+
+    @contextmanager
+    def _trained(self, requested: str | bool | None, *args: Any, **kwargs: Any) -> Iterator[TrainOutput]:
+        """Train and save. Until the body has ended, the folder stays locked and the run can be resumed."""
+        requested = self.args.resume_from_checkpoint if requested is None else requested
+        with ExitStack() as held:
+
+            def lock() -> None:
+                if self.is_world_process_zero():
+                    held.enter_context(run_directory.lock(self._output_dir))
+
+            self._on_saving_processes(lock)
+            self._prepare_run()
+            checkpoint, is_saved = self._take_folder(requested), False
+            try:
+                output = self._with_run_metrics(super().train(checkpoint, *args, **kwargs))
+                self._check_weights()
+                with self._explain_failed_save():
+                    self.save_model(_internal_call=True)
+                    self.save_state()
+                    self.create_model_card()
+                is_saved = True
+                yield output
+                self._on_saving_processes(lambda: self._finish(output))
+            except BaseException as error:
+                # A run that diverged would do so again.
+                if not isinstance(error, FloatingPointError):
+                    error.add_note(run_directory.how_to_go_on(self.args, requested, is_saved))
+                raise
+
+    def _on_saving_processes(self, action: Callable[[], Any]) -> list[Any]:
+        """Every process waits for the results, and raises if `action` did, so that none hangs."""
+        outcomes = []
+        try:
+            if self.args.should_save:
+                outcomes.append(action())
+        except OSError as error:
+            outcomes.append(error)
+        outcomes = gather_object(outcomes)
+        for outcome in outcomes:
+            if isinstance(outcome, OSError):
+                raise outcome
+        return outcomes
+
+    # Starting
+
+    def _take_folder(self, requested: str | bool | None) -> str | None:
+        """The checkpoint to resume from. Nothing is removed before it has been found sound."""
+        folder, overwrite = self._output_dir, self.args.overwrite_output_dir
+        checkpoint, *_ = self._on_saving_processes(
+            lambda: run_directory.starting_checkpoint(folder, requested, overwrite)
+        )
+        self._resumed_from = None if checkpoint is None else Path(checkpoint).resolve()
+        if checkpoint is not None:
+            # A run that resumes from elsewhere would rotate the checkpoints of the one that is here away.
+            if not overwrite and (last := checkpoints.last_whole(folder)) is not None:
+                self._saved_callbacks(str(last))
+            self._restore_run(checkpoint)
+        resumes_here = checkpoint is not None and Path(checkpoint).parent.resolve() == folder.resolve()
+        self.accelerator.wait_for_everyone()
+        self._on_saving_processes(lambda: run_directory.clear(folder, keep_whole=resumes_here or not overwrite))
+        return checkpoint
+
+    def _saved_callbacks(self, checkpoint: str) -> dict[str, Any]:
+        """Their states. Raises unless the checkpoint belongs to a run like this one."""
+        state = checkpoints.read_state(checkpoint)
+        if state is None:
+            raise checkpoints.damaged(checkpoint, "it has no readable trainer state")
+        saved = state["stateful_callbacks"]
+        if RunState.__name__ not in saved:
+            raise ValueError(f"{checkpoint} was not saved by SearchTrainer. Load it as the model of a new run instead.")
+        self._run.check_settings(saved[RunState.__name__], checkpoint)
+        return saved
+
+    def _restore_run(self, checkpoint: str) -> None:
+        saved = self._saved_callbacks(checkpoint)
+        if not (self.is_fsdp_enabled or self.is_deepspeed_enabled):
+            checkpoints.check_resumable(checkpoint)
+        self._run.restore(saved[RunState.__name__])
+        for callback in self._early_stopping():
+            # Or a run that has already stopped early would go on.
+            if isinstance(state := saved.get(type(callback).__name__), dict):
+                vars(callback).update(state["attributes"])
+        logger.warning(f"Resuming from {checkpoint}.")
+
+    def _load_callback_state(self) -> None:
+        # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
+        saved: Any = self.state.stateful_callbacks
+        own = saved.pop(RunState.__name__)
+        super()._load_callback_state()
+        saved[RunState.__name__] = own
+
+    # Finishing
+
+    def _early_stopping(self) -> list[EarlyStoppingCallback]:
+        return [callback for callback in self.callback_handler.callbacks if isinstance(callback, EarlyStoppingCallback)]
+
+    def _has_finished(self) -> bool:
+        """Other callbacks stop a run to pause it, as on a signal from a scheduler, and it must then resume."""
+        stopped_early = any(
+            callback.early_stopping_patience_counter >= callback.early_stopping_patience
+            for callback in self._early_stopping()
+        )
+        return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
+
+    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+        # Trainer takes a step before it asks whether to stop, even from a run's final checkpoint.
+        if self._resumed_from is not None and self._has_finished():
+            self.control.should_training_stop = True
+        else:
+            super()._run_epoch(*args, **kwargs)
+
+    def _with_run_metrics(self, output: TrainOutput) -> TrainOutput:
+        output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
+        if self._run.curriculum is not None:
+            output.metrics["curriculum_level"] = self._run.curriculum.level
+        if output.global_step > self._initial_global_step:
+            return output
+        # Trainer gives 0 as the mean loss of no steps.
+        del output.metrics["train_loss"]
+        return output._replace(training_loss=math.nan)
+
+    def _finalize_training(self, *args: Any, **kwargs: Any) -> TrainOutput:
+        with self._without_stock_rotation():
+            return super()._finalize_training(*args, **kwargs)
+
+    def _finish(self, output: TrainOutput) -> None:
+        if self._has_finished():
+            with self._explain_failed_save():
+                if self.is_world_process_zero():
+                    run_directory.write_results(self._output_dir, output.metrics)
+            checkpoints.rotate(self._output_dir, self.args.save_total_limit, [self.state.best_model_checkpoint])
+
+    # Saving
+
+    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+        self._check_weights()
+        checkpoint = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
+        if checkpoint.resolve() == self._resumed_from:
+            return
+        with self._explain_failed_save():
+            self._run.owes_checkpoint = not all(self._on_saving_processes(lambda: checkpoints.begin_save(checkpoint)))
+        if self._run.owes_checkpoint:
+            if self.state.best_global_step == self.state.global_step:
+                # Trainer would take that folder for the best model.
+                raise FileExistsError(f"The best model so far belongs in {checkpoint}, which is taken. Rename that.")
+            logger.warning(f"{checkpoint} is taken, so the checkpoint is put off by a step.")
+            return
+        with self._explain_failed_save(checkpoint), self._without_stock_rotation():
+            super()._save_checkpoint(model, trial)
+        if self.args.should_save:
+            checkpoints.end_save(checkpoint)
+            protected = [checkpoint, self.state.best_model_checkpoint]
+            checkpoints.rotate(checkpoint.parent, self.args.save_total_limit, protected)
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        if self.args.should_save:
+            # The upload runs in the background, and must not list a file that is about to go.
+            checkpoints.end_save(Path(checkpoint_folder))
+        super()._push_from_checkpoint(checkpoint_folder)
+
+    @contextmanager
+    def _without_stock_rotation(self) -> Iterator[None]:
+        """Trainer counts and deletes every folder whose name starts with `checkpoint-`, whoever made it."""
+        limit, self.args.save_total_limit = self.args.save_total_limit, None
+        try:
+            yield
+        finally:
+            self.args.save_total_limit = limit
+
+    @contextmanager
+    def _explain_failed_save(self, partial: Path | None = None) -> Iterator[None]:
+        """`partial` is the checkpoint being written, which is removed to give its space back."""
+        try:
+            yield
+        # A full disk reaches us as torch's, safetensors' or the tokenizer library's own error, and that one is bare.
+        except Exception as error:
+            if partial is not None and self.args.should_save and not checkpoints.is_whole(partial):
+                checkpoints.remove(partial)
+            raise OSError(f"Saving in {self._output_dir} failed ({error}). If the disk is full, make room.") from error
+
+    def _check_weights(self) -> None:
+        shards = (weight.to_local() if isinstance(weight, DTensor) else weight for weight in self.model.parameters())
+        spoilt = torch.tensor(sum(not shard.isfinite().all() for shard in shards), device=self.args.device)
+        if self.accelerator.reduce(spoilt):
+            raise self._diverged(f"The weights are not finite after step {self.state.global_step}")
+
+    def _diverged(self, what: str) -> FloatingPointError:
+        checkpoint = checkpoints.last_whole(self._output_dir)
+        kept = f"The last good checkpoint is {checkpoint}" if checkpoint else "No checkpoint had been saved yet"
+        if any(weight.dtype == torch.float16 for weight in self.model.parameters()):
+            advice = (
+                "Weights in float16 have too little range to train. Load the model with `dtype` bfloat16 or float32"
+            )
+        elif self.accelerator.mixed_precision == "fp16":
+            advice = "Train with `bf16` in place of `fp16`, or with a lower `learning_rate`"
+        else:
+            advice = "Train with a lower `learning_rate`"
+        return FloatingPointError(f"{what}, so the run has stopped. {kept}. {advice}, in a new `output_dir`.")
