@@ -5,8 +5,11 @@ import io
 import os
 import sys
 from collections.abc import Sequence
+from contextlib import redirect_stderr, redirect_stdout
 from importlib import import_module
 from importlib.metadata import version
+
+from .terminal import MessageStream, ResultStream
 
 _COMMANDS = {
     "train": "train a model on a file, a data set or a built-in task",
@@ -15,6 +18,13 @@ _COMMANDS = {
     "view": "draw a prompt's search as an HTML page",
     "preview": "print a file's rows as they are read, with a summary",
     "benchmark": "time the search against the paper's plain method and other models",
+}
+_LESS_MEMORY = {
+    "train": "a lower --per_device_train_batch_size, --per_device_eval_batch_size or --max_nodes, ",
+    "generate": "a lower --batch_size, --num_votes or --max_nodes, ",
+    "evaluate": "a lower --batch_size, --num_votes or --max_nodes, ",
+    "view": "a lower --max_nodes, ",
+    "benchmark": "lower --batch_sizes, a lower --max_nodes, ",
 }
 
 
@@ -31,22 +41,46 @@ def main(argv: Sequence[str] | None = None) -> int:
         commands.add_parser(name, help=description)
     command = parser.parse_args(arguments[:1]).command
 
-    # The bars for reading and writing weights would break into the command's own at every checkpoint.
-    import_module("transformers.utils.logging").disable_progress_bar()
     if isinstance(sys.stdout, io.TextIOWrapper):
         # JSON is UTF-8, whatever the locale.
         sys.stdout.reconfigure(encoding="utf-8")
+    # Before any library is imported, since a logger keeps the stream that it finds then.
+    with redirect_stdout(ResultStream(sys.stdout)), redirect_stderr(MessageStream(sys.stderr)):
+        return _run(command, arguments[1:])
+
+
+def _run(command: str, arguments: Sequence[str]) -> int:
     try:
-        import_module(f"{__name__}.{command}").run(arguments[1:])
+        # The bars for reading and writing weights would break into the command's own at every checkpoint.
+        import_module("transformers.utils.logging").disable_progress_bar()
+        import_module(f"{__name__}.{command}").run(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would try to flush once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
-    except (ValueError, OSError, FloatingPointError) as error:
-        print(f"search-transformer {command}: error: {error}", file=sys.stderr)
-        return 1
-    except KeyboardInterrupt:
-        hint = " Run the same command to resume from the last checkpoint." if command == "train" else ""
-        print(f"\nsearch-transformer {command}: interrupted.{hint}", file=sys.stderr)
+    except KeyboardInterrupt as error:
+        _report(f"\nsearch-transformer {command}: interrupted.", error)
         return 130
+    except Exception as error:
+        if (message := _explain(command, error)) is None:
+            raise
+        _report(f"search-transformer {command}: error: {message}", error)
+        return 1
     return 0
+
+
+def _explain(command: str, error: Exception) -> str | None:
+    """None for an error that is ours and not the user's, which keeps its traceback."""
+    from accelerate.utils.memory import should_reduce_batch_size
+
+    # Loading and saving take any failure for a damaged file or a full disk, so their causes count too.
+    for cause in (error, error.__cause__):
+        if isinstance(cause, MemoryError) or should_reduce_batch_size(cause):
+            detail = f" ({cause})" if str(cause) else ""
+            return f"Out of memory{detail}. Use {_LESS_MEMORY.get(command, '')}shorter rows or a smaller model."
+    return str(error) if isinstance(error, ValueError | OSError | FloatingPointError) else None
+
+
+def _report(message: str, error: BaseException) -> None:
+    """The trainer's note on an error says how the run can go on."""
+    print(message, *getattr(error, "__notes__", ()), file=sys.stderr)

@@ -2,16 +2,19 @@
 
 import json
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
+
+from transformers import PreTrainedTokenizerBase
 
 from search_transformer.data.columns import Columns
 from search_transformer.data.rows import PLACE
 from search_transformer.data.sources import STANDARD_INPUT
 from search_transformer.data.store import RowStore
 from search_transformer.evaluation import trace_search
-from search_transformer.evaluation.answers import generate_answers, warn_of_losses
+from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
+from search_transformer.tokenization import TextCodec
 
 from .inference import InferenceArguments
 from .parsing import Parser, option
@@ -51,22 +54,31 @@ def run(arguments: Sequence[str]) -> None:
 
     model, tokenizer = args.load()
     progress = None if args.disable_tqdm or len(rows) <= args.batch_size else "answers"
+    if args.show_tree or args.trace_file:
+        answers = _traced_answers(model, tokenizer, rows, args)
+    else:
+        answers = generate_answers(model, tokenizer, rows, progress=progress, **args.options())
     unknown = cut = 0
-    for row, answer in zip(
-        rows, generate_answers(model, tokenizer, rows, progress=progress, **args.options()), strict=True
-    ):
+    for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
         if task is not None:
             line |= {"difficulty": row.get("difficulty"), "correct": task.score(row, answer.text)}
-        if args.show_tree or args.trace_file:
-            knobs = {"utility_threshold": args.utility_threshold, "max_new_tokens": args.max_new_tokens}
-            # A file serves the page's slider, which needs the nodes after the halt.
-            budget = args.max_nodes if args.trace_file else answer.num_nodes
-            trace = trace_search(model, tokenizer, row["prompt"], max_nodes=budget, **knobs)
-            if args.show_tree:
-                print(trace, file=sys.stderr)
-            if args.trace_file:
-                trace.save(args.trace_file)
         print(json.dumps(line, ensure_ascii=False), flush=True)
         unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
     warn_of_losses(unknown, cut, len(rows))
+
+
+def _traced_answers(
+    model: Any, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Mapping[str, Any]], args: GenerateArguments
+) -> Iterator[Answer]:
+    """Each answer is that of the tree that is shown. Tracing gives its own warnings."""
+    # A bad row stops the command, with its place, before any is answered.
+    encode_prompts(model, TextCodec(tokenizer), rows, args.max_new_tokens or 1)
+    knobs = {name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "max_new_tokens")}
+    for row in rows:
+        trace = trace_search(model, tokenizer, row["prompt"], **knobs)
+        if args.show_tree:
+            print(trace, file=sys.stderr)
+        if args.trace_file:
+            trace.save(args.trace_file)
+        yield Answer(trace.nodes[trace.num_nodes].answer, trace.num_nodes)

@@ -5,6 +5,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase, set_seed
 
+from search_transformer.configuration.checks import check_integer
 from search_transformer.tasks import Example, Task, get_task
 
 from .data_flags import FILE_HELP, DataArguments
@@ -34,6 +35,9 @@ class InferenceArguments(DataArguments):
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        for name, minimum in {"batch_size": 1, "num_votes": 1, "seed": 0, "task_size": 1, "num_examples": 1}.items():
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), minimum)
         if self.test_file and self.dataset_name:
             raise ValueError("Name the rows once: with a file or with --dataset_name.")
         if (self.task is None or self.has_rows) and (self.task_size is not None or self.num_examples is not None):

@@ -27,6 +27,11 @@ def load_config(name: str | None) -> PreTrainedConfig:
         raise ValueError("Name the model with --model_name_or_path.")
     path = Path(name)
     if path.exists() and not (path / "config.json").is_file():
+        if (path / "adapter_config.json").is_file():
+            raise FileNotFoundError(
+                f"{name} holds only an adapter, not a whole model. Name the run's --output_dir, which gets the merged "
+                "model when the run ends. If the run was interrupted, run `train` again to finish it."
+            )
         raise FileNotFoundError(
             f"{name} holds no model: it has no config.json. If its run was interrupted, run `train` again to finish "
             "it, or name one of its checkpoint folders."

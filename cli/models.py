@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM, match_parameters
+from search_transformer.configuration.checks import check_integer, check_range
 from search_transformer.tokenization import prepare_tokenizer
 
 from .loading import is_backbone, load_config, load_model
@@ -41,6 +42,11 @@ class ModelArguments:
     def __post_init__(self) -> None:
         if self.lora_settings() and not self.use_peft:
             raise ValueError("The --lora flags have no effect without --use_peft. Add it.")
+        for name in ("lora_r", "lora_alpha"):
+            if getattr(self, name) is not None:
+                check_integer(name, getattr(self, name), minimum=1)
+        if self.lora_dropout is not None:
+            check_range("lora_dropout", self.lora_dropout, 0, 1)
         if self.use_peft and find_spec("peft") is None:
             raise ValueError("--use_peft needs peft. Install it, or the `peft` extra.")
         for name in ("use_peft", "dtype", "encoder_name_or_path", "search_from"):
@@ -59,6 +65,8 @@ class ModelArguments:
 
 def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     """`settings` are the model flags that were given."""
+    # A config takes any temperature above 0, and at an infinite one the ET gets no gradient.
+    check_range("gumbel_temperature", settings.get("gumbel_temperature", 1), 0)
     if choice.model_name_or_path is None:
         return _new_model(choice, tokenizer, settings)
     model = _pretrained_model(choice, choice.model_name_or_path, settings)

@@ -14,6 +14,8 @@ from transformers import HfArgumentParser
 
 from search_transformer.data.encoding import File
 
+_PATHS = ("config", "_file", "_dir", "_path", "_from", "_trace", "_checkpoint", "dataset_name")
+
 
 def option(description: str, default: Any = None) -> Any:
     return field(default=default, metadata={"help": description})
@@ -34,7 +36,13 @@ class Parser(HfArgumentParser):
         if unknown:
             name = unknown[0].split("=")[0]
             self.error(f"Unknown argument {name}{_suggestion(name, self._option_string_actions)}")
-        from_file = self._read_yaml(Path(known.config), arguments) if "config" in known else []
+        try:
+            from_file = self._read_yaml(Path(known.config), arguments) if "config" in known else []
+        except RecursionError:
+            raise ValueError(
+                f"{known.config} is nested too deeply, or holds itself. Write `flag: value` lines."
+            ) from None
+        _check_text(self.parse_known_args([*from_file, *arguments])[0])
         parsed = self.parse_args_into_dataclasses([*from_file, *arguments], look_for_args_file=False)
         others = dict(vars(parsed[-1])) if isinstance(parsed[-1], argparse.Namespace) else {}
         others.pop("config", None)
@@ -66,7 +74,9 @@ class Parser(HfArgumentParser):
                 raise ValueError(f"{place}: {key.value!r} is set twice. Keep one.")
             seen.add(action.dest)
             if isinstance(node, yaml.SequenceNode):
-                flags = [flag, *(str(item.value) for item in node.value)]
+                if not all(isinstance(item, yaml.ScalarNode) for item in node.value):
+                    raise ValueError(f"{place}: {key.value} takes no nested list. Write plain values.")
+                flags = [flag, *(item.value for item in node.value)]
             elif isinstance(node, yaml.MappingNode):
                 flags = [f"{flag}={json.dumps(yaml.safe_load(yaml.serialize(_with_floats(node))))}"]
             elif node.tag.endswith(":null") and action.default is None:
@@ -81,6 +91,17 @@ class Parser(HfArgumentParser):
             if overridden.isdisjoint(action.option_strings):
                 arguments += flags
         return arguments
+
+
+def _check_text(values: argparse.Namespace) -> None:
+    """Python passes on the bytes of an argument that it cannot decode as surrogates, which only a path may hold."""
+    for name, value in vars(values).items():
+        if not name.endswith(_PATHS) and re.search(
+            "[\ud800-\udfff]", json.dumps(value, ensure_ascii=False, default=str)
+        ):
+            raise ValueError(
+                f"--{name} is not valid UTF-8. Set the terminal to UTF-8, or convert the text with `iconv`."
+            )
 
 
 def _with_floats(node: yaml.Node) -> yaml.Node:

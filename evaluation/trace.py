@@ -77,7 +77,7 @@ class SearchTrace:
                 if trace.nodes[0].parent != -1 or not all(0 <= n.parent <= i for i, n in enumerate(trace.nodes[1:])):
                     raise ValueError("its nodes form no tree")
                 return trace
-        except (ValueError, LookupError, TypeError, AttributeError) as error:
+        except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"{path} is damaged, or is not a search trace ({error!r}). Save it again.") from error
         raise ValueError(
             f"{path} has trace format {version}, and this release reads up to {TRACE_VERSION}. Upgrade "

@@ -8,10 +8,14 @@ import sys
 import time
 
 import pytest
+import torch
 
 from helpers import lookup_rows, write_jsonl
-from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
+from search_transformer import SearchTrainer, SearchTransformerConfig, SearchTransformerForCausalLM
+from search_transformer.search.searcher import Searcher
 from search_transformer_cli import main
+from search_transformer_cli.model_flags import integer_or_none, number_or_none
+from search_transformer_cli.parsing import Parser
 
 ROWS = lookup_rows()
 SMALL = ["--hidden_size", "32", "--num_hidden_layers", "1", "--train_max_nodes", "1", "--train_extra_nodes", "1"]
@@ -170,6 +174,8 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         ([], ["--max_nodes", "5000"], "the limit is 4096"),
         ([], ["--report_to", "swanlab"], "no such integration is installed"),
         ([], ["--max_step", "3"], "did you mean --max_steps?"),
+        ([], ["--gradient_accumulation_steps", "-1"], "must be an integer of at least 1"),
+        ([], ["--text_config", "[" * 100_000], "--text_config: the JSON is nested too deeply"),
         ([], ["--max_steps", "many"], "invalid int value"),
         ([], ["--learning_rate", "1e30", "--warmup_steps", "0"], "not finite"),
     ],
@@ -192,6 +198,9 @@ def test_train_reports_bad_input_in_one_message(run, tmp_path, rows, flags, mess
         ("seed: [1, 2]", "line 1: seed takes one value"),
         ("- task", "must hold `flag: value` lines"),
         ("task: [", "not valid YAML"),
+        ("freeze: [[output]]", "line 1: freeze takes no nested list"),
+        pytest.param("task: " + "[" * 5000 + "]" * 5000, "recipe.yaml is nested too deeply", id="deep"),
+        ("text_config: &loop {a: *loop}", "recipe.yaml is nested too deeply"),
     ],
 )
 def test_a_bad_yaml_file_is_reported_with_its_line(run, tmp_path, text, message):
@@ -286,3 +295,97 @@ def test_the_strategy_its_limits_and_votes_can_be_set_at_test_time(run, trained)
     assert list(three["controls"]) == ["last_node"] and three["flops"] == 3 * one["flops"]
     assert "register_strategy" in evaluate("--search_strategy", "widest", status=1)
     assert "no effect" in evaluate("--search_strategy", "best_first", "--num_votes", 3, status=1)
+
+
+@pytest.mark.parametrize("command", ["train", "generate", "evaluate", "view", "benchmark"])
+def test_no_flag_takes_nan_or_a_negative_number(trained, tmp_path, monkeypatch, capsys, command):
+    monkeypatch.chdir(tmp_path)
+    model, data = ["--model_name_or_path", trained / "run"], trained / "rows.jsonl"
+    needed = {
+        "train": ["--train_file", data, "--output_dir", "run", "--max_steps", 1],
+        "generate": [*model, "--task", "chains", "--task_size", 1],
+        "evaluate": [*model, "--task", "chains", "--task_size", 1],
+        "view": [*model, "--prompt", "where"],
+        "benchmark": ["--shapes", "demo", "--methods", "search", "--batch_sizes", 1, "--training", False],
+    }[command]
+    parsers = []
+    with monkeypatch.context() as patch:
+        patch.setattr(Parser, "parse", lambda parser, _: parsers.append(parser) or parser.error("Only its flags"))
+        main([command])
+    numeric = [
+        action.dest for action in parsers[0]._actions if action.type in (int, float, integer_or_none, number_or_none)
+    ]
+
+    def is_refused(name, value):
+        others = [*model, "--use_peft"] if name.startswith("lora_") else []
+        others += ["--architecture", "universal"] * (name == "ponder_loss_weight")
+        status = main([str(argument) for argument in (command, *needed, *others, f"--{name}={value}")])
+        return status == 1 and name in capsys.readouterr().err
+
+    # An infinite threshold or time is no limit, and an infinite clip is none.
+    unlimited = ("utility_threshold", "train_utility_threshold", "max_seconds", "max_memory_gb", "node_gradient_clip")
+    cases = [(name, value) for name in numeric for value in ("nan", "-2", *["inf"] * (name not in unlimited))]
+    assert "max_nodes" in numeric
+    assert [case for case in cases if not is_refused(*case)] == []
+
+
+@pytest.mark.parametrize(("flags", "advice"), [([], "it resumes from"), (["--save_strategy", "no"], "model is saved")])
+def test_the_advice_after_an_interruption_of_the_final_scoring_holds(
+    run, trained, tmp_path, monkeypatch, flags, advice
+):
+    def interrupt(*_, **__):
+        raise KeyboardInterrupt
+
+    data = trained / "rows.jsonl"
+    command = ["train", "--train_file", data, "--test_file", data, "--output_dir", tmp_path, "--max_steps", 3, *flags]
+    with monkeypatch.context() as patch:
+        patch.setattr(SearchTrainer, "evaluate", interrupt)
+        assert advice in run(*command, status=130)
+
+    run("generate", "--model_name_or_path", tmp_path, "--prompt", "where")
+    if not flags:
+        metrics = json.loads(run(*command))
+        assert metrics["train_steps"] == 3 and "test_exact_match" in metrics
+
+
+@pytest.mark.parametrize("allocate", [lambda: torch.empty(2**58, device="cpu"), lambda: bytearray(2**60)], ids=["torch", "python"])
+@pytest.mark.parametrize("method", ["__init__", "forward"])
+def test_running_out_of_memory_is_one_message(run, trained, monkeypatch, allocate, method):
+    monkeypatch.setattr(Searcher, method, lambda *_, **__: allocate())
+
+    err = run("generate", "--model_name_or_path", trained / "run", "--prompt", "where", status=1)
+
+    assert "Out of memory" in err and "--batch_size" in err
+
+
+@pytest.mark.parametrize(
+    ("command", "flag"), [("generate", "--prompt"), ("view", "--prompt"), ("view", "--completion")]
+)
+def test_text_that_is_not_utf_8_is_refused_by_its_flag(run, trained, command, flag):
+    err = run(command, "--model_name_or_path", trained / "run", "--prompt", "where", flag, "caf\udce9", status=1)
+
+    assert f"{flag} is not valid UTF-8" in err
+
+
+def test_an_adapters_checkpoint_is_refused_as_one_and_resumes_only_with_its_settings(run, trained, tmp_path):
+    command = ["train", "--model_name_or_path", trained / "run", "--use_peft", "--train_file", trained / "rows.jsonl"]
+    command += ["--output_dir", tmp_path, "--max_steps", 1]
+    run(*command)
+    (tmp_path / "train_results.json").unlink()
+
+    err = run("generate", "--model_name_or_path", tmp_path / "checkpoint-1", "--prompt", "where", status=1)
+
+    assert "holds only an adapter" in err
+    assert "lora_alpha (8 then, 4 now)" in run(*command, "--lora_alpha", 4, status=1)
+    run(*command)
+
+
+def test_a_shown_tree_costs_one_search_and_one_warning(run, trained, monkeypatch, warnings_log):
+    command = ["generate", "--model_name_or_path", trained / "run", "--prompt", "where is Paris ?"]
+    plain, searches, forward = run(*command), [], Searcher.forward
+    warnings = list(warnings_log.messages)
+    warnings_log.clear()
+    monkeypatch.setattr(Searcher, "forward", lambda *args, **kwargs: searches.append(1) or forward(*args, **kwargs))
+
+    assert run(*command, "--show_tree") == plain
+    assert (len(searches), len(warnings_log.messages)) == (1, len(warnings))
