@@ -20,6 +20,7 @@ _SHARE_OF_GOAL_KEPT = 0.75
 
 _OPENING, _GOAL_OPENING = "As initial conditions I have that, ", "My goal is to have that "
 _PROMPT = re.compile(rf"\s*{_OPENING}(.*)\.\s*{_GOAL_OPENING}(.*)\.\s*")
+_BLOCK = re.compile(r"the (\w+) block")
 _FACT = re.compile(r"the (\w+) block is (?:on top of the (\w+) block|on the table)")
 _ACTIONS = {
     "pick up": "pick up the {} block",
@@ -50,8 +51,8 @@ class Blocksworld(Task):
             )
         blocks = _draw_blocks(rng, size)
         for _ in range(_MAX_DRAWS):
-            start, end = random_state(rng, blocks), random_state(rng, blocks)
-            start, goal = {block: start[block] for block in blocks}, {b: on for b in blocks if (on := end[b])}
+            start, end = _draw_arrangement(rng, blocks), _draw_arrangement(rng, blocks)
+            goal = {block: on for block, on in end.items() if on}
             plan = shortest_plan(start, goal)
             if plan and difficulty in (None, len(plan)) and not _is_in_planbench(start, goal):
                 return _example(start, goal, plan)
@@ -68,13 +69,12 @@ class Blocksworld(Task):
 
         It also replaces most problems of four blocks. So few are left that a model would learn them by heart.
         """
-        size = len(read_problem(example["prompt"])[0])
+        size = len(set(_BLOCK.findall(example["prompt"])))
         if rng.random() >= (_PRACTICE_AT_MIN_SIZE if size == self.min_size else _SHARE_OF_PRACTICE):
             return None
         blocks = _draw_blocks(rng, max(size, self.min_size + 1))
         while True:
-            arrangement = random_state(rng, blocks)
-            start = {block: arrangement[block] for block in blocks}
+            start = _draw_arrangement(rng, blocks)
             end = random_walk(rng, start, rng.randint(2, 3 * size))
             goal = {block: on for block, on in end.items() if on and rng.random() < _SHARE_OF_GOAL_KEPT}
             if (plan := shortest_plan(start, goal)) and self.split_of(near := _example(start, goal, plan)) == "train":
@@ -144,6 +144,12 @@ def read_plan(text: str) -> list[Action] | None:
 
 def _draw_blocks(rng: random.Random, size: int) -> list[str]:
     return sorted(rng.sample(_COLOURS[: max(size, _COMMON_COLOURS)], size), key=_COLOURS.index)
+
+
+def _draw_arrangement(rng: random.Random, blocks: Sequence[str]) -> State:
+    """In the order of `blocks`, so that the order of a prompt's facts does not give the towers away."""
+    state = random_state(rng, blocks)
+    return {block: state[block] for block in blocks}
 
 
 def _example(start: State, goal: Goal, plan: Sequence[Action]) -> Example:
