@@ -1,4 +1,5 @@
-# bAbI task 17, positional reasoning, on the rows of babi_rows.py. Add --train_file, --validation_file and --output_dir.
+# bAbI task 17, positional reasoning, on the rows of reproduce/babi_rows.py.
+# Add --train_file, --validation_file and --output_dir.
 # A sentence is a token.
 tokenizer_phrases: ['[A-Z][^.?]*[.?]']
 token_mixing_width: 0

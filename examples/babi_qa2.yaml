@@ -1,4 +1,5 @@
-# bAbI task 2, two supporting facts, on the rows of babi_rows.py. Add --train_file, --validation_file and --output_dir.
+# bAbI task 2, two supporting facts, on the rows of reproduce/babi_rows.py.
+# Add --train_file, --validation_file and --output_dir.
 # Stories run to 90 sentences. Each becomes two tokens: who does what, then the place or the thing.
 tokenizer_phrases: ['[A-Z]\w+ [a-z ]*?the', '\w+( there)?[.?]']
 token_mixing_width: 2

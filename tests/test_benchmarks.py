@@ -51,7 +51,7 @@ def commands(monkeypatch):
             status = main(arguments) if is_own else not runpy.run_path(line[1], run_name="__main__")
         return subprocess.CompletedProcess(line, status, Path("stdout.txt").read_text())
 
-    monkeypatch.setattr("runner.subprocess", type("InProcess", (), {"run": staticmethod(run), "PIPE": None}))
+    monkeypatch.setattr("reproduce.runner.subprocess", type("InProcess", (), {"run": staticmethod(run), "PIPE": None}))
     return seen
 
 
@@ -80,8 +80,7 @@ def test_a_benchmark_trains_equal_baselines_scores_them_and_is_not_run_twice(com
 
 
 def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(commands, tmp_path):
-    import public_benchmarks
-    import runner
+    from reproduce import public_benchmarks, runner
 
     stages = [tmp_path / "first.yaml", tmp_path / "second.yaml"]
     for stage in stages:
@@ -127,7 +126,7 @@ def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
 
 
 def test_more_babi_rows_are_true_varied_and_never_held_out(monkeypatch):
-    import babi_rows
+    from reproduce import babi_rows
 
     monkeypatch.setattr(babi_rows, "COPIES", 300)
     train = Path(write_jsonl(Path("train.jsonl"), [{"prompt": f"{STORY} What color is Greg?", "completion": "green"}]))
@@ -135,7 +134,7 @@ def test_more_babi_rows_are_true_varied_and_never_held_out(monkeypatch):
     own = [row for row in rows if re.search(r"(\w+) is a \w+\. What color is \1\?", row["prompt"])]
     held_out = Path(write_jsonl(Path("test.jsonl"), own[:1]))
 
-    file = babi_rows.training_file("qa16", train, [held_out], Path("runs"))
+    written = list(babi_rows.training_rows("qa16", train, [held_out]))
 
     for row in rows:
         kinds, colours = (dict(re.findall(rf"(\w+) is ({start}\w+)\.", row["prompt"])) for start in ("a ", ""))
@@ -143,15 +142,12 @@ def test_more_babi_rows_are_true_varied_and_never_held_out(monkeypatch):
         asked = re.search(r"What color is (.*)\?", row["prompt"])[1]
         assert row["completion"] == colours[asked if asked in colours else kinds[asked]]
     assert len({row["prompt"] for row in rows}) > 280 and 120 < len(own) < 180
-    written = [json.loads(line) for line in file.read_text().splitlines()]
     assert len(written) == 299 and own[0] not in written
-    assert babi_rows.training_file("qa19", train, [held_out], Path("runs")) == train
 
 
 def test_the_backbone_alone_resumes_from_its_checkpoint(monkeypatch):
+    from reproduce import backbone_alone
     from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    import backbone_alone
 
     save_backbone(Path("backbone"), "gpt2")
     monkeypatch.setattr(backbone_alone, "SAVE_STEPS", 2)

@@ -115,7 +115,9 @@ def test_the_comparison_with_a_backbone_scores_both_models_and_the_control(monke
 
 
 def test_each_architecture_of_the_comparison_trains():
-    for run in runpy.run_path("examples/reproduce.py")["comparison_runs"]():
+    from reproduce.own_tasks import comparison_runs
+
+    for run in comparison_runs():
         if run.name.startswith("arithmetic"):
             short = ["--max_steps", 1, "--task_size", 1, "--output_dir", run.name]
             assert main([str(argument) for argument in ["train", *run.train, *short]]) == 0

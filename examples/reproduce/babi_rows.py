@@ -1,6 +1,5 @@
 """More rows for the bAbI tasks whose 9,000 a small model learns by heart. Only prompts and answers are read."""
 
-import json
 import random
 import re
 from bisect import bisect_left
@@ -51,15 +50,3 @@ def training_rows(task: str, train: Path, held_out: list[Path]) -> Iterator[dict
         if task == "qa16" and rng.random() < _SHARE_OF_PRACTICE:
             row = easier_question(rng, row)
         yield {**row, "level": bisect_left(_LEVELS, row["prompt"].count("."))}
-
-
-def training_file(task: str, train: Path, held_out: list[Path], folder: Path) -> Path:
-    """The file to train the task on, which is written into `folder` if it is not the task's own."""
-    if task not in NAMES:
-        return train
-    if not (file := folder / f"{task}_train.jsonl").exists():
-        folder.mkdir(parents=True, exist_ok=True)
-        partial = file.with_suffix(".partial")
-        partial.write_text("".join(json.dumps(row) + "\n" for row in training_rows(task, train, held_out)))
-        partial.replace(file)
-    return file

@@ -1,4 +1,4 @@
-"""The runs of reproduce.py that are scored on public test sets."""
+"""The runs that are scored on public test sets."""
 
 import json
 import re
@@ -18,8 +18,9 @@ from search_transformer.baselines import match_parameters
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from babi_rows import training_file
-from runner import EXAMPLES, Run
+from .babi_rows import NAMES, training_rows
+from .records import RESULTS_NAME
+from .runner import EXAMPLES, Run
 
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # What a baseline takes from the search's recipe, beside its training arguments.
@@ -34,7 +35,7 @@ def existing(folder: Path, name: str) -> Path:
 
 
 def cpu_minutes(folder: Path) -> float:
-    return json.loads((folder / "train_results.json").read_text())["train_cpu_seconds"] / 60
+    return json.loads((folder / RESULTS_NAME).read_text())["train_cpu_seconds"] / 60
 
 
 def as_flags(values: dict[str, Any]) -> list[Any]:
@@ -102,9 +103,14 @@ def babi_runs(data: Path, root: Path) -> list[Run]:
             existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
         )
         rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
-        files = ["--train_file", training_file(task, train, [validation, test], root), "--validation_file", validation]
+        copies = root / f"{task}_train.jsonl"
+        files = {copies: partial(training_rows, task, train, [validation, test])} if task in NAMES else {}
+        # With the fraction stated, qa19 has the recipe of compare_with_backbone.py, and the two commands share the run.
+        rows = ["--train_file", copies if files else train, "--validation_file", validation, "--validation_fraction", 0]
         scoring = ["--test_file", test, "--sweeps", False]
-        runs += with_baselines(task, f"{task}, ", [f"babi_{task}.yaml"], files, scoring, shortcuts={"": rule})
+        runs += with_baselines(
+            task, f"{task}, ", [f"babi_{task}.yaml"], rows, scoring, shortcuts={"": rule}, files=files
+        )
     if not runs:
         raise SystemExit(f"{data} holds none of the folders {', '.join(BABI_TASKS)}. Name the folder above them.")
     if missing := [task for task in BABI_TASKS if not (data / task).is_dir()]:

@@ -1,0 +1,52 @@
+"""Remake a table of the docs: train what is missing, score it in a new process, and print the table.
+
+    python examples/reproduce.py chains
+    python examples/reproduce.py prosqa --data_dir path/to/prosqa
+
+Each run has one thread. An interrupted command resumes, and a finished run is not repeated. If a run's
+recipe has changed since it was made, the command stops and names the change.
+"""
+
+import argparse
+from pathlib import Path
+
+from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
+from .public_benchmarks import babi_runs, blocksworld_runs, maths_runs, prosqa_runs
+from .runner import complete
+from .tables import plans_by_length, table
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
+    own = {
+        "chains": chains_runs,
+        "ablations": ablation_runs,
+        "comparison": comparison_runs,
+        "strategies": strategy_runs,
+    }
+    public = {
+        "babi": lambda data: babi_runs(data, root),
+        "prosqa": prosqa_runs,
+        "blocksworld": blocksworld_runs,
+        "maths": maths_runs,
+    }
+    parser.add_argument("table", choices=[*public, *own])
+    parser.add_argument("--data_dir", type=Path, help="A public benchmark's files, as docs/benchmarks.md describes.")
+    parser.add_argument("--output_dir", type=Path, default=Path("runs"))
+    parser.add_argument("--jobs", type=int, default=2, help="Runs at a time. Give each a core of its own.")
+    parser.add_argument("--only", nargs="+", metavar="RUN", help="Make only the rows of these runs.")
+    args = parser.parse_args()
+    if (args.table in public) != (args.data_dir is not None):
+        parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
+
+    root = args.output_dir / args.table
+    runs = public[args.table](args.data_dir) if args.table in public else own[args.table]()
+    if unknown := set(args.only or []) - {run.name for run in runs}:
+        parser.error(f"there is no run {min(unknown)!r}; the table has: {'; '.join(run.name for run in runs)}")
+    chosen = [run for run in runs if args.only is None or run.name in args.only]
+    followed = [run for run in runs if any(other.follows == run.name for other in chosen)]
+    results = complete(chosen, followed, root, args.jobs)
+    # The public sets have too few difficulties, or too few problems of the hardest, for a third to mean much.
+    print(table(results, without=("hardest third",) if args.table in public else ()))
+    if args.table == "blocksworld":
+        print(f"\n{plans_by_length(results)}")

@@ -1,0 +1,191 @@
+"""When examples/reproduce.py reuses a run, and when it stops. A stand-in for training and scoring keeps this quick."""
+
+import json
+import shutil
+import sys
+from pathlib import Path
+
+import pytest
+
+from helpers import write_jsonl
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+ROW = {"prompt": "Mary went to the hallway. Where is Mary?", "completion": "hallway"}
+
+
+@pytest.fixture(autouse=True)
+def commands(tmp_path, monkeypatch):
+    """The verb and the folder's name of each command that was started."""
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.syspath_prepend(EXAMPLES)
+    Path("recipe.yaml").write_text("learning_rate: 4e-3\ntext_config: {num_hidden_layers: 2}\n")
+    write_jsonl(Path("train.jsonl"), [ROW])
+    write_jsonl(Path("test.jsonl"), [ROW])
+    seen = []
+
+    def command(run, folder, verb, *flags):
+        seen.append(f"{verb} {folder.name}")
+        if verb == "train":
+            (folder / "train_results.json").write_text(json.dumps({"train_cpu_seconds": len(seen), "train_steps": 1}))
+        return json.dumps({"accuracy": 1, "interval": [0.5, 1], "num_nodes": 1, "num_parameters": 1})
+
+    monkeypatch.setattr("reproduce.runner.command", command)
+    return seen
+
+
+def search(*flags, folder=Path(), **more):
+    from reproduce.runner import Run
+
+    training = ["--config", folder / "recipe.yaml", "--train_file", folder / "train.jsonl", *flags]
+    return Run("search", training, ["--test_file", folder / "test.jsonl"], **more)
+
+
+def complete(*runs, followed=()):
+    from reproduce import runner
+
+    return runner.complete(list(runs), list(followed), Path("runs"), jobs=1)
+
+
+def reproduce(*arguments):
+    from reproduce.command_line import main
+
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(sys, "argv", ["reproduce.py", *arguments])
+        main()
+
+
+def on_disk():
+    return {path: path.read_bytes() for path in Path("runs").rglob("*") if path.is_file()}
+
+
+def interrupt(folder):
+    for name in ("train_results.json", "report.json"):
+        Path(folder, name).unlink()
+    Path(folder, "checkpoint-5").mkdir()
+
+
+def test_a_run_is_reused_after_its_files_move_and_its_recipe_is_reworded(commands, capsys):
+    first = complete(search())
+    Path("moved").mkdir()
+    for name in ("train.jsonl", "test.jsonl"):
+        shutil.move(name, "moved")
+    Path("moved/recipe.yaml").write_text("# A comment.\ntext_config:\n  num_hidden_layers: 2\nlearning_rate: 4e-3\n")
+    capsys.readouterr()
+
+    assert complete(search(folder=Path("moved"))) == first
+    assert commands == ["train search", "evaluate search"] and not capsys.readouterr().err
+
+
+@pytest.mark.parametrize("interrupted", [False, True], ids=["finished", "interrupted"])
+@pytest.mark.parametrize(
+    ("flags", "files", "change"),
+    [
+        (["--seed", 2], {}, r"seed \(unset then, 2 now\)"),
+        ([], {"recipe.yaml": "learning_rate: 1e-3"}, r"learning_rate \(4e-3 then, 1e-3 now\); text_config .*unset now"),
+        ([], {"train.jsonl": "{}"}, r"train_file \(checksum"),
+    ],
+    ids=["flag", "yaml", "rows"],
+)
+def test_a_changed_recipe_is_named_before_any_training_and_the_run_is_kept(flags, files, change, interrupted, commands):
+    from reproduce.runner import Run
+
+    complete(search())
+    if interrupted:
+        interrupt("runs/search")
+    before = on_disk()
+    for name, text in files.items():
+        Path(name).write_text(text)
+
+    with pytest.raises(SystemExit, match=rf"runs.search was made with another recipe: {change}"):
+        complete(Run("new", [], []), search(*flags))
+
+    assert on_disk() == before and len(commands) == 2
+
+
+def test_a_changed_test_file_needs_a_new_report_and_no_new_model(commands):
+    complete(search())
+    write_jsonl(Path("test.jsonl"), [ROW, ROW])
+
+    with pytest.raises(SystemExit, match=r"report\.json was made with another recipe: test_file"):
+        complete(search())
+    Path("runs/search/report.json").rename("old_report.json")
+    complete(search())
+
+    assert commands == ["train search", "evaluate search", "evaluate search"]
+
+
+def test_a_stage_is_not_reused_once_the_stage_before_it_is_trained_again():
+    complete(search(then=[[]]))
+    shutil.rmtree("runs/search")
+
+    with pytest.raises(SystemExit, match="search_stage_2 was made with another recipe: model_name_or_path"):
+        complete(search(then=[[]]))
+
+
+def test_a_baseline_is_not_reused_once_the_search_has_taken_another_time():
+    from reproduce.public_benchmarks import cpu_minutes
+    from reproduce.runner import Run
+
+    plain = Run("plain", lambda folder: ["--max_cpu_minutes", cpu_minutes(folder)], [], follows="search")
+    complete(plain, followed=[search()])
+    shutil.rmtree("runs/search")
+
+    with pytest.raises(SystemExit, match="plain was made with another recipe: max_cpu_minutes"):
+        complete(plain, followed=[search()])
+
+
+def test_a_recipe_that_failed_before_its_first_checkpoint_can_be_corrected(commands):
+    complete(search("--sead", 2))
+    for name in ("train_results.json", "report.json"):
+        Path("runs/search", name).unlink()
+
+    complete(search("--seed", 2))
+    complete(search("--seed", 2))
+
+    assert commands.count("train search") == 2
+
+
+@pytest.mark.parametrize(("interrupted", "trainings"), [(False, 1), (True, 2)])
+def test_a_run_with_no_record_is_used_and_warned_of_every_time(interrupted, trainings, commands, capsys):
+    complete(search())
+    Path("runs/search/train_results.recipe.json").unlink()
+    if interrupted:
+        interrupt("runs/search")
+
+    for _ in range(2):
+        complete(search("--seed", 2))
+        assert capsys.readouterr().err.count("search, which has no record of its recipe") == 1
+
+    assert commands.count("train search") == trainings
+
+
+@pytest.fixture
+def babi():
+    for task in ("qa2", "qa17", "qa19"):
+        Path("data", task).mkdir(parents=True)
+        write_jsonl(Path("data", task, "train.jsonl.gz"), [ROW])
+        for name in ("validation.jsonl", "test.jsonl"):
+            write_jsonl(Path("data", task, name), [{**ROW, "prompt": "Where is Mary?"}])
+    return ["babi", "--data_dir", "data", "--only"]
+
+
+def test_renamed_copies_are_written_for_the_chosen_tasks_alone_and_belong_to_the_recipe(babi, monkeypatch):
+    reproduce(*babi, "qa2", "qa19")
+
+    assert [path.name for path in Path("runs/babi").glob("*.jsonl")] == ["qa2_train.jsonl"]
+    assert len(Path("runs/babi/qa2_train.jsonl").read_text().splitlines()) == 10
+    monkeypatch.setattr("reproduce.babi_rows.COPIES", 11)
+    with pytest.raises(SystemExit, match="qa2 was made with another recipe: train_file"):
+        reproduce(*babi, "qa2")
+
+
+def test_the_comparison_with_a_backbone_shares_the_qa19_run_unless_it_is_cut_short(babi, monkeypatch):
+    from reproduce import compare_with_backbone
+
+    reproduce(*babi, "qa19")
+    monkeypatch.setattr(compare_with_backbone, "command", lambda arguments: sys.exit(f"Training {arguments[-1]}"))
+
+    for flags, message in [([], "Training .*qa19_distilgpt2$"), (["--max_steps", "2"], r"max_steps \(1400 then, 2 n")]:
+        monkeypatch.setattr(sys, "argv", ["compare_with_backbone.py", "--data_dir", "data/qa19", *flags])
+        with pytest.raises(SystemExit, match=message):
+            compare_with_backbone.main()
