@@ -1,4 +1,4 @@
-"""Records the recipe beside each trained model and report, so that a result is never credited to another recipe.
+"""Records the recipe beside each trained model and report, so that a result is not credited to another recipe.
 
 An `output` is the file that a command writes last: a run's train_results.json, or a report. Its `flags` name files
 and earlier runs as `Path`s, which count by their contents and not by their place.
@@ -68,7 +68,9 @@ def _recipe(flags: list[Any]) -> dict[str, str]:
     given.pop("validation_file", None)
     settings = {}
     for config in given.pop("config", []):
-        settings |= {name: [value] for name, value in yaml.safe_load(config.read_text(encoding="utf-8")).items()}
+        # From the open file, so that a syntax error names it.
+        with config.open(encoding="utf-8") as file:
+            settings |= {name: [value] for name, value in (yaml.safe_load(file) or {}).items()}
     return {name: " ".join(map(_describe, values)) for name, values in (settings | given).items()}
 
 
