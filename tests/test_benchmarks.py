@@ -35,7 +35,7 @@ def reproduce(*arguments):
 
 @pytest.fixture
 def commands(monkeypatch):
-    """The runner's commands, which are run in this process and cut to two steps and short answers."""
+    """The runner's commands, which are run in this process and cut to two steps and a few short answers."""
     seen = []
 
     def run(line, **_):
@@ -44,7 +44,8 @@ def commands(monkeypatch):
         arguments = line[3:] if is_own else line[2:]
         if is_own:
             training = ["--max_steps", "2", "--per_device_train_batch_size", "4"]
-            arguments += training if arguments[0] == "train" else ["--max_new_tokens", "3"]
+            scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
+            arguments += training if arguments[0] == "train" else scoring
         with monkeypatch.context() as patch, open("stdout.txt", "w") as stdout:
             patch.setattr(sys, "stdout", stdout)
             patch.setattr(sys, "argv", [line[1], *arguments])
@@ -190,13 +191,19 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
     assert starts and goals and not starts & goals
 
 
-@pytest.mark.parametrize(("name", "at_least", "swapped_under"), [("prosqa", 0.9, 0.6), ("blocksworld", 0.5, 0.2)])
-def test_the_shipped_models_answer_from_their_search(name, at_least, swapped_under, capsys):
+@pytest.mark.parametrize(
+    ("name", "accuracy", "swapped", "further"),
+    [("prosqa", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
+)
+def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
+    """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""
     folder = EXAMPLES / "checkpoints" / name
     scoring = ["--task", name, "--task_size", "5", "--num_examples", "200", "--sweeps", "false"]
 
     assert main(["evaluate", "--model_name_or_path", str(folder), *scoring, "--only_controls", "swapped_nodes"]) == 0
 
     report = json.loads(capsys.readouterr().out)
-    assert report["accuracy"] > at_least and report["controls"]["swapped_nodes"]["accuracy"] < swapped_under
+    assert report["accuracy"] == pytest.approx(accuracy, abs=0.025)
+    assert report["controls"]["swapped_nodes"]["accuracy"] == pytest.approx(swapped, abs=0.025)
+    assert report.get("further_scores", {}) == pytest.approx(further, abs=0.025)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000

@@ -1,20 +1,19 @@
 """The snippets and commands in the docs, and the example scripts, with training cut to two steps."""
 
-import dataclasses
 import json
 import re
 import runpy
 import shlex
 import shutil
 import sys
+from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from transformers import AutoModelForCausalLM, PreTrainedConfig
+from transformers import AutoModelForCausalLM
 
 from backbones import save_backbone
 from helpers import lookup_rows, write_jsonl
-from search_transformer import SearchTransformerConfig
 from search_transformer.tasks import registry
 from search_transformer_cli import main
 
@@ -34,14 +33,19 @@ def commands(page):
     return [shlex.split(line, comments=True)[1:] for line in lines if line.startswith("search-transformer ")]
 
 
+@pytest.fixture(scope="module")
+def backbone(tmp_path_factory):
+    return save_backbone(tmp_path_factory.mktemp("backbone"), "gpt2")
+
+
 @pytest.fixture(autouse=True)
-def _in_a_folder_with_data(tmp_path, monkeypatch):
+def _in_a_folder_with_data(backbone, tmp_path, monkeypatch):
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(registry, "_TASKS", dict(registry._TASKS))
     shutil.copytree(ROOT / "examples", "examples")
     monkeypatch.syspath_prepend(ROOT / "examples")
     # A folder of this name is found before the Hub is asked.
-    save_backbone(tmp_path / "distilbert" / "distilgpt2", "gpt2")
+    shutil.copytree(backbone, "distilbert/distilgpt2")
     monkeypatch.setattr("datasets.config.HF_DATASETS_CACHE", tmp_path / "cache")
     monkeypatch.setattr("datasets.config.HF_HUB_OFFLINE", True)
     for split in ("train", "validation", "test"):
@@ -53,44 +57,53 @@ def run_script(name, *arguments, monkeypatch):
     runpy.run_path(f"examples/{name}", run_name="__main__")
 
 
+def run_snippet(code):
+    """Every `print` must be reached, and one with a comment must print just that comment."""
+    printed = defaultdict(list)
+
+    def record(*values, sep=" ", **_):
+        printed[sys._getframe(1).f_lineno].append(sep.join(map(str, values)))
+
+    exec(re.sub(r"max_steps=\d+", "max_steps=2", code), {"print": record})
+
+    for number, line in enumerate(code.splitlines(), start=1):
+        if line.lstrip().startswith("print("):
+            assert printed[number], f"Never reached: {line}"
+            if comment := line.partition("  # ")[2]:
+                assert printed[number] == [comment], line
+
+
 @pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if blocks(page, "python")], ids=lambda page: page.name)
-def test_snippets_run_and_print_what_their_comments_say(page, capsys):
-    code = re.sub(r"max_steps=\d+", "max_steps=2", "".join(blocks(page, "python")))
+def test_snippets_run_and_print_what_their_comments_say(page):
+    run_snippet("".join(blocks(page, "python")))
 
-    exec(code, {})
 
-    printed = capsys.readouterr().out.splitlines()
-    assert set(re.findall(r"^print\(.*  # (.*)", code, re.M)) <= set(printed)
+@pytest.mark.parametrize("code", ["print(12)  # 1", "print(1)  # 2\nprint(2)  # 1", "if False:\n    print(1)"])
+def test_a_snippet_with_a_wrong_comment_or_an_unreached_print_fails(code):
+    with pytest.raises(AssertionError):
+        run_snippet(code)
+
+
+def test_the_readme_has_a_printed_answer_and_commands_for_these_tests_to_find():
+    """Pytest would only skip the tests of snippets and commands if no page matched."""
+    assert re.search(r"^print\(.*  # ", "".join(blocks(ROOT / "README.md", "python")), re.M)
+    assert {"train", "generate", "evaluate"} <= {command[0] for page in LOCAL_PAGES for command in commands(page)}
 
 
 @pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands_succeed(page):
     for command in commands(page):
         if command[0] == "train":
-            command += ["--max_steps", "2"]
+            on_a_task = {"--task", "examples/chains.yaml"} & set(command)
+            command += ["--max_steps", "2", *(["--task_size", "2"] if on_a_task else [])]
         elif command[0] == "evaluate" and "--task" in command:
             command += ["--num_examples", "12", "--sweeps", "false"]
         assert main(command) == 0, command
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
-def test_links_lead_somewhere(page):
-    targets = re.findall(r"\]\((?!https?:|#)([^)#]+)", page.read_text(encoding="utf-8"))
-
-    assert [target for target in targets if not (page.parent / target).exists()] == []
-
-
-def test_every_setting_is_documented():
-    text = "".join(page.read_text(encoding="utf-8") for page in PAGES)
-    inherited = {field.name for field in dataclasses.fields(PreTrainedConfig)}
-
-    names = {field.name for field in dataclasses.fields(SearchTransformerConfig)} - inherited
-    assert {name for name in names if f"{name}`" not in text} == set()
-
-
 @pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa15.yaml", "babi_qa19.yaml"])
 def test_recipes_train(recipe, capsys):
-    data = ["--train_file", "train.jsonl"] if "babi" in recipe else []
+    data = ["--train_file", "train.jsonl"] if "babi" in recipe else ["--task_size", "2"]
 
     assert main(["train", "--config", f"examples/{recipe}", *data, "--max_steps", "2", "--output_dir", "run"]) == 0
     assert json.loads(capsys.readouterr().out)["train_steps"] == 2
@@ -105,22 +118,30 @@ def test_training_scripts_leave_a_model(script, monkeypatch):
     assert AutoModelForCausalLM.from_pretrained("run").model.searcher.expansion.action.weight.any()
 
 
-def test_the_comparison_with_a_backbone_scores_both_models_and_the_control(monkeypatch, capsys):
+def test_the_comparison_with_a_backbone_gives_it_as_much_time_and_scores_both_models(monkeypatch, capsys):
     shutil.copy("train.jsonl", "train.jsonl.gz")
 
     run_script("compare_with_backbone.py", "--data_dir", ".", "--max_steps", "2", monkeypatch=monkeypatch)
 
     scores = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert {"with search", "with swapped nodes", "backbone alone"} <= scores.keys()
+    search, joined, alone = (
+        json.loads(Path("runs/babi", name, "train_results.json").read_text())["train_cpu_seconds"]
+        for name in ("qa19", "qa19_distilgpt2", "qa19_distilgpt2_alone")
+    )
+    assert alone >= search + joined
 
 
-def test_each_architecture_of_the_comparison_trains():
+def test_each_architecture_of_the_comparison_trains_and_is_as_large_as_the_search():
     from reproduce.own_tasks import comparison_runs
 
-    for run in comparison_runs():
-        if run.name.startswith("arithmetic"):
-            short = ["--max_steps", 1, "--task_size", 1, "--output_dir", run.name]
-            assert main([str(argument) for argument in ["train", *run.train, *short]]) == 0
+    runs = [run for run in comparison_runs() if run.name.startswith("arithmetic")]
+    for run in runs:
+        short = ["--max_steps", 1, "--task_size", 1, "--output_dir", run.name]
+        assert main([str(argument) for argument in ["train", *run.train, *short]]) == 0
+
+    sizes = [AutoModelForCausalLM.from_pretrained(run.name).num_parameters() for run in runs]
+    assert sizes == pytest.approx(sizes[:1] * 5, rel=0.01)
 
 
 def test_the_inspection_script_ends_on_the_answer(monkeypatch, capsys):
@@ -133,31 +154,21 @@ def test_the_inspection_script_ends_on_the_answer(monkeypatch, capsys):
 
 def test_the_shipped_model_answers_from_its_search_and_thinks_longer_on_more_hops(capsys):
     model = ["--model_name_or_path", "examples/checkpoints/chains"]
+    scoring = ["--task", "chains", "--num_examples", "120", "--sweeps", "false"]
 
-    assert main(["evaluate", *model, "--task", "chains", "--num_examples", "120", "--sweeps", "false"]) == 0
+    assert main(["evaluate", *model, *scoring, "--only_controls", "swapped_nodes"]) == 0
 
     report = json.loads(capsys.readouterr().out)
-    assert report["accuracy"] >= 0.9
-    assert report["controls"]["swapped_nodes"]["accuracy"] < 0.5
-    assert report["nodes_difficulty_correlation"] >= 0.7
+    assert report["accuracy"] >= 0.97
+    assert report["controls"]["swapped_nodes"]["accuracy"] < 0.05
+    assert report["nodes_difficulty_correlation"] >= 0.97
     assert sum(path.stat().st_size for path in Path(model[1]).iterdir()) < 5_000_000
 
 
 def test_reproduce_prints_a_table_from_finished_runs(monkeypatch, capsys):
     folder = Path(shutil.copytree("examples/checkpoints/chains", "runs/chains/seed_1"))
-    main(
-        [
-            "evaluate",
-            "--model_name_or_path",
-            str(folder),
-            "--task",
-            "chains",
-            "--num_examples",
-            "12",
-            "--sweeps",
-            "false",
-        ]
-    )
+    scoring = ["--task", "chains", "--num_examples", "12", "--sweeps", "false"]
+    main(["evaluate", "--model_name_or_path", str(folder), *scoring])
     (folder / "report.json").write_text(capsys.readouterr().out)
     (folder / "train_results.json").write_text('{"train_cpu_seconds": 90, "train_steps": 7}')
 

@@ -97,7 +97,7 @@ def test_the_checks_find_what_is_wrong_with_a_page(tmp_path, source):
 
 
 def test_every_setting_is_documented_under_its_whole_name():
-    documented = {span.removeprefix("--") for page in PAGES for span in code_spans(page)}
+    documented = {re.sub(r"^(--|config\.)", "", span) for page in PAGES for span in code_spans(page)}
     inherited = {field.name for field in dataclasses.fields(PreTrainedConfig)}
 
     names = {field.name for field in dataclasses.fields(SearchTransformerConfig)} - inherited

@@ -72,6 +72,15 @@ def test_practice_problems_are_short_and_optimal_and_belong_to_training(size, sh
     assert sum(row.difficulty <= 6 for row in rows) > len(rows) / 2
 
 
+def test_a_seed_gives_the_problems_that_the_published_results_were_made_with():
+    rng = random.Random(0)
+
+    examples = [TASK.sample(rng, None, size) for size in (4, 5, 6, 7) * 10]
+    rows = [*examples, *(TASK.practice(rng, example) for example in examples)]
+
+    assert zlib.crc32(repr(rows).encode()) == 1533818550
+
+
 def test_any_valid_plan_is_right_and_only_a_shortest_one_optimal():
     example, detour = {"prompt": PROMPT}, ["pick up the orange block", "put down the orange block"]
 
