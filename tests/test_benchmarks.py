@@ -36,7 +36,7 @@ def reproduce(*arguments):
 @pytest.fixture
 def commands(monkeypatch):
     """The runner's commands, which are run in this process and cut to two steps and a few short answers."""
-    seen = []
+    seen, few_problems = [], get_task("blocksworld").held_out("validation", 2)
 
     def run(line, **_):
         seen.append(line)
@@ -44,6 +44,9 @@ def commands(monkeypatch):
         arguments = line[3:] if is_own else line[2:]
         if is_own:
             training = ["--max_steps", "2", "--per_device_train_batch_size", "4"]
+            if any("blocksworld" in argument for argument in arguments):
+                # An untrained model is slow to answer the hundreds of validation problems that the task would make.
+                training += ["--validation_file", write_jsonl(Path("few.jsonl"), few_problems)]
             scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
             arguments += training if arguments[0] == "train" else scoring
         with monkeypatch.context() as patch, open("stdout.txt", "w") as stdout:
