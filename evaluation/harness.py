@@ -9,8 +9,11 @@ import torch
 from lm_eval.api.registry import register_model
 from lm_eval.models.huggingface import HFLM
 from tqdm.auto import tqdm
+from transformers.utils import logging
 
 from ..batch import length_mask
+
+logger = logging.get_logger(f"transformers.{__name__}")
 
 
 @register_model("search_transformer")
@@ -39,7 +42,7 @@ class SearchTransformerLM(HFLM):
     ) -> list[tuple[float, bool]]:
         results, size = [], override_bs or int(self.batch_size)
         for start in tqdm(range(0, len(requests), size), desc="Likelihoods", disable=disable_tqdm or self.rank != 0):
-            batch = requests[start : start + size]
+            batch = [(texts, self._fit(context, rest), rest) for texts, context, rest in requests[start : start + size]]
             rows = [torch.tensor(context + continuation[:-1]) for _, context, continuation in batch]
             ids = torch.nn.utils.rnn.pad_sequence(rows, batch_first=True).to(self.device)
             mask = length_mask(ids.new_tensor([len(row) for row in rows]), ids.shape[1])
@@ -54,6 +57,17 @@ class SearchTransformerLM(HFLM):
                 if texts is not None:
                     self.cache_hook.add_partial("loglikelihood", texts, results[-1])
         return results
+
+    def _fit(self, context: list[int], continuation: list[int]) -> list[int]:
+        """As in `HFLM`, a request over `max_length` loses the start of its context."""
+        room = min(self.max_length + 1 - len(continuation), self.model.config.max_prompt_length)
+        if room < 1:
+            raise ValueError(
+                f"A continuation has {len(continuation)} tokens, but `max_length` is {self.max_length}. Raise it."
+            )
+        if len(context) > room:
+            logger.warning(f"A context of {len(context)} tokens is cut to its last {room}, to fit `max_length`.")
+        return context[-room:]
 
     def _model_generate(self, context: torch.Tensor, max_length: int, stop: list[str], **kwargs: Any) -> torch.Tensor:
         # The model's saved `max_new_tokens` would otherwise win over the task's length.

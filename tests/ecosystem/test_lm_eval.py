@@ -55,3 +55,20 @@ def test_lm_evals_likelihood_is_that_of_the_answer_after_a_search_on_the_context
     for (context, answer), (likelihood, _) in zip(pairs, results, strict=True):
         loss = model(torch.tensor([context + answer]), labels=torch.tensor([[-100] * len(context) + answer])).lm_loss
         assert likelihood == pytest.approx(-len(answer) * loss.item(), rel=1e-4)
+
+
+def test_max_length_cuts_a_context_from_the_left_and_says_so(warnings_log):
+    from search_transformer.evaluation.harness import SearchTransformerLM
+
+    def likelihood(context, answer, **options):
+        return SearchTransformerLM(CHAINS, device="cpu", **options)._loglikelihood_tokens([(None, context, answer)])[0][
+            0
+        ]
+
+    cut = likelihood([9, 8, 7, 6, 12], [10, 11], max_length=4)
+
+    assert cut == pytest.approx(likelihood([7, 6, 12], [10, 11]))
+    assert cut != pytest.approx(likelihood([9, 8, 7, 6, 12], [10, 11]))
+    assert "5 tokens is cut to its last 3" in warnings_log.text
+    with pytest.raises(ValueError, match="`max_length` is 2"):
+        likelihood([9], [10, 11, 12], max_length=2)
