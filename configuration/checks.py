@@ -6,6 +6,8 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+from .values import is_loading_argument
+
 MAX_NODES = 4096
 
 
@@ -38,11 +40,18 @@ def check_choice(name: str, value: Any, choices: Collection[str]) -> None:
         raise ValueError(f"`{name}` must be one of {', '.join(map(repr, choices))}, but is {value!r}.")
 
 
-def check_spelling(names: Collection[str], known: Collection[str]) -> None:
-    """A config keeps any keyword as an attribute, so a misspelt setting would leave the real one at its default."""
+def check_keywords(names: Collection[str], known: Collection[str], place: str = "") -> None:
+    """transformers would keep any keyword as an attribute, and save it. No value is shown, since it may be secret."""
     for name in names:
-        if name not in known and (close := difflib.get_close_matches(name, known, n=1, cutoff=0.85)):
-            raise ValueError(f"There is no setting `{name}`. Did you mean `{close[0]}`?")
+        if name in known:
+            continue
+        if is_loading_argument(name):
+            way_out = "Loading arguments, such as `token`, go to `from_backbone` or `from_pretrained`."
+        elif close := difflib.get_close_matches(name, known, n=1, cutoff=0.8):
+            way_out = f"Did you mean `{close[0]}`?"
+        else:
+            way_out = "Nothing would read it, so leave it out."
+        raise ValueError(f"There is no setting `{place}{name}`. {way_out}")
 
 
 def _is_number(value: Any) -> bool:

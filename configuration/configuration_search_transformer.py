@@ -6,6 +6,7 @@ from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
 from .checks import check_choice, check_integer, check_positive, check_range
+from .presets import takes_preset
 from .stacks_config import StacksConfig
 
 TRAIN_NODE_SELECTIONS = ("average", "gumbel", "hard_gumbel")
@@ -25,6 +26,7 @@ def check_strategy(name: Any) -> None:
         )
 
 
+@takes_preset
 class SearchTransformerConfig(StacksConfig):
     """Sizes and settings of a Search Transformer. `docs/configuration.md` explains each default.
 
@@ -33,6 +35,7 @@ class SearchTransformerConfig(StacksConfig):
     other setting of that family reaches all three too. Read back, the sizes and the special token ids are the OT's.
 
     Args:
+        preset: "paper" gives the paper's method as written. Other keywords win over it.
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a
             config object is used as it is.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
@@ -155,5 +158,6 @@ class SearchTransformerConfig(StacksConfig):
         if self.token_mixing_lookahead and not self.token_mixing_width:
             raise ValueError("`token_mixing_lookahead` needs a `token_mixing_width` of at least 1.")
         check_positive("gumbel_temperature", self.gumbel_temperature)
+        check_range("gumbel_temperature", self.gumbel_temperature, 0)
         check_range("utility_cutoff", self.utility_cutoff, 0, 1, strict=True)
         check_range("prompt_dropout", self.prompt_dropout, 0, 1)

@@ -1,12 +1,14 @@
 """The families of stock transformers blocks that a stack can be built from."""
 
 import copy
+import math
 from dataclasses import dataclass, field, fields
 from typing import Any
 
+from huggingface_hub.errors import StrictDataclassError
 from transformers import CONFIG_MAPPING, PreTrainedConfig
 
-from .checks import check_integer
+from .checks import check_integer, check_positive, check_range
 
 
 @dataclass(frozen=True)
@@ -101,7 +103,10 @@ def build_stack_config(stack: str, given: dict | PreTrainedConfig | None, shared
     for name, value in {"num_key_value_heads": heads, "head_dim": width // heads}.items():
         if hasattr(config_class, name):
             values.setdefault(name, value)
-    return config_class(**values)
+    try:
+        return config_class(**values)
+    except StrictDataclassError as error:
+        raise ValueError(f"`{stack}`: {' '.join(str(error).split())}") from error
 
 
 def check_stack_config(stack: str, config: PreTrainedConfig) -> None:
@@ -112,6 +117,7 @@ def check_stack_config(stack: str, config: PreTrainedConfig) -> None:
         check_integer(f"{stack}.{family.mlp_size}", getattr(config, family.mlp_size), minimum=1)
     width, heads = config.hidden_size, config.num_attention_heads
     _check_heads(stack, width, heads)
+    _check_numbers(stack, config)
     if heads % (getattr(config, "num_key_value_heads", None) or heads):
         raise ValueError(f"`{stack}.num_key_value_heads` must divide `num_attention_heads`, which is {heads}.")
     if rope := getattr(config, "rope_parameters", None):
@@ -123,6 +129,16 @@ def check_stack_config(stack: str, config: PreTrainedConfig) -> None:
             )
     if getattr(config, "add_cross_attention", False):
         raise ValueError(f"`{stack}` sets `add_cross_attention`, but a stack has no encoder to attend to. Unset it.")
+
+
+def _check_numbers(stack: str, config: PreTrainedConfig) -> None:
+    """transformers checks these for their type alone. Some published models have a token id of -1."""
+    values = {setting.name: getattr(config, setting.name, None) for setting in fields(config)}
+    for name, value in {**values, **(values.get("rope_parameters") or {})}.items():
+        if type(value) in (int, float) and not name.endswith("_token_id"):
+            check_range(f"{stack}.{name}", value, 0, 1 if "drop" in name else math.inf)
+            if name in ("num_key_value_heads", "head_dim", "rope_theta"):
+                check_positive(f"{stack}.{name}", value)
 
 
 def _check_heads(stack: str, width: int, heads: int) -> None:

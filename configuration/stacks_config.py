@@ -1,16 +1,33 @@
 """What the configs of the Search Transformer and of its baselines share: stacks of stock blocks, and their limits."""
 
+from dataclasses import fields
 from typing import Any, ClassVar
 
 from transformers import PreTrainedConfig
 
-from .checks import check_integer, check_node_count, check_positive, check_range, check_spelling
+from .checks import check_integer, check_keywords, check_node_count, check_positive, check_range
 from .families import block_settings, build_stack_config, check_stack_config, max_positions
+from .values import make_shareable, plain_values
 
 FORMAT_VERSION = 1
 
 _SIZES = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "max_position_embeddings": 2048}
 _VOCABULARY = {"vocab_size": 32000, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}
+_OF_EVERY_CONFIG = {
+    *(setting.name for setting in fields(PreTrainedConfig)),
+    *("model_type", "name_or_path", "_name_or_path", "torch_dtype", "num_labels", "output_attentions"),
+    *("attn_implementation", "_attn_implementation"),
+}
+# Blocks with rotary positions read these, though their configs may have no such field.
+_OF_ROTARY_BLOCKS = {"head_dim", "rope_theta", "rope_scaling", "partial_rotary_factor", "rotary_pct", "rotary_emb_base"}
+
+
+def check_stack_keywords(stack: str, values: Any, model_type: str) -> None:
+    """A dict that a config's `to_dict` made is taken as it is, like a saved config."""
+    if isinstance(values, dict) and not values.keys() & {"transformers_version", "_name_or_path"}:
+        known = block_settings(values.get("model_type", model_type))
+        known |= _OF_ROTARY_BLOCKS if "rope_parameters" in known else set()
+        check_keywords(values, {*known, *_OF_EVERY_CONFIG, *_SIZES, *_VOCABULARY, "intermediate_size"}, f"{stack}.")
 
 
 def _of_output_transformer(name: str, writable: bool = False) -> Any:
@@ -57,8 +74,12 @@ class StacksConfig(PreTrainedConfig):
     num_attention_heads = _of_output_transformer("num_attention_heads")
     max_position_embeddings = _of_output_transformer("max_position_embeddings")
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        super().__setattr__(name, plain_values(value))
+
     def __post_init__(self, **kwargs: Any) -> None:
         self._check_format_version()
+        kwargs = plain_values(kwargs)
         block_type = kwargs.pop("block_type", "gpt_neox")
         for_stacks = {*_SIZES, *_VOCABULARY, "intermediate_size"}
         # A saved config is taken as it is: other versions of transformers write keys of their own.
@@ -66,11 +87,10 @@ class StacksConfig(PreTrainedConfig):
             for name in ("max_nodes", "train_max_nodes"):
                 check_node_count(name, getattr(self, name), minimum=1)
             for_stacks |= block_settings(block_type)
-            check_spelling(kwargs, {*dir(type(self)), *for_stacks, "block_type", "name_or_path", "attn_implementation"})
-            for values in (getattr(self, stack) for stack in self.sub_configs):
-                if isinstance(values, dict):
-                    known = block_settings(values.get("model_type", block_type))
-                    check_spelling(values, {*dir(PreTrainedConfig), *for_stacks, *known, "_name_or_path"})
+            own = {*(setting.name for setting in fields(self)), *_OF_EVERY_CONFIG, "block_type", "auto_map"}
+            check_keywords(kwargs, own | for_stacks)
+            for stack in self.sub_configs:
+                check_stack_keywords(stack, getattr(self, stack), block_type)
         given = {name: kwargs.pop(name) for name in list(kwargs) if name in for_stacks}
         shared = {"model_type": block_type, **_SIZES, **_VOCABULARY, **given}
         for stack in self.sub_configs:
@@ -84,6 +104,22 @@ class StacksConfig(PreTrainedConfig):
             setattr(self, name, given[name])
         super().__post_init__(**kwargs)
         self.validate()
+
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        """Every `from_pretrained` comes here, with its overrides as the keywords."""
+        saved_type = config_dict.get("model_type", cls.model_type)
+        if saved_type not in [getattr(base, "model_type", None) for base in cls.__mro__]:
+            raise ValueError(
+                f"This is a {saved_type!r} model, not a {cls.model_type!r} one. To load it as it is, use "
+                "`AutoModelForCausalLM`. To add a search to a language model, use "
+                "`SearchTransformerForCausalLM.from_backbone`."
+            )
+        if "preset" in kwargs:
+            raise ValueError("`preset` shapes a new model, and cannot change a saved one. Leave it out.")
+        for stack in cls.sub_configs.keys() & kwargs.keys() & config_dict.keys():
+            check_stack_keywords(stack, kwargs[stack], config_dict[stack].get("model_type", "gpt_neox"))
+        return super().from_dict(config_dict, **plain_values(kwargs))
 
     @property
     def max_prompt_length(self) -> int:
@@ -106,6 +142,10 @@ class StacksConfig(PreTrainedConfig):
 
     def validate(self) -> None:
         self._check_format_version()
+        make_shareable(self, *(getattr(self, stack) for stack in self.sub_configs))
+        for name in (setting.name for setting in fields(self) if setting.type is bool):
+            if getattr(self, name) not in (True, False, None):
+                raise ValueError(f"`{name}` must be True or False, but is {getattr(self, name)!r}.")
         for stack in self.sub_configs:
             check_stack_config(stack, getattr(self, stack))
         for name in ("token_mixing_width", "train_extra_nodes"):

@@ -1,16 +1,27 @@
 """What a run leaves in `output_dir`, and how that reaches the Hub."""
 
 import copy
+import json
 import shlex
 from collections.abc import Mapping, Sequence
-from contextlib import nullcontext
 from pathlib import Path
 from typing import Any
 
-from transformers import Trainer
+from huggingface_hub import HfApi
+from transformers import Trainer, TrainingArguments
+from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
+from transformers.utils import ADAPTER_CONFIG_NAME
 
-from ..checkpoint.hub import explain_failed_upload
-from ..checkpoint.model_card import CARD_MARK, build_card, write_summary
+from ..checkpoint.hub import explain_failed_upload, keeps_its_card, open_repo
+from ..checkpoint.model_card import (
+    CARD_NAME,
+    SUMMARY_NAME,
+    build_card,
+    is_edited_card,
+    merge_metadata,
+    public_name,
+    write_summary,
+)
 from ..checkpoint.parts import is_peft, is_search_model, without_peft
 from ..checkpoint.remote_code import write_code
 from ..data.rows import PLACE
@@ -18,14 +29,36 @@ from ..data.rows import PLACE
 ADAPTER_FOLDER = "adapter"
 # Trainer's names for what the card's metadata calls otherwise.
 _CARD_KEYS = {"finetuned_from": "base_model", "dataset_tags": "datasets"}
-_NOT_UPLOADED = ("--exclude", "checkpoint-*", "--exclude", "_*")
+# The last three name local folders, and those of earlier releases may hold a token.
+_NOT_UPLOADED = ("checkpoint-*", "_*", f"*{TRAINING_ARGS_NAME}", TRAINER_STATE_NAME, f"{ADAPTER_FOLDER}/{CARD_NAME}")
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
+
+
+class _UnsavedToken(str):
+    """Pickles as None, since Trainer pickles its arguments into every folder that it saves."""
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return type(None), ()
+
+    def __deepcopy__(self, memo: dict) -> str:
+        return self
+
+
+def hide_hub_token(args: TrainingArguments) -> None:
+    if isinstance(args.hub_token, str):
+        args.hub_token = _UnsavedToken(args.hub_token)
 
 
 class PublishingTrainer(Trainer):
     """Leaves a whole model with its card in `output_dir`, even when it trains an adapter."""
 
     model: Any
+    hub_model_id: Any
+    push_in_progress: Any = None
+
+    def __init__(self, *args: Any, **kwargs: Any) -> None:
+        super().__init__(*args, **kwargs)
+        hide_hub_token(self.args)
 
     def describe_run(self) -> dict[str, Any]:
         """The card's `data`, and optionally the `prompt` of its snippet and whether that `is_chat`."""
@@ -34,6 +67,11 @@ class PublishingTrainer(Trainer):
     @property
     def _output_dir(self) -> Path:
         return Path(str(self.args.output_dir))
+
+    @property
+    def _repo_id(self) -> str:
+        # Only the folder's own name: the card may be shared, and its path is nobody else's business.
+        return self.hub_model_id or self.args.hub_model_id or self._output_dir.resolve().name
 
     def _current_metrics(self) -> dict[str, Any]:
         """Scores of the weights as they are now, and none of an earlier step's."""
@@ -66,43 +104,103 @@ class PublishingTrainer(Trainer):
             self.push_to_hub(commit_message="Model save")
 
     def create_model_card(self, model_name: str | None = None, **metadata: Any) -> None:  # type: ignore[override]
-        """Write `README.md`, unless a person wrote the one that is there. Keywords become the card's metadata."""
-        model = without_peft(self.model)
+        """Write `README.md`, unless a person edited the one that is there. Keywords become the card's metadata."""
+        model, card = without_peft(self.model), self._output_dir / CARD_NAME
         if not is_search_model(model):
-            super().create_model_card(model_name=model_name, **metadata)
+            if not is_edited_card(card):
+                super().create_model_card(model_name=model_name, **metadata)
         elif self.is_world_process_zero():
-            model.training_summary = {**self.describe_run(), "metrics": self._current_metrics()}
+            # A model keeps its summary until it is trained further.
+            known = model.training_summary or {}
+            summary = known if known and not self.state.global_step else self.describe_run()
+            metadata = {_CARD_KEYS.get(name, name): value for name, value in metadata.items()}
+            model.training_summary = {
+                **summary,
+                "metrics": self._current_metrics() or summary.get("metrics", {}),
+                "metadata": merge_metadata(known.get("metadata", {}), metadata),
+            }
             self._output_dir.mkdir(parents=True, exist_ok=True)
             write_summary(model.training_summary, self._output_dir)
-            card = self._output_dir / "README.md"
-            if not card.exists() or CARD_MARK.encode() in card.read_bytes():
-                metadata = {_CARD_KEYS.get(name, name): value for name, value in metadata.items()}
-                # Only the folder's own name: the card may be shared, and its path is nobody else's business.
-                name = self.hub_model_id or self._output_dir.resolve().name
-                card.write_text(build_card(model, name, **metadata), encoding="utf-8")
+            if not is_edited_card(card):
+                card.write_text(build_card(model, self._repo_id), encoding="utf-8")
 
-    def push_to_hub(self, *args: Any, **kwargs: Any) -> Any:
-        """As in `Trainer`. The model is saved first, and a failed upload says how to retry."""
+    def push_to_hub(
+        self,
+        commit_message: str | None = "End of training",
+        blocking: bool = True,
+        token: str | None = None,
+        revision: str | None = None,
+        private: bool | None = None,
+        **metadata: Any,
+    ) -> Any:
+        """As in `Trainer`, but the model is saved before the Hub is asked, and a card that was edited there is kept."""
+        self.callback_handler.on_push_begin(self.args, self.state, self.control)
         self.save_model(_internal_call=True)
-        repo_id = self.hub_model_id or self.args.hub_model_id or self._output_dir.resolve().name
-        command = shlex.join(["hf", "upload", repo_id, str(self._output_dir), ".", *_NOT_UPLOADED])
-        way_out = f"the model is in {self._output_dir}. To retry, call `push_to_hub` again or run: {command}"
-        with explain_failed_upload(repo_id, way_out):
-            return super().push_to_hub(*args, **kwargs)
+        if not self.is_world_process_zero():
+            return None
+        self._hide_adapters_folder()
+        api, revision = HfApi(token=token or self.args.hub_token), revision or self.args.hub_revision
+        private = self.args.hub_private_repo if private is None else private
 
-    def init_hf_repo(self, *args: Any, **kwargs: Any) -> None:
+        # Until the Hub has shown its card, a retry must leave that card alone.
+        skipped = [*_NOT_UPLOADED, CARD_NAME]
+        way_out = self._how_to_retry(skipped, revision, private)
+        self.hub_model_id = open_repo(api, self._repo_id, private, revision, way_out)
+        with explain_failed_upload(self.hub_model_id, way_out):
+            if self.push_in_progress is not None:
+                self.push_in_progress.wait_until_done()
+            if not keeps_its_card(api, self.hub_model_id, revision):
+                skipped.remove(CARD_NAME)
+        self.create_model_card(**metadata)
+        with explain_failed_upload(self.hub_model_id, self._how_to_retry(skipped, revision, private)):
+            return api.upload_folder(  # type: ignore[call-overload]
+                repo_id=self.hub_model_id,
+                folder_path=self._output_dir,
+                commit_message=commit_message,
+                revision=revision,
+                ignore_patterns=skipped,
+                run_as_future=not blocking,
+            )
+
+    def _how_to_retry(self, skipped: list[str], revision: str | None, private: bool | None) -> str:
+        """The command has no token: it would stay in logs and in the shell's history."""
+        command = ["hf", "upload", self._repo_id, str(self._output_dir), "."]
+        command += ["--private"] * bool(private) + (["--revision", revision] if revision else [])
+        command += [word for pattern in skipped for word in ("--exclude", pattern)]
+        return (
+            f"the model is in {self._output_dir}. To retry, call `push_to_hub` again, or log in with `hf auth login` "
+            f"and run: {shlex.join(command)}"
+        )
+
+    def _hide_adapters_folder(self) -> None:
+        """peft records the path that the base model was loaded from."""
+        path = self._output_dir / ADAPTER_FOLDER / ADAPTER_CONFIG_NAME
+        if path.exists():
+            values = json.loads(path.read_bytes())
+            if base := values.get("base_model_name_or_path"):
+                values["base_model_name_or_path"] = public_name(base)
+                path.write_text(json.dumps(values, indent=2), encoding="utf-8")
+
+    def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         if self.args.push_to_hub and is_peft(self.model) and self.args.hub_strategy != "end":
             raise ValueError("An adapter's checkpoints are not whole models. Set `hub_strategy` to 'end'.")
-        way_out = "no training has begun. Check the name and the connection, and log in with `hf auth login`."
-        explained = explain_failed_upload(self.args.hub_model_id or self._output_dir.resolve().name, way_out)
-        # Without `args.push_to_hub` this is called from `push_to_hub`, which explains a failure itself.
-        with explained if self.args.push_to_hub else nullcontext():
-            super().init_hf_repo(*args, **kwargs)
+        if self.is_world_process_zero():
+            way_out = "no training has begun. Check the name and the connection, and log in with `hf auth login`."
+            api = HfApi(token=token or self.args.hub_token)
+            private = self.args.hub_private_repo if private is None else private
+            self.hub_model_id = open_repo(api, self._repo_id, private, self.args.hub_revision, way_out)
 
     def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        # Trainer copies only the files that it knows from the checkpoint.
-        if self.args.should_save and is_search_model(self.model):
-            write_code(self._output_dir)
+        if self.args.should_save and self.args.hub_strategy != "end":
+            # Trainer uploads all of `output_dir`. These describe earlier weights, and the last push writes them anew.
+            stale = [SUMMARY_NAME, TRAINER_STATE_NAME] + [CARD_NAME] * (
+                not is_edited_card(self._output_dir / CARD_NAME)
+            )
+            for name in stale:
+                (self._output_dir / name).unlink(missing_ok=True)
+            # Trainer copies only the files that it knows from the checkpoint.
+            if is_search_model(self.model):
+                write_code(self._output_dir)
         super()._push_from_checkpoint(checkpoint_folder)
 
 

@@ -3,7 +3,6 @@
 import copy
 import os
 from dataclasses import fields
-from pathlib import Path
 from typing import Any
 
 import torch
@@ -11,7 +10,20 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokeni
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.families import FAMILIES, build_stack_config
+from ..configuration.presets import expand_preset
+from ..configuration.stacks_config import check_stack_keywords
+from ..configuration.values import (
+    DEVICE_ARGUMENTS,
+    HUB_ARGUMENTS,
+    QUANTISING_ARGUMENTS,
+    REPOSITORY_ARGUMENTS,
+    WEIGHT_ARGUMENTS,
+    make_shareable,
+    plain_values,
+)
 from ..search.searcher import Searcher
+from .model_card import public_name
+from .pretrained import refuse_quantising
 from .vocabulary import fit_prompt_projection
 
 NameOrModel = str | os.PathLike | PreTrainedModel
@@ -24,6 +36,7 @@ _OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embedding
 _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
     *(f"{part}_{kind}" for part in _PARTS for kind in ("config", "source")),
+    "preset",
     "num_hidden_layers",
     "node_size",
     "expansion_attention",
@@ -45,16 +58,32 @@ def convert_backbone(
     """See `SearchTransformerForCausalLM.from_backbone`."""
     if fixed := settings.keys() & set(_OF_THE_BACKBONE):
         raise ValueError(f"`{min(fixed)}` is the backbone's own, and cannot be changed. Leave it out.")
-    sources = {"backbone": _load_source(backbone, False, dtype, settings.pop("text_config", None) or {})}
+    settings = plain_values(settings)
+    refuse_quantising(settings, *QUANTISING_ARGUMENTS, "quantization_config")
+    if "use_auth_token" in settings:
+        raise ValueError("transformers no longer reads `use_auth_token`. Pass it as `token`.")
+    hub, repository, files, devices = (
+        {name: settings.pop(name) for name in names if name in settings}
+        for names in (HUB_ARGUMENTS, REPOSITORY_ARGUMENTS, WEIGHT_ARGUMENTS, DEVICE_ARGUMENTS)
+    )
+    if isinstance(backbone, torch.nn.Module):
+        downloads = search_from is not None or isinstance(encoder, str | os.PathLike)
+        if unread := [*repository, *files, *([] if downloads else hub)]:
+            raise ValueError(f"`{unread[0]}` has no effect on a backbone that is already loaded. Leave it out.")
+    old_dtype = settings.pop("torch_dtype", None)
+    overrides = settings.pop("text_config", None) or {}
+    sources = {"backbone": _load_source(backbone, False, dtype or old_dtype, overrides, hub | repository, files)}
     lm = sources["backbone"]
     embeddings, head = lm.get_input_embeddings().weight, lm.get_output_embeddings().weight
     if encoder is not None:
-        sources["encoder"] = _load_source(encoder, True, lm.dtype, {})
+        sources["encoder"] = _load_source(encoder, True, lm.dtype, {}, hub, {})
 
-    trained = None if search_from is None else _load_search(model_class, search_from, encoder, settings)
+    trained = None if search_from is None else _load_search(model_class, search_from, encoder, settings, hub)
+    settings = expand_preset(**settings)
     search = _new_search(sources, settings) if trained is None else _trained_search(trained.config, settings)
+    name = public_name(lm.name_or_path) or lm.config.model_type
     config = SearchTransformerConfig(
-        **search, text_config=_stack_config(lm), tie_word_embeddings=head is embeddings, backbone_name=_name_of(lm)
+        **search, text_config=_stack_config(lm), tie_word_embeddings=head is embeddings, backbone_name=name
     )
     config.check_lengths(f"The backbone {config.backbone_name}", 1, 1)
 
@@ -69,7 +98,10 @@ def convert_backbone(
                 weight.detach().zero_()
     if trained is not None:
         searcher.load_state_dict(trained.model.searcher.state_dict(), strict=False)
-        tokenizers = (AutoTokenizer.from_pretrained(name) for name in (lm.name_or_path, search_from))
+        tokenizers = (
+            AutoTokenizer.from_pretrained(lm.name_or_path, **hub, **repository),
+            AutoTokenizer.from_pretrained(search_from, **hub),
+        )
         projection = fit_prompt_projection(embeddings, trained.get_input_embeddings().weight, *tokenizers)
         searcher.prompt_projection.load_state_dict({"weight": projection})
 
@@ -82,18 +114,26 @@ def convert_backbone(
             state[f"model.output.blocks.{name}"] = weight
     # Training must not change a model that the caller still holds.
     state = {name: weight.detach().clone() if lm is backbone else weight.detach() for name, weight in state.items()}
-    model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype)
+    model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype, **devices)
     # Not the backbone's name: peft would record it as the model that an adapter fits.
     model.name_or_path = model.config.name_or_path = ""
     model.generation_config = copy.deepcopy(lm.generation_config)
     model.generation_config._from_model_config = False
+    make_shareable(model.generation_config)
     return model
 
 
-def _load_source(source: Any, is_encoder: bool, dtype: torch.dtype | str | None, overrides: dict[str, Any]) -> Any:
+def _load_source(
+    source: Any,
+    is_encoder: bool,
+    dtype: torch.dtype | str | None,
+    overrides: dict[str, Any],
+    hub: dict[str, Any],
+    files: dict[str, Any],
+) -> Any:
     """The config is checked first, so that a model which cannot work is not downloaded."""
     is_loaded = isinstance(source, torch.nn.Module)
-    config: Any = source.config if is_loaded else AutoConfig.from_pretrained(source)
+    config: Any = source.config if is_loaded else AutoConfig.from_pretrained(source, **hub)
     role = "the encoder" if is_encoder else "the backbone"
     name = f"{(config.name_or_path or type(source).__name__) if is_loaded else source} cannot be {role}"
     usable = [model_type for model_type, family in FAMILIES.items() if family.is_encoder == is_encoder]
@@ -112,7 +152,10 @@ def _load_source(source: Any, is_encoder: bool, dtype: torch.dtype | str | None,
 
     if not is_loaded:
         auto: Any = AutoModel if is_encoder else AutoModelForCausalLM
-        source, info = auto.from_pretrained(source, dtype=dtype or torch.float32, output_loading_info=True, **overrides)
+        options = {**hub, **files, **overrides}
+        source, info = auto.from_pretrained(source, dtype=dtype or torch.float32, output_loading_info=True, **options)
+        if source.is_remote_code():
+            raise ValueError(f"{name}: its own code would not be used. Leave `trust_remote_code` out.")
         if missing := [key for key in info["missing_keys"] if "pooler" not in key]:
             raise ValueError(f"{name}: it lacks weights, such as {min(missing)}. Choose a whole checkpoint.")
     elif not is_encoder and dtype not in (None, source.dtype):
@@ -122,12 +165,6 @@ def _load_source(source: Any, is_encoder: bool, dtype: torch.dtype | str | None,
     if not is_encoder and source.get_output_embeddings() is None:
         raise ValueError(f"{name}: it has no language-modelling head. Load it with `AutoModelForCausalLM`.")
     return source
-
-
-def _name_of(model: PreTrainedModel) -> str:
-    """The name goes into a config that may be shared, so a folder is known by its last part alone."""
-    name = model.name_or_path
-    return Path(name).resolve().name if name and Path(name).exists() else name or model.config.model_type
 
 
 def _stack_config(model: PreTrainedModel, **changes: Any) -> PreTrainedConfig:
@@ -168,6 +205,7 @@ def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, 
     for part, kind in kinds.items():
         stack, given = f"{part}_config", settings.get(f"{part}_config")
         if kind == "fresh":
+            check_stack_keywords(stack, given, shared["model_type"])
             settings[stack] = build_stack_config(stack, given, shared)
             continue
         if not isinstance(given, dict | None) or set(given or {}) - {"num_hidden_layers"}:
@@ -182,15 +220,17 @@ def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, 
     return {**_CONVERTED_DEFAULTS, "token_mixing_width": 0, **settings}
 
 
-def _load_search(model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict[str, Any]) -> Any:
+def _load_search(
+    model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict[str, Any], hub: dict[str, Any]
+) -> Any:
     if fixed := [*settings.keys() & set(_SHAPE_OF_A_SEARCH), *["encoder"] * (encoder is not None)]:
         raise ValueError(f"`{min(fixed)}` shapes a new search, and cannot change that of {name}. Leave it out.")
-    values, _ = PreTrainedConfig.get_config_dict(name)
+    values, _ = PreTrainedConfig.get_config_dict(name, **hub)
     if values.get("model_type") != SearchTransformerConfig.model_type or any(
         values.get(setting) for setting in ("node_size", "node_gate")
     ):
         raise ValueError(f"`search_from` needs a Search Transformer trained from scratch, and {name} is not one.")
-    return model_class.from_pretrained(name)
+    return model_class.from_pretrained(name, **hub)
 
 
 def _trained_search(config: SearchTransformerConfig, settings: dict[str, Any]) -> dict[str, Any]:

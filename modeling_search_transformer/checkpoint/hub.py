@@ -1,15 +1,16 @@
 """Uploads a model with its card."""
 
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from tempfile import TemporaryDirectory
 from typing import Any
 
 from huggingface_hub import CommitInfo, HfApi
-from huggingface_hub.errors import EntryNotFoundError, RevisionNotFoundError
+from huggingface_hub.errors import RemoteEntryNotFoundError
+from transformers.utils import logging
 
-from .model_card import CARD_MARK, build_card
+from .model_card import CARD_NAME, SUMMARY_NAME, build_card, is_edited_card
 
 
 @contextmanager
@@ -40,13 +41,10 @@ def push_model(
     way_out = "the model is unchanged. Call `push_to_hub` again, or keep it with `save_pretrained`."
     with TemporaryDirectory() as folder:
         model.save_pretrained(folder, max_shard_size=max_shard_size)
+        repo_id = open_repo(api, repo_id, private, revision, way_out)
         with explain_failed_upload(repo_id, way_out):
-            repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
-            if revision is not None and not revision.startswith("refs/pr"):
-                api.create_branch(repo_id, branch=revision, exist_ok=True)
-            if not _has_own_card(api, repo_id, revision):
-                tags = [*(model.model_tags or []), *([tags] if isinstance(tags, str) else tags or [])]
-                Path(folder, "README.md").write_text(build_card(model, repo_id, tags=tags), encoding="utf-8")
+            if not keeps_its_card(api, repo_id, revision):
+                Path(folder, CARD_NAME).write_text(build_card(model, repo_id, tags=tags), encoding="utf-8")
             return api.upload_folder(
                 repo_id=repo_id,
                 folder_path=folder,
@@ -54,13 +52,35 @@ def push_model(
                 commit_description=commit_description,
                 revision=revision,
                 create_pr=create_pr,
+                # One that is not replaced would give these weights the scores of earlier ones.
+                delete_patterns=SUMMARY_NAME,
             )
 
 
-def _has_own_card(api: HfApi, repo_id: str, revision: str | None) -> bool:
-    """Whether a person wrote the card that is there. Pushing a tokenizer leaves one that nobody wrote."""
-    try:
-        text = Path(api.hf_hub_download(repo_id, "README.md", revision=revision)).read_text(encoding="utf-8")
-    except (EntryNotFoundError, RevisionNotFoundError):
-        return False
-    return CARD_MARK not in text and "This model card has been automatically generated" not in text
+def open_repo(api: HfApi, repo_id: str, private: bool | None, revision: str | None, way_out: str) -> str:
+    """Create the repository and its branch if they are missing, and return its full name."""
+    with explain_failed_upload(repo_id, way_out):
+        repo_id = api.create_repo(repo_id, private=private, exist_ok=True).repo_id
+        # The Hub ignores `private` for a repository that exists.
+        if not private or api.model_info(repo_id).private:
+            if revision is not None and not revision.startswith("refs/pr"):
+                api.create_branch(repo_id, branch=revision, exist_ok=True)
+            return repo_id
+    raise ValueError(
+        f"A private upload was asked for, but {repo_id} exists and is public, so nothing was uploaded. Make it private "
+        "in its settings on the Hub, or choose another name."
+    )
+
+
+def keeps_its_card(api: HfApi, repo_id: str, revision: str | None) -> bool:
+    """Whether a person edited the card on the Hub. Raises if the Hub does not answer."""
+    # Not through the cache, which would then answer for the Hub with an old copy.
+    with TemporaryDirectory() as folder:
+        with suppress(RemoteEntryNotFoundError):
+            api.hf_hub_download(repo_id, CARD_NAME, revision=revision, local_dir=folder, force_download=True)
+        if is_edited := is_edited_card(Path(folder, CARD_NAME)):
+            logging.get_logger("transformers.search_transformer").warning(
+                f"The card of {repo_id} was edited by hand, so it is kept and its figures are not updated. To replace "
+                f"it, delete {CARD_NAME} on the Hub and push again."
+            )
+    return is_edited

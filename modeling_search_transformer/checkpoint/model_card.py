@@ -1,15 +1,26 @@
 """The model card, and the record of a training run that fills it in."""
 
+import hashlib
 import json
 import os
 import re
 from pathlib import Path
 from typing import Any
 
-from huggingface_hub import ModelCardData
+from huggingface_hub import ModelCard, ModelCardData
 
 SUMMARY_NAME = "training_summary.json"
-CARD_MARK = "<!-- Written by search-transformer. Remove this line, and your edits to this card are kept. -->"
+CARD_NAME = "README.md"
+_CARD_MARK = "<!-- Written by search-transformer ({}). Once you edit this card, it is no longer rewritten. -->"
+# The cards of earlier releases, and those of Trainer, ask whoever edits them to remove these words.
+_UNEDITED_MARKS = (
+    "Written by search-transformer. Remove this line",
+    "generated automatically according to the information the Trainer had access to",
+)
+_BLANK_DESCRIPTION = (
+    "This is the model card of a 🤗 transformers model that has been pushed on the Hub. This model card has been "
+    "automatically generated."
+)
 _SHOWN_SETTINGS = (
     "utility_threshold",
     "max_nodes",
@@ -41,14 +52,14 @@ _ENCODE_CHAT = """tokenizer.apply_chat_template(
 def build_card(model: Any, name: str, **metadata: Any) -> str:
     """`name` is what the usage snippet loads. `metadata` adds to the card's own, as `license` or `tags` do."""
     config, summary = model.config, model.training_summary or {}
-    given = {key: value for key, value in metadata.items() if value is not None}
-    tags = given.pop("tags", [])
+    given = merge_metadata(summary.get("metadata", {}), {"tags": model.model_tags}, metadata)
+    tags = given.pop("tags")
     if "/" in (config.backbone_name or ""):
         given.setdefault("base_model", config.backbone_name)
     data = ModelCardData(
         library_name="transformers",
         pipeline_tag="text-generation",
-        tags=["search-transformer", "latent-reasoning", "custom_code", *([tags] if isinstance(tags, str) else tags)],
+        tags=["search-transformer", "latent-reasoning", "custom_code", *tags],
         **given,
     )
     settings = {setting: getattr(config, setting) for setting in _SHOWN_SETTINGS}
@@ -61,7 +72,7 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
     )
     sections = [
         f"---\n{data.to_yaml()}\n---",
-        CARD_MARK,
+        _CARD_MARK.format(""),
         "# A Search Transformer",
         f"A language model of {model.num_parameters():,} parameters that grows a tree of latent nodes from the prompt "
         "before it answers ([Núñez-Molina et al., 2025](https://openreview.net/forum?id=Wg7JuJtw9M)).",
@@ -74,7 +85,42 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
         "## Search settings",
         _listing({setting: value for setting, value in settings.items() if value is not None}, ""),
     ]
-    return "\n\n".join(sections) + "\n"
+    text = "\n\n".join(sections) + "\n"
+    return text.replace(_CARD_MARK.format(""), _CARD_MARK.format(_checksum(text)), 1)
+
+
+def merge_metadata(*sources: dict[str, Any]) -> dict[str, Any]:
+    """A later value wins, except that tags add up."""
+    merged: dict[str, Any] = {}
+    tags: list[str] = []
+    for source in sources:
+        merged |= {key: value for key, value in source.items() if value is not None}
+        more = merged.pop("tags", [])
+        tags += [more] if isinstance(more, str) else more
+    return {**merged, "tags": list(dict.fromkeys(tags))}
+
+
+def is_edited_card(path: Path) -> bool:
+    """Whether a person wrote or changed the card. Pushing a tokenizer leaves a blank form, which nobody wrote."""
+    if not path.exists():
+        return False
+    text = path.read_text(encoding="utf-8", errors="replace")
+    if mark := re.search(r"Written by search-transformer \((\w+)\)", text):
+        return _checksum(text.replace(mark[1], "", 1)) != mark[1]
+    data = ModelCardData(tags=[], library_name="transformers")
+    blank = ModelCard.from_template(data, model_description=_BLANK_DESCRIPTION).content
+    return _checksum(text) != _checksum(blank) and not any(words in text for words in _UNEDITED_MARKS)
+
+
+def public_name(name: str) -> str:
+    """For files that may be shared: a Hub name as it is, and a folder by its last part alone."""
+    is_folder = name and (Path(name).exists() or not re.fullmatch(r"\w[\w.-]*(/[\w.-]+)?", name))
+    return Path(name).resolve().name if is_folder else name
+
+
+def _checksum(text: str) -> str:
+    # Spacing is left out, since the Hub's client reads a card and writes it again whenever it pushes.
+    return hashlib.sha256("".join(text.split()).encode()).hexdigest()[:12]
 
 
 def _listing(values: dict[str, Any] | None, otherwise: str) -> str:
@@ -95,11 +141,3 @@ def write_summary(summary: dict[str, Any] | None, folder: str | os.PathLike) -> 
         Path(folder, SUMMARY_NAME).unlink(missing_ok=True)
     else:
         Path(folder, SUMMARY_NAME).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")
-
-
-def read_summary(folder: str | os.PathLike) -> dict[str, Any] | None:
-    path = Path(folder, SUMMARY_NAME)
-    try:
-        return json.loads(path.read_bytes()) if path.is_file() else None
-    except ValueError as error:
-        raise OSError(f"{path} is damaged ({error}). It only fills in the model card, so it can be deleted.") from error

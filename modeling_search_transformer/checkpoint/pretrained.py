@@ -9,11 +9,30 @@ from safetensors import SafetensorError
 from torch import nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
-from transformers.utils import GENERATION_CONFIG_NAME
+from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.stacks_config import StacksConfig
+from ..configuration.values import HUB_ARGUMENTS, QUANTISING_ARGUMENTS, make_shareable, plain_values
 from .remote_code import AUTO_MAP, write_code
+
+
+def refuse_quantising(arguments: dict[str, Any], *names: str) -> None:
+    for name in names:
+        if arguments.pop(name, None):
+            raise ValueError(f"`{name}`: quantised weights are not supported. To save memory, pass `dtype='bfloat16'`.")
+
+
+def read_saved_json(name: Any, filename: str, arguments: dict[str, Any], way_out: str) -> Any:
+    """A file of the checkpoint that `from_pretrained(name, **arguments)` loaded, or None if it has no such file."""
+    if name is None or Path(name).is_file():
+        return None
+    options = {key: arguments[key] for key in (*HUB_ARGUMENTS, "revision", "subfolder") if key in arguments}
+    path = cached_file(name, filename, _raise_exceptions_for_missing_entries=False, **options)
+    try:
+        return None if path is None else json.loads(Path(path).read_bytes())
+    except ValueError as error:
+        raise OSError(f"{path} is damaged ({error}). {way_out}") from error
 
 
 class StacksPreTrainedModel(PreTrainedModel):
@@ -54,17 +73,10 @@ class StacksPreTrainedModel(PreTrainedModel):
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """As in transformers, except that a checkpoint which lacks weights is refused rather than filled at random."""
+        refuse_quantising(kwargs, *QUANTISING_ARGUMENTS)
+        kwargs = {name: value if name == "state_dict" else plain_values(value) for name, value in kwargs.items()}
         wants_info = kwargs.pop("output_loading_info", False)
         way_out = "Copy or download it again, or load an earlier checkpoint of the run."
-        # transformers would fall back on the defaults without a word, and so lose the saved U.
-        generation_file = Path(
-            str(pretrained_model_name_or_path), kwargs.get("subfolder") or "", GENERATION_CONFIG_NAME
-        )
-        if generation_file.is_file():
-            try:
-                json.loads(generation_file.read_bytes())
-            except ValueError as error:
-                raise OSError(f"{generation_file} is damaged ({error}). {way_out}") from error
         try:
             loaded: Any = super().from_pretrained(
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
@@ -72,6 +84,9 @@ class StacksPreTrainedModel(PreTrainedModel):
         except SafetensorError as error:
             raise OSError(f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {way_out}") from error
         model, info = loaded
+        # transformers falls back on the defaults if this file is damaged, and so would lose the saved U.
+        read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, way_out)
+        model._tidy_generation_config()
 
         # A base model's checkpoint has no head, and a causal LM's has one that the base model does not use.
         head = {"lm_head.weight"}
@@ -91,6 +106,11 @@ class StacksPreTrainedModel(PreTrainedModel):
                 )
         return (model, info) if wants_info else model
 
+    def _tidy_generation_config(self) -> None:
+        """transformers copies the overrides of `from_pretrained` into it."""
+        if self.can_generate():
+            make_shareable(self.generation_config)
+
 
 class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
     config: SearchTransformerConfig
@@ -101,9 +121,19 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         if Path(save_directory).is_file():
             raise NotADirectoryError(f"{save_directory} is a file. Name a folder to save the model in.")
         self.config.auto_map = dict(AUTO_MAP)
+        self._tidy_generation_config()
         upload = None
         if kwargs.pop("push_to_hub", False):
-            names = ("repo_id", "commit_message", "create_pr", "private", "token")
+            names = (
+                "repo_id",
+                "commit_message",
+                "commit_description",
+                "create_pr",
+                "private",
+                "token",
+                "revision",
+                "tags",
+            )
             upload = {"repo_id": Path(save_directory).name, **{key: kwargs.pop(key) for key in names if key in kwargs}}
         super().save_pretrained(save_directory, *args, **kwargs)
         if self.should_save_on_this_rank(args[0] if args else kwargs.get("is_main_process", True)):

@@ -11,7 +11,12 @@ AUTO_MAP = {
     "AutoModel": f"{CODE_MODULE}.SearchTransformerModel",
     "AutoModelForCausalLM": f"{CODE_MODULE}.SearchTransformerForCausalLM",
 }
-_CODE_HEADER = "# The modules of the search-transformer package (Apache-2.0), joined for `trust_remote_code=True`.\n"
+# The check comes first, since an older transformers fails on the imports that follow it.
+_CODE_HEADER = """# The modules of the search-transformer package (Apache-2.0), joined for `trust_remote_code=True`.
+from transformers.utils.versions import require_version
+
+require_version("transformers>=5.27", "This model needs a newer transformers. Run: pip install --upgrade transformers")
+"""
 
 
 def write_code(folder: str | os.PathLike) -> None:

@@ -21,6 +21,7 @@ from search_transformer.checkpoint.remote_code import joined_source
 from stand_in_hub import StandInHub
 
 HERE = Path(__file__).parent
+WITH_HELPERS = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
 
 
 def run_python(*arguments, folder, hub, path):
@@ -29,7 +30,7 @@ def run_python(*arguments, folder, hub, path):
     environment |= {"HF_HUB_DISABLE_XET": "1", "HF_HUB_DISABLE_UPDATE_CHECK": "1", "PYTHONPATH": path}
     environment |= {"HF_HUB_OFFLINE": "0", "OMP_NUM_THREADS": "1"}
     result = subprocess.run([sys.executable, *arguments], cwd=folder, env=environment, capture_output=True, text=True)
-    assert result.returncode == 0, result.stderr[-4000:]
+    assert result.returncode == 0, result.stdout[-6000:] + result.stderr[-4000:]
     return result.stdout
 
 
@@ -38,8 +39,7 @@ def pushed(tmp_path_factory):
     folder = tmp_path_factory.mktemp("hub")
     with StandInHub() as hub:
         hub.repos["user/quiz-data"] = {"README.md": b"Quiz", "train.csv": b"question,answer\nAgent?,007\n"}
-        path = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
-        run_python(HERE / "push_everything.py", folder=folder, hub=hub, path=path)
+        run_python(HERE / "push_everything.py", folder=folder, hub=hub, path=WITH_HELPERS)
         yield SimpleNamespace(hub=hub, folder=folder, seen=json.loads((folder / "seen.json").read_text()))
         hub.shutdown()
 
@@ -113,6 +113,28 @@ def test_the_tutorial_goes_from_a_csv_to_a_shared_model(pushed, tmp_path):
     assert "swapped nodes" in printed
     assert (tmp_path / "search.html").exists()
     assert json.loads(printed.splitlines()[-1])["num_nodes"] == 3
+
+
+@pytest.mark.slow
+def test_privacy_and_edited_cards_hold_on_the_hub(tmp_path):
+    with StandInHub() as hub:
+        for name in ("busy-model", "busy-trainer"):
+            hub.repos[f"user/{name}"] = {"README.md": b"My own card"}
+        run_python("-m", "pytest", "-q", HERE / "hub_privacy.py", folder=tmp_path, hub=hub, path=WITH_HELPERS)
+        hub.shutdown()
+
+    assert hub.repos["user/busy-model"] == {"README.md": b"My own card"}
+    assert hub.repos["user/busy-trainer"]["README.md"] == b"My own card"
+    assert "model.safetensors" in hub.repos["user/busy-trainer"]
+
+
+def test_the_joined_code_names_the_transformers_that_it_needs_before_it_imports_any_of_it(monkeypatch):
+    (needed,) = re.findall(r'"(transformers>=[\d.]+)', (HERE.parents[1] / "pyproject.toml").read_text())
+    monkeypatch.setattr("importlib.metadata.version", lambda _: "4.57.0")
+    monkeypatch.delattr("transformers.configuration_utils.SubConfigSpec")
+
+    with pytest.raises(ImportError, match=f"(?s){needed} is required.*4.57.0.*pip install --upgrade transformers"):
+        exec(joined_source(), {})
 
 
 def test_the_joined_code_defines_no_name_twice_and_needs_nothing_beyond_transformers():

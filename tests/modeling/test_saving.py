@@ -1,11 +1,13 @@
 import json
 from pathlib import Path
 
+import numpy as np
 import pytest
 import torch
 from safetensors.torch import load_file, save_file
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
+from backbones import tiny_backbone
 from helpers import pair_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, SearchTransformerModel
 
@@ -75,6 +77,23 @@ def test_loading_takes_overrides_and_checks_them(tmp_path):
     assert {weight.dtype for weight in model.parameters()} == {torch.bfloat16}
     with pytest.raises(ValueError, match="utility_cutoff"):
         AutoModelForCausalLM.from_pretrained(tmp_path, utility_cutoff=1.5)
+
+
+@pytest.mark.parametrize("loader", [AutoModelForCausalLM, SearchTransformerForCausalLM])
+def test_numpy_overrides_work_and_can_be_saved(loader, tmp_path):
+    scrambled_model().save_pretrained(tmp_path)
+
+    loader.from_pretrained(tmp_path, max_nodes=np.int64(2), utility_threshold=np.float32(9)).save_pretrained(tmp_path)
+
+    assert loader.from_pretrained(tmp_path).search(IDS).num_nodes == 2
+
+
+@pytest.mark.parametrize("loader", [SearchTransformerForCausalLM, SearchTransformerModel, SearchTransformerConfig])
+def test_a_plain_language_model_is_pointed_to_from_backbone(loader, tmp_path):
+    tiny_backbone().save_pretrained(tmp_path)
+
+    with pytest.raises(ValueError, match=r"a 'llama' model.*from_backbone"):
+        loader.from_pretrained(tmp_path)
 
 
 def test_resized_embeddings_survive_a_save(tmp_path):

@@ -1,0 +1,51 @@
+"""What a config may hold: values that JSON can store, and none of a loader's arguments, which may be secret."""
+
+import re
+from typing import Any
+
+from transformers.utils import logging
+
+HUB_ARGUMENTS = ("token", "cache_dir", "force_download", "local_files_only", "proxies")
+REPOSITORY_ARGUMENTS = ("revision", "subfolder", "trust_remote_code")
+WEIGHT_ARGUMENTS = ("variant", "use_safetensors", "weights_only", "low_cpu_mem_usage")
+DEVICE_ARGUMENTS = ("device_map", "max_memory", "offload_folder", "offload_buffers")
+QUANTISING_ARGUMENTS = ("load_in_4bit", "load_in_8bit")
+_LOADING_ARGUMENTS = {
+    *HUB_ARGUMENTS,
+    *REPOSITORY_ARGUMENTS,
+    *WEIGHT_ARGUMENTS,
+    *DEVICE_ARGUMENTS,
+    *QUANTISING_ARGUMENTS,
+}
+
+
+def is_loading_argument(name: str) -> bool:
+    """Also true for other names that people give a token, such as `use_auth_token` and `hf_token`."""
+    return name in _LOADING_ARGUMENTS or bool(re.search("(hf|hub|auth|access|api)_(token|key)$", name.lower()))
+
+
+def plain_values(value: Any) -> Any:
+    """Python's numbers in the place of numpy's, also inside dicts and lists."""
+    if type(value) is dict:
+        return {name: plain_values(item) for name, item in value.items()}
+    if type(value) in (list, tuple):
+        return type(value)(map(plain_values, value))
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def make_shareable(*configs: Any) -> None:
+    """Remove the loading arguments that earlier releases stored, and make the other values plain."""
+    found = set()
+    for config in configs:
+        values = vars(config)
+        for name in list(values):
+            if is_loading_argument(name):
+                found.add(name)
+                del values[name]
+            else:
+                values[name] = plain_values(values[name])
+    if found:
+        logging.get_logger("transformers.search_transformer").warning(
+            f"The config holds loading arguments ({', '.join(sorted(found))}). They are ignored, and will not be saved "
+            "again. If one is a token or a password and the files were shared, revoke it."
+        )
