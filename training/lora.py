@@ -1,5 +1,6 @@
 """LoRA on the pretrained blocks, with the search's new parts trained in full. Needs the `peft` extra."""
 
+import re
 from typing import Any
 
 from peft import LoraConfig
@@ -7,7 +8,17 @@ from torch import nn
 from transformers.pytorch_utils import Conv1D
 
 from ..checkpoint.parts import is_search_model, pretrained_blocks
+from ..configuration.checks import check_range
+from ..configuration.values import plain_values
 from ..modeling_causal_lm import SearchTransformerForCausalLM
+
+_UNUSABLE = {
+    "layer_replication": "each stack keeps the depth that it was built with",
+    "alora_invocation_tokens": "the nodes move the tokens' positions",
+    "target_parameters": "`target_modules` already reaches every matrix of the blocks",
+    "use_qalora": "it needs quantised weights",
+    "megatron_config": "it needs Megatron's layers",
+}
 
 
 def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraConfig:
@@ -18,10 +29,17 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
 
     Args:
         settings: Keywords of `LoraConfig`. `target_modules` narrows the adapted layers by the ends of their names, and
-            `modules_to_save` adds to those trained in full.
+            `modules_to_save` adds to those trained in full. `trainable_token_indices` names rows of the embeddings and
+            of the head to train, by default those that `resize_token_embeddings` added.
     """
     if not is_search_model(model):
         raise ValueError(f"LoRA needs a Search Transformer without adapters, but got a {type(model).__name__}.")
+    for name, reason in _UNUSABLE.items():
+        if settings.get(name):
+            raise ValueError(f"`{name}` cannot be used with a Search Transformer: {reason}. Leave it out.")
+    settings = plain_values(settings)
+    check_range("lora_alpha", settings.get("lora_alpha", 0), 0)
+    check_range("lora_dropout", settings.get("lora_dropout", 0), 0, 1)
     searcher = model.model.searcher
     stacks = model.model.output, searcher.expansion.stack, searcher.transition.stack
     blocks = pretrained_blocks(model) or [stack.blocks for stack in stacks]
@@ -31,13 +49,16 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
         for name, module in model.named_modules()
         if module in adapted and isinstance(module, nn.Linear | Conv1D)
     }
-    endings = settings.pop("target_modules", None) or "all-linear"
-    endings = [endings] if isinstance(endings, str) else list(endings)
+    endings = _as_list(settings.pop("target_modules", None) or "all-linear")
     if endings != ["all-linear"]:
         if unknown := [end for end in endings if not any(name.endswith(f".{end}") for name in layers)]:
             known = sorted({name.rsplit(".", 1)[1] for name in layers})
             raise ValueError(f"No pretrained layer is named {unknown[0]!r}. Choose among: {', '.join(known)}.")
         layers = {name: layer for name, layer in layers.items() if name.endswith(tuple(f".{end}" for end in endings))}
+
+    if settings.get("layers_to_transform") not in (None, []):
+        wanted, pattern = settings.pop("layers_to_transform"), settings.pop("layers_pattern", None)
+        layers = {name: layers[name] for name in _in_blocks(list(layers), wanted, pattern)}
 
     # Single layers, because peft's wrapper passes on neither a stack's methods nor a call with keywords alone.
     new = [
@@ -45,6 +66,36 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
         for name, module in searcher.named_modules(prefix="model.searcher")
         if module not in adapted and any(True for _ in module.parameters(recurse=False))
     ]
-    defaults = {"task_type": "CAUSAL_LM", "fan_in_fan_out": any(isinstance(layer, Conv1D) for layer in layers.values())}
-    saved = [*new, *(settings.pop("modules_to_save", None) or [])]
-    return LoraConfig(target_modules=list(layers), modules_to_save=saved, **{**defaults, **settings})
+    defaults: dict[str, Any] = {
+        "task_type": "CAUSAL_LM",
+        "fan_in_fan_out": any(isinstance(layer, Conv1D) for layer in layers.values()),
+    }
+    in_full = _as_list(settings.pop("modules_to_save", None))
+    # peft takes a string as a pattern, and a list as the ends of names.
+    excluded = [] if isinstance(given := settings.get("exclude_modules"), str) else _as_list(given)
+    for setting, ends in {"modules_to_save": in_full, "exclude_modules": excluded}.items():
+        if unknown := [end for end in ends if not any(name.endswith(end) for name, _ in model.named_modules())]:
+            raise ValueError(f"`{setting}`: no module is named {unknown[0]!r}. See `model.named_modules()`.")
+    tokens = settings.pop("trainable_token_indices", list(model.added_token_ids))
+    if tokens and not isinstance(tokens, dict):
+        # peft would train the embeddings alone, and a token with a frozen row in the head is never written.
+        tables = [name for name in ("model.embed_tokens", "lm_head") if not name.endswith(tuple(in_full))]
+        tokens = {name: list(tokens) for name in tables}
+    defaults["trainable_token_indices"] = tokens or None
+    return LoraConfig(target_modules=list(layers), modules_to_save=[*new, *in_full], **{**defaults, **settings})
+
+
+def _as_list(value: Any) -> list[Any]:
+    return [] if value is None else [value] if isinstance(value, str | int) else list(value)
+
+
+def _in_blocks(names: list[str], wanted: Any, pattern: Any) -> list[str]:
+    """peft applies `layers_to_transform` only to layers that are not named in full, as these are."""
+    before = "|".join(_as_list(pattern)) or r"\w+"
+    numbers = {name: int(found[1]) for name in names if (found := re.search(rf"\.(?:{before})\.(\d+)\.", name))}
+    if missing := set(_as_list(wanted)) - set(numbers.values()):
+        raise ValueError(
+            f"`layers_to_transform` names layer {min(missing)}, but the layers are {sorted(set(numbers.values()))}. "
+            "Choose among them, and check any `layers_pattern`."
+        )
+    return [name for name, number in numbers.items() if number in _as_list(wanted)]

@@ -73,6 +73,60 @@ def test_an_adapter_saves_reloads_and_merges_with_equal_logits(family, tmp_path)
     assert merged.generate(batch["input_ids"][:1], max_new_tokens=3).equal(generated)
 
 
+@pytest.mark.parametrize("family", ["llama", "gpt2"])
+@pytest.mark.parametrize(("layers", "expected"), [(0, {"0"}), ([1, 2], {"1", "2"})])
+def test_lora_goes_on_the_chosen_layers_alone(family, layers, expected):
+    model = convert(tiny_backbone(family), **SMALL)
+
+    get_peft_model(model, lora_config(model, layers_to_transform=layers))
+
+    assert {name.split(".")[4] for name, _ in model.named_parameters() if "lora_" in name} == expected
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"layers_to_transform": [3]}, r"layer 3, but the layers are \[0, 1, 2\]"),
+        ({"layers_to_transform": [0], "layers_pattern": "h"}, "layers_pattern"),
+        ({"modules_to_save": ["lm_haed"]}, "no module is named 'lm_haed'"),
+        ({"exclude_modules": ["q_prog"]}, "no module is named 'q_prog'"),
+        ({"lora_alpha": float("nan")}, "`lora_alpha` must be a finite"),
+        ({"lora_dropout": -0.1}, "`lora_dropout` must be a finite"),
+        ({"layer_replication": [(0, 2), (1, 3)]}, "`layer_replication` cannot be used"),
+        ({"alora_invocation_tokens": [3]}, "`alora_invocation_tokens` cannot be used"),
+    ],
+)
+def test_lora_settings_that_cannot_work_raise(settings, message):
+    with pytest.raises(ValueError, match=message):
+        lora_config(convert(tiny_backbone(), **SMALL), **settings)
+
+
+@pytest.mark.parametrize("family", ["llama", "qwen3"], ids=["untied", "tied"])
+def test_tokens_added_under_lora_are_learned_and_the_old_ones_stay(family, tmp_path):
+    def resized():
+        model = convert(backbone, **SMALL)
+        model.resize_token_embeddings(len(tokenizer), mean_resizing=False)
+        return model
+
+    backbone = save_backbone(tmp_path / "backbone", family)
+    tokenizer = AutoTokenizer.from_pretrained(backbone)
+    tokenizer.add_tokens(["<yes>", "<no>"])
+    rows = [{"prompt": "where is", "completion": "<yes>"}, {"prompt": "is where", "completion": "<no>"}]
+    model = resized()
+    before = {name: model.get_parameter(name).clone() for name in ("model.embed_tokens.weight", "lm_head.weight")}
+    args = SearchTrainingArguments(tmp_path / "run", max_steps=30, warmup_steps=0, pretrained_learning_rate=0.03)
+
+    SearchTrainer(get_peft_model(model, lora_config(model)), args, None, rows, None, tokenizer).train()
+
+    merged = AutoModelForCausalLM.from_pretrained(tmp_path / "run")
+    for name, old in before.items():
+        assert (merged.get_parameter(name) != old).any(dim=1).tolist() == [False] * (len(old) - 2) + [True] * 2
+    ids = tokenizer([row["prompt"] for row in rows], return_tensors="pt").input_ids
+    assert merged.generate(ids, max_new_tokens=1)[:, -1].tolist() == [len(tokenizer) - 2, len(tokenizer) - 1]
+    adapted = PeftModel.from_pretrained(resized(), tmp_path / "run" / "adapter")
+    torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=1e-3)
+
+
 @pytest.mark.parametrize("targets", ["all-linear", ["q_proj"]])
 def test_adapters_that_would_leave_the_search_dead_are_refused(targets):
     model = get_peft_model(convert(tiny_backbone(), **SMALL), LoraConfig(target_modules=targets, task_type="CAUSAL_LM"))
