@@ -1,22 +1,23 @@
 """The Search Transformer (Núñez-Molina et al., 2025) as a Hugging Face Transformers model.
 
-Importing this package registers the model with `AutoConfig`, `AutoModel` and `AutoModelForCausalLM`.
+Importing this package registers the model with `AutoConfig`, `AutoModel`, `AutoModelForCausalLM` and `AutoTokenizer`.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
 from .outputs import SearchOutput
 from .search.strategies import SearchState, register_strategy
+from .tokenization import build_tokenizer
+from .tokenization.unknown_words import TokenizersBackend
 
 if TYPE_CHECKING:
     from .data import DataCollatorForSearch
-    from .tokenization import build_tokenizer
     from .training import SearchTrainer, SearchTrainingArguments
     from .training.lora import lora_config
 
@@ -37,11 +38,11 @@ __all__ = [
 AutoConfig.register(SearchTransformerConfig.model_type, SearchTransformerConfig)
 AutoModel.register(SearchTransformerConfig, SearchTransformerModel)
 AutoModelForCausalLM.register(SearchTransformerConfig, SearchTransformerForCausalLM)
+AutoTokenizer.register(SearchTransformerConfig, TokenizersBackend)
 
 # Loading a model for inference should not pay for importing Trainer.
 _LAZY = {
     "DataCollatorForSearch": ".data",
-    "build_tokenizer": ".tokenization",
     "SearchTrainer": ".training",
     "SearchTrainingArguments": ".training",
     "lora_config": ".training.lora",

@@ -8,9 +8,14 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from .spacing import Spacing
+from .unknown_words import UNKNOWN_TOKEN, TokenizersBackend
+
 PROMPT_END_TOKEN = "<|prompt_end|>"
-_SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": "<|unk|>"}
+_SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": UNKNOWN_TOKEN}
 _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
+# Encoding splits a text at special tokens, so training must see the same pieces.
+_split = re.compile("|".join(map(re.escape, _RESERVED))).split
 _TEXT_COLUMNS = ("prompt", "completion", "text", "messages")
 _DEFAULT_BPE_SIZE = 8192
 WORD_PATTERN = r" ?\w+| ?[^\w\s]|\s"
@@ -28,6 +33,8 @@ def build_tokenizer(
     phrases: Sequence[str] = (),
 ) -> PreTrainedTokenizerFast:
     """Train a tokenizer that `AutoTokenizer` can load, and whose decoding restores the text's own spacing.
+
+    Spacing that `texts` never have is read as the spacing that they do have, so pass all the text that you train on.
 
     Args:
         texts: Strings, or rows with `prompt` and `completion`, with `messages`, or with `text`.
@@ -47,20 +54,24 @@ def build_tokenizer(
     smallest = len(_RESERVED) + (256 if kind == "bpe" else 1)
     if vocab_size is not None and vocab_size < smallest:
         raise ValueError(f"A {kind} tokenizer needs a `vocab_size` of at least {smallest}, but got {vocab_size}.")
-    strings = _strings([texts] if isinstance(texts, str) else texts)
+    spacing = Spacing(kind)
+    strings = _strings([texts] if isinstance(texts, str) else texts, spacing)
     first = next((text for text in strings if text.strip()), None)
     if first is None:
         raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
 
     tokenizer, trainer = _bpe(vocab_size) if kind == "bpe" else _lookup(kind, vocab_size, phrases)
+    first_word: list[normalizers.Normalizer] = []
     if kind != "char":
         # A word carries the space before it. The first word gets one too, so that it is the same token as elsewhere.
-        tokenizer.normalizer = normalizers.Sequence([normalizers.Replace(Regex(r"\A "), ""), normalizers.Prepend(" ")])
+        first_word = [normalizers.Replace(Regex(r"\A "), ""), normalizers.Prepend(" ")]
+        tokenizer.normalizer = normalizers.Sequence(first_word)
         tokenizer.decoder = decoders.Sequence([tokenizer.decoder, decoders.Strip(" ", left=1)])
     # The space between prompt and answer may occur in neither of them.
     separator = [" "] if kind == "char" else []
     tokenizer.train_from_iterator(chain(separator, [first], strings), trainer)
-    return PreTrainedTokenizerFast(
+    tokenizer.normalizer = normalizers.Sequence([*spacing.normalizers(), *first_word])
+    return TokenizersBackend(
         tokenizer_object=tokenizer,
         extra_special_tokens=[PROMPT_END_TOKEN],
         chat_template=PLAIN_CHAT_TEMPLATE,
@@ -101,19 +112,38 @@ def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
     )
 
 
-def _contents(value: Any) -> list[Any]:
+def _messages(value: Any, role: str) -> list[Mapping[str, Any]]:
     is_chat = isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)
-    return [message.get("content") for message in value] if is_chat else [value]
+    return value if is_chat else [{"role": role, "content": value}]
 
 
-def _strings(texts: Iterable[str | Mapping[str, Any]]) -> Iterator[str]:
+def _strings(texts: Iterable[str | Mapping[str, Any]], spacing: Spacing) -> Iterator[str]:
+    """Each text, counted in `spacing` on the way, since a stream can be read only once."""
     for index, item in enumerate(texts):
-        values = [item[name] for name in _TEXT_COLUMNS if name in item] if isinstance(item, Mapping) else [item]
-        values = [text for value in values for text in _contents(value)]
-        if not values or not all(isinstance(value, str) for value in values):
+        row = item if isinstance(item, Mapping) else {"text": item}
+        messages = [message for name in _TEXT_COLUMNS if name in row for message in _messages(row[name], name)]
+        if not messages or not all(isinstance(message.get("content"), str) for message in messages):
             raise ValueError(
                 f"Item {index} is {item!r:.100}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}."
             )
-        for value in values:
-            # Encoding splits a text at special tokens, so training must see the same pieces.
-            yield from re.split("|".join(map(re.escape, _RESERVED)), value)
+        _count_spacing(messages, spacing)
+        yield from (piece for message in messages for piece in _split(message["content"]))
+
+
+def _count_spacing(messages: Sequence[Mapping[str, Any]], spacing: Spacing) -> None:
+    """A row is encoded in parts and as one string, with its messages joined as the plain chat template joins them."""
+    joined = ""
+    for number, message in enumerate(messages, start=1):
+        role, text = message.get("role"), message["content"]
+        is_answer = role in ("assistant", "completion")
+        for piece in filter(None, _split(text)):
+            if role == "text":
+                spacing.count_fragment(piece)
+            else:
+                spacing.count_edges(piece, is_answer)
+        if role != "text":
+            spaced = is_answer and number == len(messages) and (joined[-1:].isspace() or text[:1].isspace())
+            joined += ("" if number == 1 or spaced else " ") + text + _SPECIAL_TOKENS["eos_token"] * is_answer
+    for piece in filter(None, _split(joined)):
+        spacing.count_gaps(piece)
+        spacing.count_edges(piece)
