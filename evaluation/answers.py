@@ -14,8 +14,10 @@ from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
 from ..data.rows import place_of
+from ..data.store import RowStore
 from ..objectives.utilities import reaches_threshold
 from ..tokenization import TextCodec
+from ..tokenization.unknown_words import list_words, unknown_words
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -35,6 +37,7 @@ class Answer:
         hit_cap: The search stopped at `max_nodes`, short of U.
         finished: The answer ended with the end token, and not at `max_new_tokens`.
         unknown_tokens: In the prompt.
+        unknown_words: The text of those tokens.
     """
 
     text: str
@@ -43,6 +46,7 @@ class Answer:
     hit_cap: bool = False
     finished: bool = True
     unknown_tokens: int = 0
+    unknown_words: tuple[str, ...] = ()
 
 
 def generate_answers(
@@ -67,15 +71,55 @@ def generate_answers(
         progress: The title of a progress bar. None shows none.
         search_settings: Arguments of `model.search`.
     """
-    check_integer("batch_size", batch_size, minimum=1)
     codec = TextCodec(tokenizer)
+    yield from answer_prompts(
+        model,
+        codec,
+        store_prompts(model, codec, rows, max_new_tokens),
+        range(len(rows)),
+        batch_size=batch_size,
+        max_new_tokens=max_new_tokens,
+        do_sample=do_sample,
+        num_votes=num_votes,
+        nodes_from=nodes_from,
+        progress=progress,
+        **search_settings,
+    )
 
-    def encode(indices: Iterable[int]) -> list[list[int]]:
-        return encode_prompts(model, codec, rows, max_new_tokens or 1, indices)
 
-    # A bad row stops the call before any is answered. The tokens are not kept, since the rows may be millions.
-    for index in range(len(rows)):
-        encode([index])
+def store_prompts(
+    model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], max_new_tokens: int | None
+) -> RowStore:
+    """Each prompt's `ids` and `unknown_words`, so that a bad row stops a call before any is answered.
+
+    They are kept on disk, since the rows may be millions.
+    """
+
+    def encode(index: int) -> dict[str, Any]:
+        (ids,) = encode_prompts(model, codec, rows, max_new_tokens or 1, [index])
+        prompt = rows[index]["prompt"] if codec.count_unknown(ids) else []
+        texts = prompt if isinstance(prompt, str) else [message["content"] for message in prompt]
+        return {"ids": ids, "unknown_words": list(unknown_words(codec.tokenizer, texts))}
+
+    return RowStore(map(encode, range(len(rows))))
+
+
+def answer_prompts(
+    model: Any,
+    codec: TextCodec,
+    prompts: RowStore,
+    order: Sequence[int],
+    *,
+    batch_size: int = 128,
+    max_new_tokens: int | None = None,
+    do_sample: bool = False,
+    num_votes: int = 1,
+    nodes_from: Sequence[int] | None = None,
+    progress: str | None = None,
+    **search_settings: Any,
+) -> Iterator[Answer]:
+    """As `generate_answers`, for the stored prompts at the indices `order`."""
+    check_integer("batch_size", batch_size, minimum=1)
     settings = {name: value for name, value in search_settings.items() if value is not None}
     think = _search if hasattr(model, "search") else _step
     if hasattr(model, "search"):
@@ -84,11 +128,12 @@ def generate_answers(
         settings["num_votes"] = num_votes
     batch_size = max(batch_size // num_votes, 1) if num_votes > 1 else batch_size
 
-    with tqdm(total=len(rows), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
-        for start in range(0, len(rows), batch_size):
-            batch = encode(range(len(rows))[start : start + batch_size])
-            searched = batch if nodes_from is None else encode(nodes_from[start : start + batch_size])
-            batch, searched = ([ids for ids in prompts for _ in range(num_votes)] for prompts in (batch, searched))
+    with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
+        for start in range(0, len(order), batch_size):
+            indices = [index for index in order[start : start + batch_size] for _ in range(num_votes)]
+            stored = [prompts[index] for index in indices]
+            batch = [prompt["ids"] for prompt in stored]
+            searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
             width = max(map(len, batch))
             with torch.no_grad(), eval_mode(model):
                 thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
@@ -107,6 +152,7 @@ def generate_answers(
                     text=texts[index],
                     finished=codec.end_id in answers[index],
                     unknown_tokens=codec.count_unknown(batch[index]),
+                    unknown_words=tuple(stored[index]["unknown_words"]),
                     **{name: values[index].item() for name, values in counts.items()},
                 )
             bar.update(len(batch) // num_votes)
@@ -150,13 +196,19 @@ def _step(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sampl
     """A baseline's steps stand in for nodes."""
     if unusable := settings.keys() - {"max_nodes"}:
         raise ValueError(f"A baseline has no search, so `{min(unusable)}` has no effect. Leave it out.")
-    return settings, {"num_nodes": model(**inputs, **settings, skip_logits=True).num_steps}
+    if model.config.architecture == "universal":
+        # It halts by itself, so only a run can count its steps.
+        return settings, {"num_nodes": model(**inputs, **settings, skip_logits=True).num_steps}
+    steps = model._num_steps(settings.get("max_nodes"))
+    count = 0 if model.config.architecture == "plain" else steps
+    return settings, {"num_nodes": torch.full((len(inputs["input_ids"]),), count)}
 
 
-def warn_of_losses(unknown: int, cut: int, total: int) -> None:
-    """Of `unknown` prompt tokens, and of `cut` answers out of `total`."""
+def warn_of_losses(unknown: int, cut: int, total: int, words: Iterable[str] = ()) -> None:
+    """Of `unknown` prompt tokens, which stand for `words`, and of `cut` answers out of `total`."""
     if unknown:
-        logger.warning(f"The prompts have {unknown} token(s) that are unknown to the model's tokenizer.")
+        named = f": {listed}" if (listed := list_words(words)) else ""
+        logger.warning(f"The prompts have {unknown} token(s) that are unknown to the model's tokenizer{named}.")
     if cut:
         logger.warning(f"{cut} of {total} answers were cut at `max_new_tokens`. Raise it to see them whole.")
 

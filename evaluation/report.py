@@ -11,10 +11,9 @@ from transformers import PreTrainedTokenizerBase
 
 from ..configuration.checks import check_choice
 from ..data.chats import all_turns
-from ..data.rows import PLACE, place_of
 from ..tasks import Task
 from ..tokenization import TextCodec
-from .answers import Answer, encode_prompts, generate_answers, warn_of_losses
+from .answers import Answer, answer_prompts, generate_answers, store_prompts, warn_of_losses
 from .flops import FlopMeter
 from .metrics import Rows, derangement, expected_answers, mark, rank_correlation, summarize, wilson_interval
 
@@ -45,20 +44,17 @@ def evaluate_model(
         check_choice("controls", name, CONTROLS)
     rows = list(all_turns(rows))
     expected_answers(rows)
-    prompts = encode_prompts(model, TextCodec(tokenizer), rows, 1)
-    meter = FlopMeter(model, prompts)
+    codec = TextCodec(tokenizer)
+    prompts = store_prompts(model, codec, rows, options.get("max_new_tokens"))
+    ids = [prompt["ids"] for prompt in prompts]
+    meter = FlopMeter(model, ids)
     # Like lengths in a batch need less padding.
-    order = sorted(range(len(rows)), key=lambda index: len(prompts[index]))
+    order = sorted(range(len(rows)), key=lambda index: len(ids[index]))
     ranks = sorted(range(len(rows)), key=order.__getitem__)
 
-    def generate(name: str, rows: Rows, **changes: Any) -> list[Answer]:
-        title = name if progress else None
-        return list(generate_answers(model, tokenizer, rows, progress=title, **{**options, **changes}))
-
     def answer(name: str, **changes: Any) -> list[Answer]:
-        if (partners := changes.get("nodes_from", options.get("nodes_from"))) is not None:
-            changes["nodes_from"] = [ranks[partners[index]] for index in order]
-        by_length = generate(name, [{**rows[index], PLACE: place_of(rows[index], index)} for index in order], **changes)
+        title = name if progress else None
+        by_length = list(answer_prompts(model, codec, prompts, order, progress=title, **{**options, **changes}))
         return [by_length[rank] for rank in ranks]
 
     def priced(answers: list[Answer], max_nodes: int | None) -> dict[str, Any]:
@@ -67,7 +63,8 @@ def evaluate_model(
 
     answers = answer("answers")
     unknown_tokens = sum(a.unknown_tokens for a in answers)
-    warn_of_losses(unknown_tokens, sum(not a.finished for a in answers), len(answers))
+    words = (word for a in answers for word in a.unknown_words)
+    warn_of_losses(unknown_tokens, sum(not a.finished for a in answers), len(answers), words)
     graded = [(row["difficulty"], a.num_nodes) for row, a in zip(rows, answers, strict=True) if _has_difficulty(row)]
     report = {
         "num_examples": len(rows),
@@ -85,7 +82,9 @@ def evaluate_model(
     if task is not None and "flipped_fact" in wanted:
         rng = random.Random(0)
         if flipped := [example for row in rows if (example := task.flip(rng, row)) is not None]:
-            report["controls"]["flipped_fact"] = _scores(flipped, generate("flipped_fact", flipped), task)
+            title = "flipped_fact" if progress else None
+            to_flipped = list(generate_answers(model, tokenizer, flipped, progress=title, **options))
+            report["controls"]["flipped_fact"] = _scores(flipped, to_flipped, task)
     if task is not None and "shortcut" in wanted:
         guesses = [Answer(text) for row in rows if (text := task.shortcut(row)) is not None]
         if len(guesses) == len(rows):

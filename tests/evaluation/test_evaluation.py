@@ -1,3 +1,5 @@
+from unittest.mock import patch
+
 import pytest
 import torch
 
@@ -7,6 +9,8 @@ from search_transformer.baselines import BaselineConfig, BaselineForCausalLM
 from search_transformer.evaluation import evaluate_model, generate_answers
 from search_transformer.evaluation.flops import FlopMeter
 from search_transformer.evaluation.metrics import derangement, rank_correlation, wilson_interval
+from search_transformer.tasks import get_task
+from search_transformer.tokenization import TextCodec
 from search_transformer.training.statistics import selection_entropy
 
 ROWS = lookup_rows()
@@ -135,3 +139,54 @@ def test_votes_give_the_commonest_answer_of_as_many_sampled_searches(model, toke
     voted = [answer.text for answer in generate_answers(model, tokenizer, ROWS, max_new_tokens=3, num_votes=5)]
 
     assert voted == [max(texts[at : at + 5], key=texts[at : at + 5].count) for at in range(0, 40, 5)] != texts[::5]
+
+
+def test_a_report_names_the_unknown_words_in_one_warning(model, tokenizer, warnings_log):
+    chat = [{"role": "user", "content": ROWS[1]["prompt"] + " okapi zebra"}]
+    rows = [{**ROWS[0], "prompt": "zebra " + ROWS[0]["prompt"]}, {**ROWS[1], "prompt": chat}, ROWS[2]]
+
+    evaluate_model(model, tokenizer, rows, sweeps=False, max_new_tokens=1)
+
+    assert [message for message in warnings_log.messages if "zebra" in message] == [
+        "The prompts have 3 token(s) that are unknown to the model's tokenizer: 'zebra', 'okapi'."
+    ]
+
+
+def test_each_prompt_is_encoded_once_however_many_controls_run(model, tokenizer):
+    with patch.object(TextCodec, "encode_prompt", autospec=True, side_effect=TextCodec.encode_prompt) as encode:
+        list(generate_answers(model, tokenizer, ROWS, max_new_tokens=1, nodes_from=derangement(8)))
+        assert encode.call_count == len(ROWS)
+
+        evaluate_model(model, tokenizer, ROWS, sweeps=False, max_new_tokens=1)
+        assert encode.call_count == 2 * len(ROWS)
+
+
+def test_a_bad_row_stops_the_call_before_any_answer(model, tokenizer):
+    with pytest.raises(ValueError, match="Row 8: the prompt is empty"):
+        next(generate_answers(model, tokenizer, [*ROWS, {"prompt": " "}], batch_size=1))
+
+
+def test_controls_that_are_left_out_are_not_prepared():
+    task = get_task("chains")
+    tokenizer, rows = build_tokenizer(task.texts(2)), task.held_out("validation", 2, 2)
+    model = scrambled_model(vocab_size=len(tokenizer))
+
+    with patch.object(type(task), "flip") as flip, patch.object(type(task), "shortcut") as shortcut:
+        evaluate_model(model, tokenizer, rows, task, controls=["no_nodes"], sweeps=False, max_new_tokens=1)
+
+    assert not flip.called and not shortcut.called
+
+
+@pytest.mark.parametrize(
+    ("architecture", "max_nodes", "passes"),
+    [("plain", None, 1), ("pause", None, 1), ("pause", 2, 1), ("continuous", 0, 1), ("universal", 3, 2)],
+)
+def test_only_a_baseline_that_halts_is_run_to_count_its_steps(tokenizer, architecture, max_nodes, passes):
+    config = BaselineConfig(architecture=architecture, vocab_size=len(tokenizer), hidden_size=8, num_attention_heads=2)
+    model, outputs = BaselineForCausalLM(config), []
+    model.register_forward_hook(lambda _, args, output: outputs.append(output))
+
+    answers = list(generate_answers(model, tokenizer, ROWS, max_new_tokens=1, max_nodes=max_nodes))
+
+    assert len(outputs) == passes
+    assert [answer.num_nodes for answer in answers] == outputs[-1].num_steps.tolist()
