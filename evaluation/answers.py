@@ -97,9 +97,7 @@ def store_prompts(
 
     def encode(index: int) -> dict[str, Any]:
         (ids,) = encode_prompts(model, codec, rows, max_new_tokens or 1, [index])
-        prompt = rows[index]["prompt"] if codec.count_unknown(ids) else []
-        texts = prompt if isinstance(prompt, str) else [message["content"] for message in prompt]
-        return {"ids": ids, "unknown_words": list(unknown_words(codec.tokenizer, texts))}
+        return {"ids": ids, "unknown_words": unknown_in(codec, rows[index]) if codec.count_unknown(ids) else []}
 
     return RowStore(map(encode, range(len(rows))))
 
@@ -178,6 +176,13 @@ def encode_prompts(
         prompts.append(codec.encode_prompt(prompt_of(row, place), place))
         model.config.check_lengths(place, len(prompts[-1]), room)
     return prompts
+
+
+def unknown_in(codec: TextCodec, row: Mapping[str, Any]) -> list[str]:
+    """The words of a row's prompt that the tokenizer does not know."""
+    prompt = prompt_of(row, "The prompt")
+    texts = prompt if isinstance(prompt, str) else [message["content"] for message in prompt]
+    return list(unknown_words(codec.tokenizer, texts))
 
 
 def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:

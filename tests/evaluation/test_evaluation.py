@@ -142,7 +142,7 @@ def test_votes_give_the_commonest_answer_of_as_many_sampled_searches(model, toke
 
 
 def test_a_report_names_the_unknown_words_in_one_warning(model, tokenizer, warnings_log):
-    chat = [{"role": "user", "content": ROWS[1]["prompt"] + " okapi zebra"}]
+    chat = [{"from": "human", "value": ROWS[1]["prompt"] + " okapi zebra"}]
     rows = [{**ROWS[0], "prompt": "zebra " + ROWS[0]["prompt"]}, {**ROWS[1], "prompt": chat}, ROWS[2]]
 
     evaluate_model(model, tokenizer, rows, sweeps=False, max_new_tokens=1)
