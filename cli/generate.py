@@ -8,8 +8,9 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from search_transformer.data.chats import prompt_of
 from search_transformer.data.columns import Columns
-from search_transformer.data.rows import PLACE
+from search_transformer.data.rows import PLACE, place_of
 from search_transformer.data.sources import STANDARD_INPUT
 from search_transformer.data.store import RowStore
 from search_transformer.evaluation import trace_search
@@ -75,8 +76,8 @@ def _traced_answers(
     # A bad row stops the command, with its place, before any is answered.
     encode_prompts(model, TextCodec(tokenizer), rows, args.max_new_tokens or 1)
     knobs = {name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "max_new_tokens")}
-    for row in rows:
-        trace = trace_search(model, tokenizer, row["prompt"], **knobs)
+    for index, row in enumerate(rows):
+        trace = trace_search(model, tokenizer, prompt_of(row, place_of(row, index)), **knobs)
         if args.show_tree:
             print(trace, file=sys.stderr)
         if args.trace_file:

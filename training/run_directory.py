@@ -77,7 +77,8 @@ def how_to_go_on(args: SearchTrainingArguments, requested: str | bool | None, is
     if last is not None:
         harmful = ["`overwrite_output_dir`"] * args.overwrite_output_dir
         harmful += ["`resume_from_checkpoint`"] * (bool(requested) and requested is not True)
-        return f"Start the run again{' without ' * bool(harmful)}{' and '.join(harmful)}, and it resumes from {last}."
+        without = f" without {' and '.join(harmful)}" if harmful else ""
+        return f"Start the run again{without}. It resumes from {last}, which is whole."
     if is_saved:
         return f"Training has ended, and the model is saved in {output_dir}."
     is_taken = (output_dir / "config.json").exists() or checkpoints.last_whole(output_dir) is not None

@@ -329,7 +329,7 @@ def test_no_flag_takes_nan_or_a_negative_number(trained, tmp_path, monkeypatch, 
     assert [case for case in cases if not is_refused(*case)] == []
 
 
-@pytest.mark.parametrize(("flags", "advice"), [([], "it resumes from"), (["--save_strategy", "no"], "model is saved")])
+@pytest.mark.parametrize(("flags", "advice"), [([], "It resumes from"), (["--save_strategy", "no"], "model is saved")])
 def test_the_advice_after_an_interruption_of_the_final_scoring_holds(
     run, trained, tmp_path, monkeypatch, flags, advice
 ):
@@ -348,7 +348,9 @@ def test_the_advice_after_an_interruption_of_the_final_scoring_holds(
         assert metrics["train_steps"] == 3 and "test_exact_match" in metrics
 
 
-@pytest.mark.parametrize("allocate", [lambda: torch.empty(2**58, device="cpu"), lambda: bytearray(2**60)], ids=["torch", "python"])
+@pytest.mark.parametrize(
+    "allocate", [lambda: torch.empty(2**58, device="cpu"), lambda: bytearray(2**60)], ids=["torch", "python"]
+)
 @pytest.mark.parametrize("method", ["__init__", "forward"])
 def test_running_out_of_memory_is_one_message(run, trained, monkeypatch, allocate, method):
     monkeypatch.setattr(Searcher, method, lambda *_, **__: allocate())

@@ -148,8 +148,8 @@ def test_a_killed_process_leaves_the_folder_free(tmp_path):
 @pytest.mark.parametrize(
     ("step", "arguments", "advice"),
     [
-        (3, {}, "Start the run again, and it resumes from"),
-        (3, {"overwrite_output_dir": True}, "again without `overwrite_output_dir`, and it resumes from"),
+        (3, {}, "Start the run again. It resumes from"),
+        (3, {"overwrite_output_dir": True}, "again without `overwrite_output_dir`. It resumes from"),
         (1, {"overwrite_output_dir": True}, "no checkpoint to resume from. Start the run again."),
         (3, {"save_only_model": True}, "no checkpoint to resume from. Start the run again with `overwrite_output_dir`"),
     ],
