@@ -60,13 +60,15 @@ def run(arguments: Sequence[str]) -> None:
     else:
         answers = generate_answers(model, tokenizer, rows, progress=progress, **args.options())
     unknown = cut = 0
+    words: dict[str, None] = {}
     for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
         if task is not None:
             line |= {"difficulty": row.get("difficulty"), "correct": task.score(row, answer.text)}
         print(json.dumps(line, ensure_ascii=False), flush=True)
         unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
-    warn_of_losses(unknown, cut, len(rows))
+        words |= dict.fromkeys(answer.unknown_words)
+    warn_of_losses(unknown, cut, len(rows), words)
 
 
 def _traced_answers(

@@ -262,7 +262,7 @@ def test_an_empty_prompt_is_refused_and_an_unknown_word_reported(run, trained, w
 
     assert "--prompt 1: the prompt is empty" in run(*command, "", status=1)
     run(*command, "where is Paris ?")
-    assert "1 token(s) that are unknown" in warnings_log.text
+    assert re.search(r"1 token\(s\) that are unknown.*Paris", warnings_log.text)
 
 
 @pytest.mark.parametrize("command", ["train", "generate", "evaluate", "view"])
