@@ -7,7 +7,7 @@ import torch.nn.functional as F
 from torch import nn
 
 from ..batch import Layout, gather_tokens, length_mask
-from ..blocks.prompt_reader import PromptReader
+from ..blocks.reader import PromptReader
 from ..blocks.stack import Stack, ZeroLinear, normalize
 from ..objectives.gradient_clip import NodeGradientClip
 from .configuration import BaselineConfig
@@ -38,8 +38,10 @@ class CausalCore(nn.Module):
         if self.architecture == "pause":
             self.pauses = nn.Embedding(config.max_nodes, config.hidden_size)
 
+    # torch cannot trace the gradient clip or the reader's backward pass.
+    @torch.compiler.disable
     def forward(
-        self, inputs: torch.Tensor, layout: Layout, steps: int, needs_head: bool, clip: NodeGradientClip | None
+        self, inputs: torch.Tensor, layout: Layout, steps: int, needs_head: bool, clip: NodeGradientClip
     ) -> CoreOutput:
         steps = 0 if self.architecture == "plain" else steps
         head_mask = layout.head_mask
@@ -54,8 +56,7 @@ class CausalCore(nn.Module):
         else:
             for _ in range(steps):
                 latents = normalize(reader.read(latents, "earlier"))
-                if clip is not None:
-                    clip.watch_node(latents)
+                clip.watch_node(latents)
         # The last step stands in for the prompt's last token, and so predicts the first answer token.
         earlier = latents.shape[1] - 1
         states = reader.read(torch.cat([latents, tail[:, 1:]], dim=1), "earlier", F.pad(offsets, (earlier, 0)))
@@ -74,8 +75,10 @@ class UniversalCore(nn.Module):
         self.stack = Stack(config.text_config, config.hidden_size)
         self.halting = ZeroLinear(config.hidden_size, 1, initial_bias=-3.0)
 
+    # torch cannot trace the gradient clip or the reader's backward pass.
+    @torch.compiler.disable
     def forward(
-        self, inputs: torch.Tensor, layout: Layout, steps: int, needs_head: bool, clip: NodeGradientClip | None
+        self, inputs: torch.Tensor, layout: Layout, steps: int, needs_head: bool, clip: NodeGradientClip
     ) -> CoreOutput:
         real = length_mask(layout.length, inputs.shape[1])
         states = output = torch.zeros_like(inputs)
@@ -84,8 +87,7 @@ class UniversalCore(nn.Module):
         for loops_left in reversed(range(steps)):
             updated = normalize(self.stack.encode(states + inputs, states=True)[1][-1])
             states = torch.where(running[..., None], updated, states)
-            if clip is not None:
-                clip.watch_node(states)
+            clip.watch_node(states)
             probability = self.halting(states)[..., 0].sigmoid()
             continues = running & (remainder - probability > 1 - _ACT_THRESHOLD) & (loops_left > 0)
             weight = torch.where(continues, probability, remainder * running)

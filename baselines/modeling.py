@@ -9,12 +9,12 @@ from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ..answer.generation import StacksGenerationMixin, eval_mode, prepare_generation
-from ..batch import IGNORE_INDEX, Inputs, check_lengths, find_layout, gather_tokens
+from ..batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns
 from ..blocks.token_mixing import TokenMixing
 from ..checkpoint.pretrained import StacksPreTrainedModel
 from ..configuration.checks import check_node_count
 from ..objectives.gradient_clip import NodeGradientClip
-from ..objectives.losses import all_correct, answer_positions, row_cross_entropy, row_weights
+from ..objectives.losses import add_up, answer_loss
 from ..search.settings import draw_node_budget
 from .configuration import BaselineConfig
 from .cores import CausalCore, UniversalCore
@@ -59,7 +59,7 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         prompt_length: torch.Tensor | int | None = None,
         max_nodes: int | None = None,
         use_cache: bool | None = None,
-        logits_to_keep: int = 0,
+        logits_to_keep: int | torch.Tensor = 0,
         skip_logits: bool = False,
         num_items_in_batch: torch.Tensor | int | None = None,
     ) -> BaselineOutput:
@@ -69,29 +69,19 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         embeddings, present, marker = Inputs(input_ids, attention_mask).embed(self)
         layout = find_layout(present, marker, prompt_length=prompt_length, labels=labels, random_split=self.training)
         check_lengths(self.config, layout.prompt_length, layout.length)
-        kept = layout.last_positions(0 if skip_logits else logits_to_keep or None)
-        limit = self.config.node_gradient_clip
-        clip = NodeGradientClip(limit) if self.training and limit is not None else None
+        kept, clip = layout.positions[:, kept_columns(logits_to_keep, skip_logits)], NodeGradientClip(self)
 
         inputs = self.token_mixing(gather_tokens(embeddings, layout.columns))
         core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(kept), clip)
         logits = None if skip_logits else self.lm_head(gather_tokens(core.states, kept))
         if layout.labels is None:
-            return BaselineOutput(logits=logits, num_steps=core.num_steps)
+            return clip.watch_outputs(BaselineOutput(logits=logits, num_steps=core.num_steps))
 
-        predicted = self.lm_head(core.states[layout.labels != IGNORE_INDEX])
-        lm_losses, counts = row_cross_entropy(predicted, layout.labels)
-        row_losses = lm_losses + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
-        if clip is not None:
-            clip.watch_losses(row_losses)
-        weights = row_weights(counts, num_items_in_batch)
-        return BaselineOutput(
-            loss=(row_losses * weights).sum(),
-            logits=logits,
-            num_steps=core.num_steps,
-            lm_loss=(lm_losses * weights).sum(),
-            answer_correct=all_correct(predicted, layout.labels, answer_positions(layout)),
-        )
+        lm, correct = answer_loss(core.states, layout, self.lm_head)
+        total = lm + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
+        losses, weights = add_up({"loss": total, "lm_loss": lm}, layout.labels, num_items_in_batch)
+        output = BaselineOutput(**losses, logits=logits, num_steps=core.num_steps, answer_correct=correct)
+        return clip.watch_outputs(output, weights)
 
     @torch.no_grad()
     def generate(
@@ -103,7 +93,7 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         prompt_length: torch.Tensor | int | None = None,
         **kwargs: Any,
     ) -> Any:
-        arguments = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
+        arguments, _ = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
         with eval_mode(self):
             return GenerationMixin.generate(self, **arguments)
 
@@ -116,4 +106,4 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
             raise ValueError("The plain baseline takes no steps, so `max_nodes` has no effect. Leave it out.")
         if config.architecture == "pause" and max_nodes > config.max_nodes:
             raise ValueError(f"This model has {config.max_nodes} pause tokens, so `max_nodes` cannot be {max_nodes}.")
-        return max_nodes
+        return int(max_nodes)

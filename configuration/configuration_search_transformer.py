@@ -38,6 +38,7 @@ class SearchTransformerConfig(StacksConfig):
         preset: "paper" gives the paper's method as written. Other keywords win over it.
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a
             config object is used as it is.
+        action_space: "latent" for the paper's actions, or a name given to `register_action_space`.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
@@ -109,6 +110,7 @@ class SearchTransformerConfig(StacksConfig):
     num_codes: int = 0
     codebook_size: int = 64
     commitment_loss_weight: float = 0.25
+    action_space: str = "latent"
 
     @property
     def node_width(self) -> int:

@@ -51,4 +51,4 @@ def _read(stack: Stack, prompt: torch.Tensor, nodes: torch.Tensor, among_nodes: 
         return dot_product_attention(query, key, value, sees, scale, dropout)
 
     positions = torch.arange(total, device=prompt.device).clamp_max(length)[None]
-    return stack(torch.cat([prompt, nodes], dim=1), positions, attend, direct=None)[-1][:, length:]
+    return stack.run(torch.cat([prompt, nodes], dim=1), positions, attend, direct=None)[-1][:, length:]

@@ -2,7 +2,6 @@
 
 import math
 from collections.abc import Iterator
-from contextlib import contextmanager
 from typing import Any
 
 import torch
@@ -10,14 +9,15 @@ from transformers import PreTrainedTokenizerBase
 
 from ..answer.generation import eval_mode
 from ..batch import Inputs, length_mask
-from ..blocks.stack import Stack, repeat_heads
+from ..blocks.reader import PromptReader
 from ..checkpoint.parts import without_peft
-from ..objectives.utilities import attention_targets, sufficiency_targets
+from ..objectives.targets import attention_targets, sufficiency_targets
 from ..outputs import SearchOutput
-from ..search.settings import resolve_settings
+from ..search.loop import grow
+from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
-from .answers import answer_length, encode_prompts, warn_of_losses
+from .answers import answer_length, encode_prompts, unknown_in, warn_of_losses
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -45,13 +45,17 @@ def trace_search(
     model = without_peft(model)
     config, codec = model.config, TextCodec(tokenizer)
     (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
-    knobs = model._with_generation_defaults({"utility_threshold": utility_threshold, "max_nodes": max_nodes})
-    threshold = resolve_settings(config, False, **knobs).utility_threshold
+    options = model._with_generation_defaults({"utility_threshold": utility_threshold, "max_nodes": max_nodes})
+    threshold = SearchSettings(config, False, **options).utility_threshold
+    settings = SearchSettings(config, False, **{**options, "utility_threshold": math.inf, "node_selection": "argmax"})
     ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
 
     with eval_mode(model):
-        with _watch(searcher.expansion.stack) as expanding, _watch(searcher.transition.stack) as transiting:
-            found = model.search(ids, **{**knobs, "utility_threshold": math.inf, "node_selection": "argmax"})
+        embeddings, present, _ = Inputs(ids).embed(model)
+        tree, memory = searcher.plant(embeddings, present)
+        expanding, transiting = _watch(memory.expansion.reader), _watch(memory.transition)
+        grow(searcher, tree, memory, settings)
+        found = tree.output()
         answers = list(_answers(model, codec, ids, found, answer_length(model, len(prompt_ids), max_new_tokens)))
 
     nodes = []
@@ -63,7 +67,9 @@ def trace_search(
             # A causal ET reads each node once, when it is the newest. A full one reads them all at each step.
             reading = expanding[parent][0] if searcher.expansion.is_causal else expanding[index - 1][parent]
             node.expansion_probs = _rounded(found.expansion_probs[0, index - 1, :index])
-            node.expansion_attention, node.transition_attention = _rounded(reading), _rounded(transiting[index - 1][0])
+            node.expansion_attention, node.transition_attention = (
+                _rounded(total / total.sum()) for total in (reading, transiting[index - 1][0])
+            )
             node.codes = [] if found.codes is None else found.codes[0, index].tolist()
         nodes.append(node)
     limit = threshold if math.isfinite(threshold) else None
@@ -72,7 +78,8 @@ def trace_search(
     )
 
     halt = trace.num_nodes
-    warn_of_losses(codec.count_unknown(prompt_ids), int(codec.end_id not in answers[halt]), 1)
+    cut = int(codec.end_id not in answers[halt])
+    warn_of_losses(codec.count_unknown(prompt_ids), cut, 1, unknown_in(codec, {"prompt": prompt}))
     wanted = answers[halt] if completion is None else codec.encode_answer(prompt, completion, "The completion")
     counted = found.node_mask.clone()
     counted[:, 0] = config.root_utility
@@ -88,35 +95,16 @@ def trace_search(
     return trace
 
 
-@contextmanager
-def _watch(stack: Stack) -> Iterator[list[torch.Tensor]]:
-    """Collects, for each call after the prompt's, the inputs' attention within the prompt: (inputs, prompt tokens).
-
-    It is the mean over layers and heads.
-    """
-    keys: dict[int, torch.Tensor] = {}
+def _watch(reader: PromptReader) -> list[torch.Tensor]:
+    """Will hold, for each `read`, the attention within the prompt, summed over layers and heads: (nodes, tokens)."""
     calls: list[torch.Tensor] = []
 
-    def hook(_: Stack, arguments: tuple[Any, ...]) -> tuple[Any, ...]:
-        inputs, positions, attend, *others = arguments
-        reads_prompt = not keys
-        if not reads_prompt:
-            calls.append(torch.zeros(inputs.shape[1], keys[0].shape[2], device=inputs.device))
+    def observe(layer: int, scores: torch.Tensor) -> None:
+        attention = scores[0].float().softmax(dim=-1).sum(dim=0)
+        calls.append(calls.pop() + attention if layer else attention)
 
-        def watched(
-            layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
-        ) -> torch.Tensor:
-            if reads_prompt:
-                keys[layer] = key
-            else:
-                scores = query @ repeat_heads(keys[layer], query).mT * scale
-                calls[-1] += scores.float().softmax(dim=-1)[0].mean(dim=0) / stack.num_layers
-            return attend(layer, query, key, value, scale, dropout)
-
-        return inputs, positions, watched, *others
-
-    with stack.register_forward_pre_hook(hook):
-        yield calls
+    reader.observer = observe
+    return calls
 
 
 def _prefixes(found: SearchOutput, counts: list[int]) -> SearchOutput:
@@ -144,7 +132,7 @@ def _answers(model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutpu
 
 def _node_attention(model: Any, ids: torch.Tensor, answer: list[int], found: SearchOutput) -> torch.Tensor:
     row = torch.cat([ids, ids.new_tensor([answer])], dim=1)
-    _, forward_pass = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=0)
+    _, forward_pass = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=slice(0))
     return forward_pass.reader.node_attention(length_mask(ids.new_tensor([len(answer)]), len(answer) + 1))
 
 

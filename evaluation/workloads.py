@@ -13,8 +13,9 @@ from ..baselines import BaselineForCausalLM, match_parameters
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_integer, check_node_count
 from ..modeling_causal_lm import SearchTransformerForCausalLM
+from ..search.runner import run_search
 from ..search.selection import draw_gumbel
-from ..search.settings import resolve_settings
+from ..search.settings import SearchSettings
 from .meters import clock
 from .paper_method import plain_search
 
@@ -142,12 +143,12 @@ class Workload:
             # Untrained, the TT gives every node one utility. So a head start sets where a row halts.
             utility = float(searcher.transition.utility.bias.float().sigmoid())
             threshold = (cap - 0.5) * utility + model.config.halting_epsilon
-            settings = resolve_settings(model.eval().config, False, threshold, cap)
+            settings = SearchSettings(model.eval().config, False, utility_threshold=threshold, max_nodes=cap)
             ids = self._tokens(len(halt_at))
-            trees, record = searcher.prefill(model.get_input_embeddings()(ids), ids >= 0, settings)
-            trees.utilities.value[:, 0] = (cap - torch.tensor(halt_at)) * utility
+            tree, memory = searcher.plant(model.get_input_embeddings()(ids), ids >= 0)
+            tree.utilities[:, 0] = (cap - torch.tensor(halt_at)) * utility
             start = clock()
-            found = searcher.grow(trees, record, settings)
+            found = run_search(searcher, tree, memory, settings)
             seconds = clock() - start
             if found.num_nodes.tolist() != halt_at:
                 raise FloatingPointError(f"The rows halted at {found.num_nodes.tolist()}, and not at {halt_at}.")

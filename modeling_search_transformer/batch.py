@@ -4,10 +4,20 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from transformers.utils import logging
 
+from .configuration.checks import check_integer
 from .configuration.stacks_config import StacksConfig
 
 IGNORE_INDEX = -100
+_GUESSES = {
+    "no boundary": "Nothing says where the prompt ends, so the whole input is searched, and only the last position's "
+    "logits see the nodes. To score an answer, pass `prompt_length`, or `labels` with -100 over the prompt. For a "
+    "prompt alone, pass `logits_to_keep=1`.",
+    "plain text": "A row is labelled from its first token, as by `DataCollatorForLanguageModeling`, so it counts as "
+    "plain text and its prompt ends at an arbitrary point. If it is a prompt with its answer, use "
+    "`DataCollatorForSearch`, set the prompt's labels to -100, or pass `prompt_length`.",
+}
 
 
 def gather_tokens(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
@@ -35,6 +45,7 @@ class Layout:
         length: (batch,). Real tokens in each row.
         prompt_length: (batch,). How many of them the search sees.
         labels: (batch, positions) or None. The token that each position must predict, or -100.
+        is_guessed: (batch,). Nothing says where the prompt ends, so it is the whole row, or plain text's first part.
     """
 
     columns: torch.Tensor
@@ -42,6 +53,7 @@ class Layout:
     length: torch.Tensor
     prompt_length: torch.Tensor
     labels: torch.Tensor | None
+    is_guessed: torch.Tensor
 
     @property
     def head_mask(self) -> torch.Tensor:
@@ -58,10 +70,6 @@ class Layout:
     def tail_mask(self) -> torch.Tensor:
         lengths = self.length - self.prompt_length + 1
         return length_mask(lengths, int(lengths.max()))
-
-    def last_positions(self, count: int | None) -> torch.Tensor:
-        """(batch, count). The positions of the input's last `count` columns, or of all."""
-        return self.positions if count is None else self.positions[:, max(self.positions.shape[1] - count, 0) :]
 
     def needs_head(self, positions: torch.Tensor) -> bool:
         """Whether `positions` or the labels reach before the tail."""
@@ -115,12 +123,13 @@ def find_layout(
     columns = (~real).to(torch.uint8).argsort(dim=1, stable=True)[:, : int(length.max())]
 
     targets = None
-    unmarked = length
+    unmarked, is_guessed = length, ~marker.any(dim=1) & (prompt_length is None)
     if labels is not None:
         if labels.shape != present.shape:
             raise ValueError(f"`labels` is {tuple(labels.shape)}, but the input is {tuple(present.shape)}. Align them.")
         targets = labels.gather(1, columns).masked_fill(~length_mask(length, columns.shape[1]), IGNORE_INDEX)
         unmarked = _boundary_from_labels(targets, length, random_split)
+        is_guessed &= targets[:, 0] != IGNORE_INDEX
         targets = torch.nn.functional.pad(targets[:, 1:], (0, 1), value=IGNORE_INDEX)
 
     if prompt_length is not None:
@@ -144,7 +153,7 @@ def find_layout(
                 f"Row {first_row(~answered)} has no answer: no token after its prompt has a label other than -100. "
                 "Give it an answer or remove it. Plain text needs at least two tokens."
             )
-    return Layout(columns, (real.cumsum(dim=1) - 1).clamp_min(0), length, boundary, targets)
+    return Layout(columns, (real.cumsum(dim=1) - 1).clamp_min(0), length, boundary, targets, is_guessed)
 
 
 def _boundary_from_labels(labels: torch.Tensor, length: torch.Tensor, random_split: bool) -> torch.Tensor:
@@ -177,30 +186,56 @@ class Inputs:
     inputs_embeds: torch.Tensor | None = None
     token_type_ids: torch.Tensor | None = None
 
-    def embed(self, model: Any, continuing: bool = False) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The embeddings, (batch, length, hidden_size), then which columns are present and which are markers.
+    def masks(self, config: StacksConfig, continuing: bool = False) -> tuple[torch.Tensor, torch.Tensor]:
+        """Check the inputs, and return which columns are present and which are markers. Both are (batch, length).
 
         Args:
             continuing: The call follows a filled cache, whose columns the mask may cover as well.
         """
-        embeddings = self.inputs_embeds
-        if self.input_ids is not None and embeddings is None:
-            _check_ids(self.input_ids, model.config.vocab_size)
-            embeddings = model.get_input_embeddings()(self.input_ids)
-        elif embeddings is None or self.input_ids is not None:
+        given = [values for values in (self.input_ids, self.inputs_embeds) if values is not None]
+        if len(given) != 1:
             raise ValueError("Pass exactly one of `input_ids` and `inputs_embeds`.")
+        if self.input_ids is not None:
+            _check_ids(self.input_ids, config.vocab_size)
         if self.token_type_ids is not None and self.token_type_ids.any():
             raise ValueError("The stacks read one segment, so `token_type_ids` must be all 0. Join the texts instead.")
 
-        shape = embeddings.shape[:2]
-        present = torch.ones(shape, dtype=torch.bool, device=embeddings.device)
+        shape = given[0].shape[:2]
+        present = torch.ones(shape, dtype=torch.bool, device=given[0].device)
         if self.attention_mask is not None:
             present = (self.attention_mask[:, -shape[1] :] if continuing else self.attention_mask).bool()
         if present.shape != shape:
             raise ValueError(f"`attention_mask` must be {tuple(shape)} like the input, not {tuple(present.shape)}.")
-        if self.input_ids is None or model.config.prompt_end_token_id is None:
-            return embeddings, present, torch.zeros_like(present)
-        return embeddings, present, self.input_ids == model.config.prompt_end_token_id
+        if self.input_ids is None or config.prompt_end_token_id is None:
+            return present, torch.zeros_like(present)
+        return present, self.input_ids == config.prompt_end_token_id
+
+    def embed(self, model: Any, continuing: bool = False) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The embeddings, (batch, length, hidden_size), and then the `masks`."""
+        present, marker = self.masks(model.config, continuing)
+        embeddings = model.get_input_embeddings()(self.input_ids) if self.inputs_embeds is None else self.inputs_embeds
+        return embeddings.to(present.device), present, marker
+
+
+def kept_columns(logits_to_keep: int | torch.Tensor, skip_logits: bool) -> slice | torch.Tensor:
+    """As in transformers, an integer counts the last columns, or is 0 for all, and a tensor lists them."""
+    if skip_logits:
+        return slice(0)
+    if not isinstance(logits_to_keep, torch.Tensor):
+        check_integer("logits_to_keep", logits_to_keep, minimum=0)
+    elif logits_to_keep.ndim != 1 or logits_to_keep.is_floating_point():
+        raise ValueError("A tensor as `logits_to_keep` must list the columns on one axis. Pass an int to count them.")
+    return logits_to_keep if isinstance(logits_to_keep, torch.Tensor) else slice(-logits_to_keep, None)
+
+
+def warn_of_guessed_boundary(model: Any, layout: Layout, keep: slice | torch.Tensor) -> None:
+    """Once for each model. Nothing can tell a prompt joined to its answer from a prompt alone, or from plain text."""
+    wants_earlier_logits = layout.positions[:, keep].shape[1] > 1
+    cause = "no boundary" if layout.labels is None else "plain text"
+    is_scored = wants_earlier_logits or layout.labels is not None
+    if is_scored and cause not in model._given_warnings and layout.is_guessed.any():
+        model._given_warnings.add(cause)
+        logging.get_logger("transformers.search_transformer").warning(_GUESSES[cause])
 
 
 def check_lengths(config: StacksConfig, prompt_length: torch.Tensor, length: torch.Tensor) -> None:

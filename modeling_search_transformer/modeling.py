@@ -14,12 +14,13 @@ from .answer.cache import is_filled
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
 from .blocks.stack import Stack
+from .checkpoint.parts import build_searcher
 from .checkpoint.pretrained import SearchTransformerPreTrainedModel
 from .configuration import SearchTransformerConfig
 from .objectives.gradient_clip import NodeGradientClip
 from .outputs import SearchModelOutput, SearchOutput
-from .search.searcher import Searcher
-from .search.settings import SearchSettings, resolve_settings
+from .search.runner import run_search
+from .search.settings import SearchSettings, given_options
 
 
 @dataclass
@@ -33,9 +34,8 @@ class ForwardPass:
 
     layout: Layout
     reader: OutputReader
-    found: SearchOutput
     states: torch.Tensor
-    clip: NodeGradientClip | None
+    clip: NodeGradientClip
 
 
 def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | None, all_layers: bool) -> Any:
@@ -55,7 +55,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
-        self.searcher = Searcher(config)
+        self.searcher = build_searcher(config)
         self.output = Stack(config.text_config, config.hidden_size)
         self.post_init()
 
@@ -67,31 +67,20 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         inputs_embeds: torch.Tensor | None = None,
         token_type_ids: torch.Tensor | None = None,
         prompt_length: torch.Tensor | int | None = None,
-        utility_threshold: float | None = None,
-        max_nodes: int | None = None,
-        node_selection: str | None = None,
-        search_strategy: str | None = None,
-        gumbel_noise: torch.Tensor | None = None,
+        **options: Any,
     ) -> SearchOutput:
-        """Search on each row's prompt and return the tree. Settings left out come from the config.
+        """Search on each row's prompt and return the tree.
 
         Args:
             input_ids, attention_mask: (batch, length), padded on either side.
             prompt_length: An int or (batch,), not counting padding. Without it the prompt ends at the marker token, or
                 with the row.
-            utility_threshold: U. `math.inf` runs to `max_nodes`.
-            max_nodes: The most nodes to make, not counting the root.
-            node_selection: "argmax" (the default in eval mode), "sample", or a `train_node_selection`.
-            search_strategy: As in the config.
-            gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step.
+            options: Those of `SearchSettings`, such as `utility_threshold` and `max_nodes`.
         """
-        settings = resolve_settings(
-            self.config, self.training, utility_threshold, max_nodes, node_selection, search_strategy, gumbel_noise
-        )
         embeddings, present, marker = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids).embed(self)
-        layout = find_layout(present, marker, prompt_length=prompt_length)
+        layout, clip = find_layout(present, marker, prompt_length=prompt_length), NodeGradientClip(self)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
-        return self._search(gather_tokens(embeddings, layout.columns), layout, settings)
+        return clip.watch_outputs(self._search(gather_tokens(embeddings, layout.columns), layout, options, clip))
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
@@ -108,11 +97,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         use_cache: bool | None = None,
         output_hidden_states: bool | list[int] | None = None,
         output_attentions: bool | None = None,
-        utility_threshold: float | None = None,
-        max_nodes: int | None = None,
-        node_selection: str | None = None,
-        search_strategy: str | None = None,
-        gumbel_noise: torch.Tensor | None = None,
+        **options: Any,
     ) -> SearchModelOutput:
         """Search, then run the OT. The arguments are those of `search`, and these:
 
@@ -120,22 +105,16 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             search_output: Nodes to use in place of a search.
             cache: Empty, it is filled. Filled, it stands for the prompt, the nodes and the answer so far.
         """
-        knobs = {
-            "utility_threshold": utility_threshold,
-            "max_nodes": max_nodes,
-            "node_selection": node_selection,
-            "search_strategy": search_strategy,
-            "gumbel_noise": gumbel_noise,
-        }
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
-        return self._run(
-            inputs, knobs, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
-        )[0]
+        output, forward_pass = self._run(
+            inputs, options, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
+        )
+        return output if forward_pass is None else forward_pass.clip.watch_outputs(output)
 
     def _run(
         self,
         inputs: Inputs,
-        knobs: dict,
+        options: dict[str, Any],
         prompt_length: torch.Tensor | int | None,
         found: SearchOutput | None,
         cache: Cache | None,
@@ -143,18 +122,17 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         output_hidden_states: bool | list[int] | None,
         output_attentions: bool | None,
         labels: torch.Tensor | None = None,
-        keep: int | None = None,
+        keep: slice | torch.Tensor = slice(None),
     ) -> tuple[SearchModelOutput, ForwardPass | None]:
-        """The work of both `forward`s. `keep` is how many of the last columns need states, or None for all."""
+        """The work of both `forward`s. `keep` picks the columns that need states."""
         if output_attentions or self.config.output_attentions:
             raise ValueError("`output_attentions` is not supported: the OT's attention includes nodes with no column.")
         all_layers = bool(self.config.output_hidden_states if output_hidden_states is None else output_hidden_states)
         continuing = is_filled(cache)
         if continuing and self.training and torch.is_grad_enabled() and self.is_activation_checkpointing:
             raise ValueError("Gradient checkpointing would write to the cache twice. Run the whole row without one.")
-        given = [name for name, value in knobs.items() if value is not None]
-        if given and (continuing or found is not None):
-            raise ValueError(f"`{given[0]}` has no effect, because the nodes are already given. Leave it out.")
+        if (given := given_options(options)) and (continuing or found is not None):
+            raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
         embeddings, present, marker = inputs.embed(self, continuing)
         bridge = self.searcher.bridge
 
@@ -166,7 +144,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 )
             limit = self.config.max_sequence_length
             states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
-            return SearchModelOutput(states[-1], cache, _chosen_layers(states, output_hidden_states, all_layers)), None
+            hidden_states = _chosen_layers(states, output_hidden_states, all_layers)
+            return SearchModelOutput(states[-1][:, keep], cache, hidden_states), None
 
         layout = find_layout(
             present,
@@ -178,11 +157,9 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         )
         check_lengths(self.config, layout.prompt_length, layout.length)
         embeddings = gather_tokens(embeddings, layout.columns)
-        clip = None
+        clip = NodeGradientClip(self)
         if found is None:
-            if self.training and self.config.node_gradient_clip is not None:
-                clip = NodeGradientClip(self.config.node_gradient_clip)
-            found = self._search(embeddings, layout, resolve_settings(self.config, self.training, **knobs), clip)
+            found = self._search(embeddings, layout, options, clip)
         else:
             self._check_nodes(found, len(embeddings))
 
@@ -193,7 +170,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             # Plain text keeps its context: there the OT is itself learning to continue the prompt.
             visible |= layout.prompt_is_labelled
 
-        kept = layout.last_positions(keep)
+        kept = layout.positions[:, keep]
         reader = OutputReader(self.output, embeddings, layout, bridge)
         heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
         tails = reader.read_tail(found.nodes, found.node_mask.bool(), all_layers)
@@ -203,7 +180,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
-        return output, ForwardPass(layout, reader, found, layers[-1], clip)
+        return output, ForwardPass(layout, reader, layers[-1], clip)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.node_width
@@ -213,9 +190,13 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 f"({batch}, n + 1), a row for each prompt. Get it from `model.search` on a batch of the same size."
             )
 
+    # When the whole model is compiled, the search is not: its length depends on the data.
+    @torch.compiler.disable
     def _search(
-        self, embeddings: torch.Tensor, layout: Layout, settings: SearchSettings, clip: NodeGradientClip | None = None
+        self, embeddings: torch.Tensor, layout: Layout, options: dict[str, Any], clip: NodeGradientClip
     ) -> SearchOutput:
+        settings = SearchSettings(self.config, self.training, **given_options(options))
         mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
         # A shorter prompt has its answer in these columns. It is erased, and not only masked.
-        return self.searcher(embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask, settings, clip)
+        tree, memory = self.searcher.plant(embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask)
+        return run_search(self.searcher, tree, memory, settings, clip.watch_node)

@@ -1,5 +1,6 @@
 """The Search Transformer with a language-modelling head and its two losses."""
 
+from functools import partial
 from typing import Any, Self
 
 import torch
@@ -10,13 +11,15 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled
 from .answer.generation import SearchGenerationMixin
-from .batch import IGNORE_INDEX, Inputs, gather_tokens
+from .batch import Inputs, kept_columns, warn_of_guessed_boundary
+from .blocks.stack import through
 from .checkpoint.parts import part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import ForwardPass, SearchTransformerModel
-from .objectives.losses import all_correct, answer_positions, row_cross_entropy, row_utility_loss, row_weights
+from .objectives.losses import add_up, answer_loss, row_utility_loss
 from .outputs import SearchCausalLMOutput, SearchOutput
+from .search.runner import compile_step
 
 
 class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
@@ -48,7 +51,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
 
     def compile_search(self, **options: Any) -> Self:
         """Run the steps of each search that needs no gradient through `torch.compile`, which takes the `options`."""
-        self.model.searcher.compile_options = options
+        compile_step(self.model.searcher, options)
         return self
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
@@ -71,39 +74,28 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         use_cache: bool | None = None,
         output_hidden_states: bool | list[int] | None = None,
         output_attentions: bool | None = None,
-        utility_threshold: float | None = None,
-        max_nodes: int | None = None,
-        node_selection: str | None = None,
-        search_strategy: str | None = None,
-        gumbel_noise: torch.Tensor | None = None,
-        logits_to_keep: int = 0,
+        logits_to_keep: int | torch.Tensor = 0,
         skip_logits: bool = False,
         num_items_in_batch: torch.Tensor | int | None = None,
+        **options: Any,
     ) -> SearchCausalLMOutput:
         """The arguments are those of `SearchTransformerModel.forward`, and these:
 
         Args:
             labels: (batch, length), aligned with the input, with -100 over the prompt and the padding. A row that is
                 labelled from its first token is plain text, and is split into a prompt and an answer.
-            logits_to_keep: Return logits for only this many of the last columns. 0 returns all.
+            logits_to_keep: Return logits for only this many of the last columns, or those in a tensor. 0 returns all.
             skip_logits: Return no logits. The OT then does not encode prompts that `prompt_dropout` hides.
             num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
         """
-        knobs = {
-            "utility_threshold": utility_threshold,
-            "max_nodes": max_nodes,
-            "node_selection": node_selection,
-            "search_strategy": search_strategy,
-            "gumbel_noise": gumbel_noise,
-        }
         if self.training:
             self.training_summary = None
-            self._check_gate_can_open()
         elif search_output is None and not is_filled(cache):
-            knobs = self._with_generation_defaults(knobs)
+            options = self._with_generation_defaults(options)
+        keep = kept_columns(logits_to_keep, skip_logits)
         output, forward_pass = self.model._run(
             Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids),
-            knobs,
+            options,
             prompt_length,
             search_output,
             cache,
@@ -111,53 +103,41 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             output_hidden_states,
             output_attentions,
             labels=labels,
-            keep=0 if skip_logits else logits_to_keep or None,
+            keep=keep,
         )
-        return SearchCausalLMOutput(
-            logits=None if skip_logits else self.lm_head(output.last_hidden_state),
-            cache=output.cache,
-            hidden_states=output.hidden_states,
-            search_output=output.search_output,
-            **({} if forward_pass is None else self._losses(forward_pass, num_items_in_batch)),
-        )
+        fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
+        fields["logits"] = None if skip_logits else through(self.lm_head, output.last_hidden_state)
+        if forward_pass is None:
+            return SearchCausalLMOutput(**fields)
+        layout, weights = forward_pass.layout, None
+        self._check_gate_can_open(layout.length.device)
+        warn_of_guessed_boundary(self, layout, keep)
+        if layout.labels is not None:
+            row_losses, fields["answer_correct"] = self._row_losses(forward_pass, output.search_output)
+            losses, weights = add_up(row_losses, layout.labels, num_items_in_batch)
+            fields |= losses
+        return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields), weights)
 
-    def _check_gate_can_open(self) -> None:
+    def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
-        gate = self.model.searcher.bridge.gate
-        if (
-            gate is None
-            or not hasattr(self, "peft_config")
-            or any(weight.requires_grad for weight in gate.parameters())
-        ):
+        if not (self.training and torch.is_grad_enabled() and hasattr(self, "peft_config")):
             return
-        if torch.is_grad_enabled() and not self.model.searcher.bridge.gates(self.device).any():
+        gates = self.model.searcher.bridge.gates(device)
+        if gates is not None and not gates.requires_grad and not gates.any():
             raise ValueError(
                 "The adapters leave the search frozen and cut off from the answer. Build the peft config with "
                 "`search_transformer.lora_config(model)`, which trains the new parts in full."
             )
 
-    def _losses(self, forward_pass: ForwardPass, num_items: torch.Tensor | int | None) -> dict[str, Any]:
-        layout, found = forward_pass.layout, forward_pass.found
-        if (labels := layout.labels) is None:
-            return {}
-        logits = self.lm_head(forward_pass.states[labels != IGNORE_INDEX])
-        lm_losses, counts = row_cross_entropy(logits, labels)
-        utility_losses = torch.zeros_like(lm_losses)
+    def _row_losses(self, forward_pass: ForwardPass, found: Any) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
+        """Each loss by its name in the output, and whether the answer is right. All are (batch,)."""
+        layout, lm_head = forward_pass.layout, partial(through, self.lm_head)
+        lm, correct = answer_loss(forward_pass.states, layout, lm_head)
+        utility = torch.zeros_like(lm)
         if found.utilities is not None:
-            tail_labels = gather_tokens(labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
-            utility_losses = row_utility_loss(self.config, found, forward_pass.reader, tail_labels, self.lm_head)
-
-        row_losses = lm_losses + self.config.utility_loss_weight * utility_losses
-        weights, code_loss = row_weights(counts, num_items), None
+            utility = row_utility_loss(self.config, found, forward_pass.reader, layout, lm_head)
+        losses = {"loss": lm + self.config.utility_loss_weight * utility, "lm_loss": lm, "utility_loss": utility}
         if found.code_losses is not None:
-            code_losses = found.code_losses.sum(dim=1) / found.num_nodes.clamp_min(1)
-            row_losses, code_loss = row_losses + code_losses, (code_losses * weights).sum()
-        if forward_pass.clip is not None:
-            forward_pass.clip.watch_losses(row_losses)
-        return {
-            "loss": (row_losses * weights).sum(),
-            "lm_loss": (lm_losses * weights).sum(),
-            "utility_loss": (utility_losses * weights).sum(),
-            "answer_correct": all_correct(logits, labels, answer_positions(layout)),
-            "code_loss": code_loss,
-        }
+            losses["code_loss"] = found.code_losses.sum(dim=1) / found.num_nodes.clamp_min(1)
+            losses["loss"] = losses["loss"] + losses["code_loss"]
+        return losses, correct

@@ -3,6 +3,7 @@ import json
 import torch
 
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
+from search_transformer.search.runner import run_search
 
 VOCAB = 24
 MARKER = VOCAB - 1
@@ -60,6 +61,25 @@ def gradients(model, loss):
     model.zero_grad()
     loss.backward()
     return {name: torch.zeros_like(p) if p.grad is None else p.grad.clone() for name, p in model.named_parameters()}
+
+
+def stack_inputs(stack):
+    """Will hold the rows and the length of each input that `stack` runs."""
+    shapes = []
+    stack.input_projection.register_forward_pre_hook(lambda _, args: shapes.append(tuple(args[0].shape[:2])))
+    return shapes
+
+
+def watch_searches(monkeypatch):
+    """Will hold the settings and the result of each search."""
+    searches = []
+
+    def watched(space, tree, memory, settings, *others):
+        searches.append((settings, run_search(space, tree, memory, settings, *others)))
+        return searches[-1][1]
+
+    monkeypatch.setattr("search_transformer.modeling.run_search", watched)
+    return searches
 
 
 def write_jsonl(path, rows):

@@ -6,8 +6,8 @@ from typing import Any
 import torch
 
 from ..batch import IGNORE_INDEX
-from ..objectives.utilities import reaches_threshold
 from ..outputs import SearchOutput
+from ..search.halting import reaches_threshold
 
 
 def selection_entropy(found: SearchOutput) -> torch.Tensor:

@@ -1,5 +1,7 @@
 """The OT's attention: through the gates, and over keys that several rows share."""
 
+from collections.abc import Callable
+
 import torch
 
 from ..blocks.stack import dot_product_attention
@@ -17,12 +19,14 @@ class GatedAttention:
     Args:
         gates: (layers, heads), or None to attend to the nodes as the paper does.
         mask: (batch, 1, queries, slots).
-        without_nodes: Broadcasts to `mask`, and is false where a shut gate hides a slot.
+        without_nodes: Makes a mask that broadcasts to `mask`, and is false where a shut gate hides a slot.
     """
 
-    def __init__(self, gates: torch.Tensor | None, mask: torch.Tensor, without_nodes: torch.Tensor) -> None:
+    def __init__(
+        self, gates: torch.Tensor | None, mask: torch.Tensor, without_nodes: Callable[[], torch.Tensor]
+    ) -> None:
         self._gates = gates
-        self._masks = [mask] if gates is None else [mask, mask & without_nodes]
+        self._masks = [mask] if gates is None else [mask, mask & without_nodes()]
 
     def __call__(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
@@ -48,8 +52,10 @@ class GatedAttention:
             stacked = by_row(states).unflatten(0, (prompts, -1)).transpose(1, 2)
             return by_row((stacked.flatten(2, 3) @ matrix).unflatten(2, stacked.shape[2:4]).transpose(1, 2))
 
+        # Scaled first, or the products could overflow in float16.
+        query = query * scale
         scores = torch.cat([times_shared(query, shared[0].mT), by_row(query) @ own[0].mT], dim=-1)
-        scores = scores.view(*query.shape[:3], -1).float() * scale
+        scores = scores.view(*query.shape[:3], -1).float()
         weights = self._blend(layer, [scores.masked_fill(~mask, -torch.inf).softmax(dim=-1) for mask in self._masks])
         weights = weights.to(query.dtype)
         return (times_shared(weights[..., :length], shared[1]) + by_row(weights[..., length:]) @ own[1]).view_as(query)

@@ -4,7 +4,7 @@ import torch
 from torch import nn
 from transformers import initialization as init
 
-from ..blocks.stack import ZeroLinear
+from ..blocks.stack import ZeroLinear, through
 from ..configuration import SearchTransformerConfig
 
 
@@ -29,16 +29,16 @@ class NodeBridge(nn.Module):
         # A table and not a bare parameter, which peft's `modules_to_save` and offloading would pass over.
         self.gate = ZeroEmbedding(self.num_layers, config.num_attention_heads) if config.node_gate else None
 
-    def forward(self, nodes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
+    def project(self, nodes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor | None]:
         """The nodes as OT inputs, and what each adds to the prompt's last token if it is the last node.
 
         Both are (batch, nodes, hidden_size). The second is None without `last_node_shortcut`.
         """
-        inputs = self.to_input(nodes)
+        inputs = through(self.to_input, nodes)
         if not self.last_node_shortcut:
             return inputs, None
-        return inputs, inputs if self.to_shortcut is None else self.to_shortcut(nodes)
+        return inputs, inputs if self.to_shortcut is None else through(self.to_shortcut, nodes)
 
     def gates(self, device: torch.device) -> torch.Tensor | None:
         """(layers, heads). At 0 a head's tokens attend as if there were no nodes, and at 1 as in the paper."""
-        return None if self.gate is None else self.gate(torch.arange(self.num_layers, device=device))
+        return None if self.gate is None else through(self.gate, torch.arange(self.num_layers, device=device))

@@ -1,10 +1,12 @@
 """`generate`: search once, then decode as any causal language model does."""
 
-import copy
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
+from threading import Lock
 from typing import Any
 
+import numpy as np
 import torch
 from torch import nn
 from transformers import (
@@ -12,19 +14,22 @@ from transformers import (
     GenerationConfig,
     GenerationMixin,
     LogitsProcessorList,
+    StaticCache,
     StoppingCriteria,
-    StoppingCriteriaList,
     SuppressTokensLogitsProcessor,
 )
 from transformers.generation.configuration_utils import GenerationMode
 
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
+from ..search.settings import SEARCH_OPTIONS, given_options
+from ..transformers_internals import GenerationHooks
 from .cache import is_filled, share_among_rows, stop_sharing
 from .voting import voting_settings, winners
 
-_KNOBS = ("utility_threshold", "max_nodes", "node_selection", "search_strategy")
 _MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE, GenerationMode.BEAM_SEARCH, GenerationMode.BEAM_SAMPLE)
+_MODE_LOCK = Lock()
+_HELD_IN_EVAL: Counter[nn.Module] = Counter()
 
 
 class _SuppressMarker(SuppressTokensLogitsProcessor):
@@ -49,29 +54,34 @@ class _StopOnDecodedText(StoppingCriteria):
 
 @contextmanager
 def eval_mode(model: nn.Module) -> Iterator[None]:
-    """Put `model` in eval mode, and afterwards give each of its modules the mode that it had."""
-    modes = [(module, module.training) for module in model.modules()]
-    model.eval()
+    """Put `model` in eval mode. A module that was training goes back to it when the last thread has left."""
+    with _MODE_LOCK:
+        held = [module for module in model.modules() if module.training or module in _HELD_IN_EVAL]
+        _HELD_IN_EVAL.update(held)
+        for module in held:
+            module.training = False
     try:
         yield
     finally:
-        for module, training in modes:
-            module.training = training
+        with _MODE_LOCK:
+            _HELD_IN_EVAL.subtract(held)
+            for module in (module for module in held if not _HELD_IN_EVAL[module]):
+                module.training = True
+                del _HELD_IN_EVAL[module]
 
 
-class StacksGenerationMixin(GenerationMixin):
+class StacksGenerationMixin(GenerationHooks):
     """Stop strings, for the Search Transformer and its baselines alike."""
 
-    def _get_stopping_criteria(
-        self: Any, generation_config: GenerationConfig, stopping_criteria: Any, tokenizer: Any = None
-    ) -> StoppingCriteriaList:
+    def _own_stop_criteria(self, stops: str | list[str] | None, tokenizer: Any) -> list[StoppingCriteria]:
         # The stock criterion spells each token after this prefix, which a vocabulary of whole words cannot write.
-        stops = generation_config.stop_strings
-        if stops and tokenizer is not None and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef")):
-            generation_config = copy.copy(generation_config)
-            generation_config.stop_strings = None
-            stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
-        return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
+        if (
+            stops
+            and tokenizer is not None
+            and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef", verbose=False))
+        ):
+            return [_StopOnDecodedText(tokenizer, stops)]
+        return []
 
     def prepare_inputs_for_generation(self: Any, input_ids: torch.Tensor, **kwargs: Any) -> dict[str, Any]:
         # `generate` hands this on to `forward`, which takes no unknown keywords.
@@ -101,27 +111,28 @@ class SearchGenerationMixin(StacksGenerationMixin):
             search_output: Nodes to answer from, in place of a search.
             num_votes: Sample this many searches for each prompt, and return the commonest of their answers.
         """
-        knobs = {name: value for name in (*_KNOBS, "gumbel_noise") if (value := kwargs.pop(name, None)) is not None}
-        if (given := [*knobs, *["num_votes"] * (num_votes != 1)]) and search_output is not None:
+        options = given_options({name: kwargs.pop(name, None) for name in SEARCH_OPTIONS})
+        if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
-        arguments = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
+        arguments, resolved = prepare_generation(
+            self, inputs, generation_config, logits_processor, prompt_length, kwargs
+        )
         prompts = {name: arguments[name] for name in ("input_ids", "attention_mask", "prompt_length")}
         with eval_mode(self):
             if search_output is None:
-                knobs = voting_settings(
-                    self.config, self._with_generation_defaults(knobs, generation_config), num_votes
+                options = voting_settings(
+                    self.config, self._with_generation_defaults(options, generation_config), num_votes
                 )
-                resolved = self._prepare_generation_config(generation_config, **kwargs)[0]
-                knobs.setdefault("node_selection", "sample" if resolved.do_sample else "argmax")
+                options.setdefault("node_selection", selection_for(resolved.do_sample))
                 if num_votes > 1:
                     _check_can_vote(resolved, kwargs)
                     prompts = {name: rows.repeat_interleave(num_votes, dim=0) for name, rows in prompts.items()}
-                search_output = self.model.search(**prompts, **knobs)
+                search_output = self.model.search(**prompts, **options)
             self.model._check_nodes(search_output, len(prompts["input_ids"]))
             # As batch-first tensors, which `generate` repeats for beams and samples.
             nodes = {"nodes": search_output.nodes, "node_mask": search_output.node_mask}
             output = GenerationMixin.generate(self, **{**arguments, **prompts}, **nodes)
-        for cache in (getattr(output, "cache", None), kwargs.get("cache"), kwargs.get("past_key_values")):
+        for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
             stop_sharing(cache)
         return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
 
@@ -152,20 +163,20 @@ class SearchGenerationMixin(StacksGenerationMixin):
         """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""
         return attention_mask
 
-    def _valid_auto_compile_criteria(self, model_kwargs: dict[str, Any], generation_config: GenerationConfig) -> bool:
-        # A decoding step reads the cache's length on the host, so it would be compiled anew for each token.
-        return False
-
     def _with_generation_defaults(
-        self: Any, knobs: dict[str, Any], generation_config: GenerationConfig | None = None
+        self: Any, options: dict[str, Any], generation_config: GenerationConfig | None = None
     ) -> dict[str, Any]:
-        """Fill the knobs that are unset from the call's generation config, then from the model's."""
-        knobs = {name: value for name, value in knobs.items() if value is not None}
+        """Fill the options that are unset from the call's generation config, then from the model's."""
+        options = dict(options)
         for source in (generation_config, self.generation_config):
-            for name in _KNOBS:
-                if (value := getattr(source, name, None)) is not None:
-                    knobs.setdefault(name, value)
-        return knobs
+            for name in SEARCH_OPTIONS:
+                if options.get(name) is None:
+                    options[name] = getattr(source, name, None)
+        return {name: value for name, value in options.items() if value is not None or name not in SEARCH_OPTIONS}
+
+
+def selection_for(do_sample: bool | None) -> str:
+    return "sample" if do_sample else "argmax"
 
 
 def prepare_generation(
@@ -175,22 +186,24 @@ def prepare_generation(
     logits_processor: LogitsProcessorList | None,
     prompt_length: torch.Tensor | int | None,
     kwargs: dict[str, Any],
-) -> dict[str, Any]:
-    """Check a call of `generate`, and return its arguments with each prompt's end fixed, however long the row grows."""
+) -> tuple[dict[str, Any], GenerationConfig]:
+    """Check a call of `generate`. Return its arguments, with each prompt's end fixed, and the settings it will use."""
     kwargs = dict(kwargs)
     input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
     if input_ids is None or kwargs.get("inputs_embeds") is not None:
         raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
-    resolved, _ = model._prepare_generation_config(generation_config, **kwargs)
+    resolved = model._resolved_generation_config(generation_config, kwargs)
     _check_supported(resolved, kwargs)
     if resolved.cache_implementation == "static" and resolved.use_cache is False:
         raise ValueError("`cache_implementation` has no effect, because `use_cache` is off. Leave it out.")
+    if resolved.cache_implementation == "static" or isinstance(_given_cache(kwargs), StaticCache):
+        # A decoding step reads the cache's length on the host, so it would be compiled anew for each token.
+        kwargs["disable_compile"] = True
 
-    mask = kwargs.pop("attention_mask", None)
-    if mask is None:
-        model._prepare_special_tokens(resolved, False, device=input_ids.device, batch_size=len(input_ids))
-        mask = model._prepare_attention_mask_for_generation(input_ids, resolved, {})
-    _, present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).embed(model)
+    mask, pad_id = kwargs.pop("attention_mask", None), resolved.pad_token_id
+    if mask is None and pad_id is not None and pad_id not in np.ravel(resolved.eos_token_id):
+        mask = input_ids != pad_id
+    present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).masks(model.config)
     layout = find_layout(present, marker, prompt_length=prompt_length)
     # The model's own `max_new_tokens` is generous, and no reason to refuse a prompt whose answer may well fit.
     asked_for = kwargs.get("max_new_tokens") or getattr(generation_config, "max_new_tokens", None)
@@ -206,7 +219,11 @@ def prepare_generation(
         "prompt_length": layout.prompt_length,
         "generation_config": generation_config,
         "logits_processor": logits_processor,
-    }
+    }, resolved
+
+
+def _given_cache(kwargs: dict[str, Any]) -> Any:
+    return kwargs.get("cache", kwargs.get("past_key_values"))
 
 
 def _check_can_vote(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
@@ -229,7 +246,7 @@ def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
         "`prefill_chunk_size`": config.prefill_chunk_size is not None,
         "`cache_implementation`": config.cache_implementation not in (None, "dynamic", "static"),
         "`compile_config`": config.compile_config is not None,
-        "continuing from a filled cache": is_filled(kwargs.get("cache") or kwargs.get("past_key_values")),
+        "continuing from a filled cache": is_filled(_given_cache(kwargs)),
         "`guidance_scale`": config.guidance_scale not in (None, 1),
         "`token_healing`": config.token_healing,
         "`custom_generate`": kwargs.get("custom_generate") is not None,

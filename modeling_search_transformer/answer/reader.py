@@ -11,8 +11,9 @@ import torch
 from transformers import Cache
 
 from ..batch import Layout, gather_tokens, length_mask
-from ..blocks.lockstep import is_sharded, largest
-from ..blocks.stack import Stack, repeat_heads
+from ..blocks.lockstep import largest
+from ..blocks.stack import KeysValues, Stack, repeat_heads
+from ..torch_internals import is_sharded
 from .attention import GatedAttention, causal_mask
 from .bridge import NodeBridge
 from .cache import add_slots, prepare_cache, shared_layers
@@ -35,7 +36,7 @@ class OutputReader:
         self._head = embeddings[:, : self._head_mask.shape[1]]
         self._tail_positions, self._tail_mask = layout.tail_positions, layout.tail_mask
         self._tail = gather_tokens(embeddings, self._tail_positions)
-        self._keys_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
+        self._keys_values: KeysValues = {}
         self._tail_queries: dict[int, torch.Tensor] = {}
 
     def read_head(self, visible: torch.Tensor, states: bool, all_layers: bool = False) -> tuple[torch.Tensor, ...]:
@@ -46,14 +47,13 @@ class OutputReader:
         """
         self._head_mask = self._head_mask & visible[:, None]
         if states or visible.all() or is_sharded(self._stack):
-            keys_values, outputs = self._stack.encode(self._head, states=states, all_layers=all_layers)
-            self._keys_values = dict(enumerate(keys_values))
+            self._keys_values, outputs = self._stack.encode(self._head, states=states, all_layers=all_layers)
             return outputs
         if not visible.any():
             self._head_mask = self._head_mask[:, :0]
             return ()
         rows = visible.nonzero()[:, 0]
-        for layer, (key, value) in enumerate(self._stack.encode(self._head[rows])[0]):
+        for layer, (key, value) in self._stack.encode(self._head[rows])[0].items():
             blank = key.new_zeros(len(visible), *key.shape[1:])
             self._keys_values[layer] = blank.index_copy(0, rows, key), blank.index_copy(0, rows, value)
         return ()
@@ -62,7 +62,7 @@ class OutputReader:
         self, nodes: torch.Tensor, node_mask: torch.Tensor, all_layers: bool = False
     ) -> tuple[torch.Tensor, ...]:
         """Run `nodes` (batch, nodes, node_width), then the tail, and return its states: (batch, tail, width)."""
-        node_inputs, self._shortcuts = self._bridge(nodes.to(self._tail))
+        node_inputs, self._shortcuts = self._bridge.project(nodes.to(self._tail))
         self._node_mask = node_mask
         count = nodes.shape[1]
         self._slot_mask = torch.cat([self._head_mask, node_mask, self._tail_mask], dim=1)
@@ -70,7 +70,7 @@ class OutputReader:
         self._is_token = torch.cat([self._head_mask, torch.zeros_like(node_mask), self._tail_mask], dim=1)
         # The gate stands between nodes and tokens. Nodes always see each other.
         is_node = torch.arange(self._mask.shape[2], device=node_mask.device) < count
-        attention = GatedAttention(self._gates, self._mask, self._is_token[:, None, None] | is_node[:, None])
+        attention = GatedAttention(self._gates, self._mask, lambda: self._is_token[:, None, None] | is_node[:, None])
         head, self._keys_values = self._keys_values, {}
 
         def attend(
@@ -84,7 +84,7 @@ class OutputReader:
 
         positions = torch.cat([self._head_length[:, None].expand(-1, count), self._tail_positions], dim=1)
         inputs = torch.cat([node_inputs, self._tail_after(positions.new_tensor([count - 1]))], dim=1)
-        outputs = self._stack(inputs, positions, attend, all_layers)
+        outputs = self._stack.run(inputs, positions, attend, all_layers)
         return tuple(states[:, count:] for states in outputs)
 
     def fill(self, cache: Cache | None, columns: int) -> Cache:
@@ -129,7 +129,7 @@ class OutputReader:
         sees_head = self._head_mask[:, None].expand(-1, copies * length, -1)
         mask = torch.cat([sees_head, sees_nodes, sees_tail.expand(batch, -1, -1)], dim=2)[:, None]
         slots = torch.arange(mask.shape[3], device=mask.device) - sees_head.shape[2]
-        attention = GatedAttention(self._gates, mask, (slots < 0) | (slots >= count))
+        attention = GatedAttention(self._gates, mask, lambda: (slots < 0) | (slots >= count))
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
@@ -138,7 +138,7 @@ class OutputReader:
             key, value = torch.cat([keys, key], dim=2), torch.cat([values, value], dim=2)
             return attention(layer, query, key, value, scale, 0.0)
 
-        return self._stack(self._tail_after(last_nodes), self._tail_positions.repeat(1, copies), attend)[-1]
+        return self._stack.run(self._tail_after(last_nodes), self._tail_positions.repeat(1, copies), attend)[-1]
 
     def _tail_after(self, last_nodes: torch.Tensor) -> torch.Tensor:
         """The inputs of one copy of the tail for each of `last_nodes`: (batch, copies * tail, hidden_size)."""
@@ -170,7 +170,8 @@ def continue_from_cache(
             f"Prompt and answer have reached the OT's limit of {max_length} tokens. Shorten the prompt or the answer, "
             "or build the model with a larger `max_position_embeddings`."
         )
-    attention = GatedAttention(bridge.gates(embeddings.device), causal_mask(visible, length), is_token[:, None, None])
+    gates = bridge.gates(embeddings.device)
+    attention = GatedAttention(gates, causal_mask(visible, length), lambda: is_token[:, None, None])
     shared = shared_layers(cache)
 
     def attend(
@@ -182,4 +183,4 @@ def continue_from_cache(
             return attention.after_shared(layer, query, shared[layer], (key, value), scale)
         return attention(layer, query, key, value, scale, dropout)
 
-    return stack(embeddings, positions, attend, all_layers)
+    return stack.run(embeddings, positions, attend, all_layers)

@@ -5,23 +5,23 @@ from collections.abc import Hashable, Sequence
 from typing import Any
 
 from ..configuration.checks import check_integer
-from ..search.settings import resolve_settings
+from ..search.settings import SearchSettings
 from ..search.strategies import RANKINGS
 
 
-def voting_settings(config: Any, knobs: dict[str, Any], num_votes: int) -> dict[str, Any]:
+def voting_settings(config: Any, options: dict[str, Any], num_votes: int) -> dict[str, Any]:
     """The arguments of `search` for searches that can differ from one another."""
     check_integer("num_votes", num_votes, minimum=1)
     if num_votes == 1:
-        return knobs
-    knobs = {"node_selection": "sample", **knobs}
-    settings = resolve_settings(config, False, **knobs)
+        return options
+    options = {"node_selection": "sample", **options}
+    settings = SearchSettings(config, False, **options)
     if not settings.draws_noise or settings.search_strategy in RANKINGS or settings.gumbel_noise is not None:
         raise ValueError(
             "`num_votes` has no effect, because the searches of a prompt would all be alike. Use a strategy that "
             "leaves a choice, such as 'learned', and leave `node_selection` and `gumbel_noise` out."
         )
-    return knobs
+    return options
 
 
 def winners(answers: Sequence[Hashable], num_votes: int) -> list[int]:

@@ -4,7 +4,6 @@ For one node, going through the modules costs more than the arithmetic. The stoc
 is used whenever something may have changed what the modules do.
 """
 
-import copy
 from collections.abc import Callable, Sequence
 from typing import Any, Self
 
@@ -12,7 +11,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from .lockstep import is_sharded
+from ..torch_internals import has_hooks, is_sharded
 
 _LLAMA_LIKE = ("llama", "mistral", "qwen2", "qwen3")
 _PLAIN_LAYERS = (nn.Linear, nn.LayerNorm, nn.Dropout, nn.ModuleList)
@@ -25,8 +24,7 @@ def _is_untouched(module: nn.Module) -> bool:
     kind, own = type(module), vars(module)
     return (
         (kind in _PLAIN_LAYERS or kind.__module__.startswith(_STOCK_PACKAGES))
-        and not (module._forward_hooks or module._forward_pre_hooks)
-        and not (module._backward_hooks or module._backward_pre_hooks)
+        and not has_hooks(module)
         and "forward" not in own
         and not (
             module.training and (own.get("p") or own.get("attention_dropout") or own.get("gradient_checkpointing"))
@@ -106,15 +104,12 @@ class DirectPass:
         self._blocks = [(_NeoXBlock if is_neox else _LlamaBlock)(layer) for layer in model.layers]
         self._norm = (model.final_layer_norm if is_neox else model.norm).forward
         self._turn = None
-        self._sees_only_distances = model.rotary_emb.rope_type in ("default", "linear", "llama3")
         if model.rotary_emb.inv_freq.numel():
             cos, sin = (angles[:, None] for angles in model.rotary_emb(like, positions))
-            # Tables as wide as a head, and `rotate_half` as a matrix, take fewer operations than slices do.
-            self._half = half = cos.shape[-1] // 2
-            still = 0, self._blocks[0].head_dim - 2 * half
-            ones = cos.new_ones(half)
-            swap = F.pad(ones.diag(half) - ones.diag(-half), still * 2)
-            self._turn = F.pad(cos, still, value=1), F.pad(sin, still), swap
+            # Tables as wide as a head, with the sign of `rotate_half` in the sines, take the fewest operations.
+            half, still = cos.shape[-1] // 2, self._blocks[0].head_dim - cos.shape[-1]
+            sin = torch.cat([-sin[..., :half], sin[..., half:]], dim=-1)
+            self._turn = F.pad(cos, (0, still), value=1), F.pad(sin, (0, still)), [half, half, still]
 
     @classmethod
     def of(cls, model: Any, like: torch.Tensor, positions: torch.Tensor) -> Self | None:
@@ -123,18 +118,10 @@ class DirectPass:
         usable = known and not is_sharded(model) and all(map(_is_untouched, model.modules()))
         return cls(model, like, positions) if usable else None
 
-    def unturned(self) -> Self | None:
-        """This pass at position 0, where nothing turns. None if moving all positions alike would change the result."""
-        if not self._sees_only_distances:
-            return None
-        at_zero = copy.copy(self)
-        at_zero._turn = None
-        return at_zero
-
     def __call__(
         self, states: torch.Tensor, attend: Callable[..., torch.Tensor], all_layers: bool, keys_only: bool
     ) -> tuple[torch.Tensor, ...]:
-        """As `Stack.forward`."""
+        """As `Stack.run`."""
         # As a matrix, the states go straight into each product.
         shape, states, earlier = (*states.shape[:2], -1), states.flatten(0, 1), []
         for layer, block in enumerate(self._blocks):
@@ -144,6 +131,8 @@ class DirectPass:
             query, key, value = block.project(states, shape, no_query)
             turned = self._rotate(key) if no_query else self._rotate(query, key)
             attended = attend(layer, turned[0], turned[-1], value, block.scale, 0.0)
+            if no_query:
+                return ()
             states = block.finish(states, attended.transpose(1, 2).reshape(states.shape[0], -1))
         return *earlier, self._norm(states).view(shape)
 
@@ -151,17 +140,8 @@ class DirectPass:
         """Apply the rotary positions to queries and keys, (batch, heads, length, head_dim)."""
         if self._turn is None:
             return parts
-        cos, sin, swap = self._turn
-        if parts[0].shape[2] == 1 or torch.is_grad_enabled():
-            heads = torch.cat(parts, dim=1)
-            turned = torch.addcmul(heads * cos, heads @ swap, sin).to(heads.dtype)
-            return turned.split_with_sizes([part.shape[1] for part in parts], dim=1)
-        # Over a whole prompt the cost is memory traffic, so only the part that turns is touched, in place.
-        half = self._half
-        cos, sin = cos[..., :half], sin[..., :half]
-        for heads in parts:
-            first, second = heads[..., :half], heads[..., half : 2 * half]
-            from_first = first * sin
-            first.mul_(cos).addcmul_(second, sin, value=-1)
-            second.mul_(cos).add_(from_first)
-        return parts
+        cos, sin, widths = self._turn
+        heads = torch.cat(parts, dim=1)
+        first, second, still = heads.split_with_sizes(widths, dim=-1)
+        turned = torch.addcmul(heads * cos, torch.cat([second, first, still], dim=-1), sin).to(heads.dtype)
+        return turned.split_with_sizes([part.shape[1] for part in parts], dim=1)

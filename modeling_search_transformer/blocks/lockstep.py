@@ -7,9 +7,7 @@ import torch
 import torch.distributed as dist
 from torch import nn
 
-
-def is_sharded(module: nn.Module) -> bool:
-    return getattr(module, "_is_fsdp_managed_module", False)
+from ..torch_internals import is_sharded
 
 
 def largest(value: int, module: nn.Module, device: torch.device) -> int:

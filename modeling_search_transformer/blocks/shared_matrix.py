@@ -4,11 +4,12 @@ Every search step multiplies a few queries by the prompt's keys and values. Plai
 as the prompt for each of those products, which costs several times the product itself.
 """
 
-from collections.abc import Callable
 from typing import Any
 
 import torch
 from torch.autograd.function import once_differentiable
+
+from ..torch_internals import backward_reaches
 
 _Factors = list[tuple[torch.Tensor, torch.Tensor]]
 
@@ -45,7 +46,7 @@ class _Product(torch.autograd.Function):
     def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, None, None]:
         rows, matrix = ctx.saved_tensors
         # A pass that stops short of the matrix would leave its factors behind for the next one.
-        if matrix.grad_fn is not None and torch._C._will_engine_execute_node(matrix.grad_fn):
+        if backward_reaches(matrix):
             ctx.factors.append((rows, grad))
         return grad @ matrix.mT.to(grad.dtype), None, None
 
@@ -59,9 +60,8 @@ class SharedMatrix:
         if torch.is_grad_enabled():
             self._matrix = _Collect.apply(self._matrix, self._factors)
 
-    def select(self, pick: Callable[[torch.Tensor], torch.Tensor]) -> "SharedMatrix":
-        """What `pick` takes from the leading axes."""
-        return SharedMatrix(pick(self._matrix))
+    def __getitem__(self, rows: torch.Tensor) -> "SharedMatrix":
+        return SharedMatrix(self._matrix.index_select(0, rows))
 
     def multiply(self, rows: torch.Tensor) -> torch.Tensor:
         """(..., rows, m) -> (..., rows, n). The leading axes must be the matrix's own."""

@@ -2,7 +2,6 @@
 
 import copy
 import re
-from contextlib import suppress
 from typing import Protocol
 
 import torch
@@ -12,12 +11,12 @@ from transformers import AttentionInterface, AutoModel, PreTrainedConfig
 from transformers import initialization as init
 
 from ..configuration.families import FAMILIES
+from ..torch_internals import is_sharded
 from .direct import DirectPass
-from .lockstep import is_sharded
 
 _ATTENTION_NAME = "search_transformer"
-# On a CPU, prompts are read a few rows at a time, so that the activations stay in its cache.
-_TOKENS_PER_PASS = 1024
+# Each layer's keys and values, (batch, heads, length, head_dim).
+KeysValues = dict[int, tuple[torch.Tensor, torch.Tensor]]
 
 
 class Attend(Protocol):
@@ -57,6 +56,11 @@ def _dispatch_attention(
 AttentionInterface.register(_ATTENTION_NAME, _dispatch_attention)
 
 
+def through(layer: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+    """A device map may put `layer` elsewhere. All that a call keeps stays on the device of its inputs."""
+    return layer(inputs).to(inputs.device)
+
+
 def normalize(states: torch.Tensor) -> torch.Tensor:
     return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
@@ -88,10 +92,6 @@ class ZeroLinear(nn.Linear):
             init.constant_(self.bias, self.initial_bias)
 
 
-class _LastLayerReached(Exception):
-    """Leaves a stock forward pass once nothing further in it is needed."""
-
-
 class Stack(nn.Module):
     """Stock blocks without their token embedding. Inputs are `input_size` wide; outputs have the blocks' width."""
 
@@ -116,7 +116,7 @@ class Stack(nn.Module):
                 init.zeros_(module.weight)
 
     def direct_pass(self, like: torch.Tensor, positions: torch.Tensor) -> DirectPass | None:
-        """For `forward`, if the blocks allow one. `like` has the device and the dtype of the inputs."""
+        """For `run`, if the blocks allow one. `like` has the device and the dtype of the inputs."""
         if self.blocks.config._attn_implementation != _ATTENTION_NAME:
             raise ValueError(
                 "The attention implementation of a stack was replaced, which would drop the masks that the search "
@@ -124,7 +124,7 @@ class Stack(nn.Module):
             )
         return DirectPass.of(self.blocks, like, positions)
 
-    def forward(
+    def run(
         self,
         inputs: torch.Tensor,
         positions: torch.Tensor,
@@ -135,14 +135,16 @@ class Stack(nn.Module):
     ) -> tuple[torch.Tensor, ...]:
         """Run (batch, length, input_size) at `positions` (batch or 1, length).
 
+        This is not `forward`, whose inputs a device map would move away from what `attend` holds.
+
         Args:
             direct: What `direct_pass` gave for these positions, if it is known from an earlier call.
-            keys_only: `attend` does not return from the last layer, and needs no query there.
+            keys_only: A direct pass gives `attend` no true query in the last layer, and then stops and returns nothing.
 
         Returns:
             The final states, (batch, length, width). With `all_layers`, those of the earlier layers come before them.
         """
-        projected = self.input_projection(inputs)
+        projected = through(self.input_projection, inputs)
         direct = self.direct_pass(inputs, positions) if direct is True else direct
         if direct:
             return direct(projected, attend, all_layers, keys_only)
@@ -158,71 +160,30 @@ class Stack(nn.Module):
         layers = outputs.hidden_states if all_layers else (outputs.last_hidden_state,)
         return tuple(states.to(inputs.device) for states in layers)
 
-    def _must_finish_layers(self) -> bool:
-        """Sharding, offloading and checkpointing each have work to do when a layer returns."""
-        return is_sharded(self) or any(
-            hasattr(module, "_hf_hook") or (self.training and vars(module).get("gradient_checkpointing"))
-            for module in self.blocks.modules()
-        )
-
     def encode(
-        self,
-        inputs: torch.Tensor,
-        mask: torch.Tensor | None = None,
-        states: bool = False,
-        all_layers: bool = False,
-        start: torch.Tensor | None = None,
-    ) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], tuple[torch.Tensor, ...]]:
-        """Read a right-padded prompt, (batch, length, input_size), once.
+        self, inputs: torch.Tensor, mask: torch.Tensor | None = None, states: bool = False, all_layers: bool = False
+    ) -> tuple[KeysValues, tuple[torch.Tensor, ...]]:
+        """Read a right-padded prompt, (batch, length, input_size), once, for its keys and values.
 
         Args:
             mask: (batch, length), to read the real tokens in both directions. None reads causally.
-            states: Also return what `forward` does. Without it, the last layer makes only keys and values.
-            start: (batch, 1). The position of each row's first token, if it is not 0.
-
-        Returns:
-            Each layer's keys and values, (batch, heads, length, head_dim), and the states.
+            states: Also return what `run` does.
         """
-        positions = torch.arange(inputs.shape[1], device=inputs.device)[None] + (0 if start is None else start)
-        rows = max(_TOKENS_PER_PASS // inputs.shape[1], 1)
-        if len(inputs) <= rows or torch.is_grad_enabled() or not inputs.is_cpu or self._must_finish_layers():
-            return self._encode(inputs, positions, mask, states, all_layers)
-        keys_values: list[tuple[torch.Tensor, torch.Tensor]] = []
-        outputs = []
-        for first in range(0, len(inputs), rows):
-            part = slice(first, first + rows)
-            own = positions if start is None else positions[part]
-            layers, output = self._encode(inputs[part], own, None if mask is None else mask[part], states, all_layers)
-            outputs.append(output)
-            # Keys are laid out transposed, as the search multiplies by them.
-            keys_values = keys_values or [
-                (key.new_empty(len(inputs), *key.mT.shape[1:]).mT, value.new_empty(len(inputs), *value.shape[1:]))
-                for key, value in layers
-            ]
-            for (keys, values), (key, value) in zip(keys_values, layers, strict=True):
-                keys[part], values[part] = key, value
-        return keys_values, tuple(torch.cat(parts) for parts in zip(*outputs, strict=True))
-
-    def _encode(
-        self, inputs: torch.Tensor, positions: torch.Tensor, mask: torch.Tensor | None, states: bool, all_layers: bool
-    ) -> tuple[list[tuple[torch.Tensor, torch.Tensor]], tuple[torch.Tensor, ...]]:
-        keys_values: dict[int, tuple[torch.Tensor, torch.Tensor]] = {}
-        last_layer = None if states or self._must_finish_layers() else self.num_layers - 1
+        positions = torch.arange(inputs.shape[1], device=inputs.device)[None]
+        direct, last = self.direct_pass(inputs, positions), self.num_layers - 1
         visible = None if mask is None else mask[:, None, None]
+        keys_values: KeysValues = {}
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
         ) -> torch.Tensor:
             keys_values.setdefault(layer, (key, value))
-            if layer == last_layer:
-                raise _LastLayerReached
-            return dot_product_attention(query, key, value, visible, scale, dropout)
+            unread = layer == last and not states
+            return query if unread else dot_product_attention(query, key, value, visible, scale, dropout)
 
-        outputs: tuple[torch.Tensor, ...] = ()
-        with suppress(_LastLayerReached):
-            outputs = self(inputs, positions, attend, all_layers, keys_only=last_layer is not None)
-        layers = list(keys_values.values())
+        outputs = self.run(inputs, positions, attend, all_layers, direct, keys_only=not states)
         if is_sharded(self):
             # FSDP gathers a layer's weights for the backward pass only once a gradient reaches the layer's output.
-            layers[-1] = layers[-1][0], layers[-1][1] + (0 * outputs[-1]).sum().to(layers[-1][1].dtype)
-        return layers, outputs if states else ()
+            key, value = keys_values[last]
+            keys_values[last] = key, value + (0 * outputs[-1]).sum().to(value.dtype)
+        return keys_values, outputs if states else ()

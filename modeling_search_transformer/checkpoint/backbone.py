@@ -21,8 +21,8 @@ from ..configuration.values import (
     make_shareable,
     plain_values,
 )
-from ..search.searcher import Searcher
 from .model_card import public_name
+from .parts import build_searcher
 from .pretrained import refuse_quantising
 from .vocabulary import fit_prompt_projection
 
@@ -37,6 +37,7 @@ _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
     *(f"{part}_{kind}" for part in _PARTS for kind in ("config", "source")),
     "preset",
+    "action_space",
     "num_hidden_layers",
     "node_size",
     "expansion_attention",
@@ -87,7 +88,7 @@ def convert_backbone(
     )
     config.check_lengths(f"The backbone {config.backbone_name}", 1, 1)
 
-    searcher = Searcher(config)
+    searcher = build_searcher(config)
     for part in _PARTS:
         if source := sources.get(getattr(config, f"{part}_source")):
             blocks = getattr(searcher, part).stack.blocks

@@ -4,9 +4,19 @@ from typing import Any
 
 from torch import nn
 
+from ..answer.bridge import NodeBridge
+from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
+from ..search.spaces import build_action_space
 
 PARTS = ("expansion", "transition", "output")
+
+
+def build_searcher(config: SearchTransformerConfig) -> Any:
+    """Everything that a Search Transformer has beyond a causal language model, in one module for peft to keep."""
+    searcher = build_action_space(config)
+    searcher.bridge = NodeBridge(config)
+    return searcher
 
 
 def is_search_model(model: Any) -> bool:

@@ -44,6 +44,7 @@ class StacksPreTrainedModel(PreTrainedModel):
         # `from_pretrained` sets its overrides on a config that has already been checked.
         config.validate()
         super().__init__(config)
+        self._given_warnings: set[str] = set()
 
     def post_init(self) -> None:
         # transformers collects these from direct children only, and the stock models lie deeper.

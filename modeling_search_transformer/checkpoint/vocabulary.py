@@ -30,9 +30,10 @@ def fit_prompt_projection(
     if not pairs:
         raise ValueError("The search's tokenizer shares no token with the backbone's. Start from a fresh search.")
 
-    inputs, wanted = normalize(embeddings[list(pairs)].double()), targets[list(pairs.values())].double()
-    solution = torch.linalg.lstsq(inputs.cpu(), wanted.cpu(), driver="gelsd").solution
-    error = float((inputs.cpu() @ solution - wanted.cpu()).norm() / wanted.norm())
+    # On the CPU, since not every device has float64.
+    inputs, wanted = normalize(embeddings[list(pairs)].cpu().double()), targets[list(pairs.values())].cpu().double()
+    solution = torch.linalg.lstsq(inputs, wanted, driver="gelsd").solution
+    error = float((inputs @ solution - wanted).norm() / wanted.norm())
     matched = set(pairs.values())
     split = [text for token, text in texts.items() if token not in matched]
     if split or error > _EXACT_FIT:

@@ -1,17 +1,38 @@
-"""From logits to the weights that pick the next node, and the gradient of a hard choice."""
+"""From the ET's logits to the node that is expanded next."""
 
-from typing import Any
+from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
-from torch.autograd.function import once_differentiable
 
-TEST_NODE_SELECTIONS = ("argmax", "sample")
-SOFT_NODE_SELECTIONS = ("average", "gumbel")
+from .settings import SOFT_NODE_SELECTIONS, TEST_NODE_SELECTIONS, SearchSettings
+from .strategies import choice_logits
+from .tree import Choice, Tree
 
 
-def draw_gumbel(batch: int, count: int, device: torch.device) -> torch.Tensor:
-    return -torch.empty(batch, count, device=device).exponential_().clamp_min(1e-20).log()
+@dataclass
+class Proposals:
+    """The ET's result for each node.
+
+    Attributes:
+        logits: (rows, nodes). Their softmax is the paper's p.
+        actions: (rows, nodes, ...). The paper's a.
+        actions_persist: A node's action changes only when that node is expanded, which saves work in training.
+    """
+
+    logits: torch.Tensor
+    actions: torch.Tensor
+    actions_persist: bool = False
+
+
+def select(proposals: Proposals, tree: Tree, settings: SearchSettings, noise: torch.Tensor | None) -> Choice:
+    config, method = settings.config, settings.node_selection
+    logits = torch.add(proposals.logits.float(), tree.expansions, alpha=-config.child_penalty)
+    if settings.search_strategy != "learned" or settings.max_depth or settings.max_children:
+        logits = choice_logits(tree.state(logits), settings.search_strategy, settings.max_depth, settings.max_children)
+    weights = selection_weights(logits, method, config.gumbel_temperature, noise)
+    learns = settings.learns_choice and torch.is_grad_enabled()
+    parents = weights.argmax(dim=-1, keepdim=True)
+    return Choice(parents, weights, logits.softmax(dim=-1), method in SOFT_NODE_SELECTIONS, learns)
 
 
 def selection_weights(
@@ -35,56 +56,14 @@ def selection_weights(
     return soft if method == "gumbel" else hard + (soft - soft.detach())
 
 
-class LateCandidates:
-    """The straight-through gradient under a causal ET, from one pass of the TT after the search.
-
-    The gradient of a choice needs every node's candidate, but only as a value, and only in the backward pass. A pair
-    changes only when it is expanded. So a node's candidate at some step is its next child, if it gets one, and else
-    what its last pair gives.
-    """
-
-    def __init__(self, batch: int, max_nodes: int, like: torch.Tensor) -> None:
-        self.last_pairs = like.new_zeros(batch, max_nodes, like.shape[-1])
-        # For each row that is still in the batch. One that has halted steps on, but its pairs no longer count.
-        self.searching = torch.ones(batch, dtype=torch.bool, device=like.device)
-
-    def note(self, pairs: torch.Tensor, rows: torch.Tensor) -> None:
-        """`pairs` is (rows, nodes, width)."""
-        last = self.last_pairs[:, : pairs.shape[1]]
-        last.index_copy_(0, rows, torch.where(self.searching[:, None, None], pairs.to(last.dtype), last[rows]))
-
-    def attach(self, chosen: torch.Tensor, weights: torch.Tensor, rows: torch.Tensor) -> torch.Tensor:
-        """`chosen`, (rows, 1, width), with the gradient of `weights @ candidates` for `weights`, (rows, nodes)."""
-        return _ChoiceGradient.apply(chosen, weights, rows, self)
-
-    @torch.no_grad()
-    def fill(self, made: torch.Tensor, parents: torch.Tensor, unmade: torch.Tensor) -> None:
-        """Each step's result and its parent, and the TT's result on `last_pairs`. Axes are (batch, steps, ...)."""
-        del self.last_pairs
-        batch, steps = parents.shape
-        self._table = torch.cat([made.detach(), unmade.to(made.dtype)], dim=1)
-        index = torch.arange(steps, 2 * steps, device=parents.device).expand(batch, -1)
-        self._indices: list[torch.Tensor] = []
-        for step in reversed(range(steps)):
-            index = index.masked_fill(F.one_hot(parents[:, step] + 1, steps + 1)[:, 1:].bool(), step)
-            self._indices.insert(0, index[:, : step + 1])
-
-    def gradient(self, grad: torch.Tensor, rows: torch.Tensor, step: int) -> torch.Tensor:
-        table, index = self._table, self._indices[step]
-        if len(rows) < len(table):
-            table, index = table[rows], index[rows]
-        return (grad @ table.mT.to(grad.dtype))[:, 0].gather(1, index)
+def draw_gumbel(batch: int, count: int, device: torch.device) -> torch.Tensor:
+    return -torch.empty(batch, count, device=device).exponential_().clamp_min(1e-20).log()
 
 
-class _ChoiceGradient(torch.autograd.Function):
-    @staticmethod
-    def forward(
-        ctx: Any, chosen: torch.Tensor, weights: torch.Tensor, rows: torch.Tensor, late: LateCandidates
-    ) -> torch.Tensor:
-        ctx.rows, ctx.late, ctx.step = rows, late, weights.shape[1] - 1
-        return chosen.view_as(chosen)
-
-    @staticmethod
-    @once_differentiable
-    def backward(ctx: Any, grad: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, None, None]:
-        return grad, ctx.late.gradient(grad, ctx.rows, ctx.step), None, None
+def draw_noise(tree: Tree, settings: SearchSettings) -> torch.Tensor | None:
+    """(rows, nodes). Drawn for the whole batch, so that a row's draws do not depend on when the others halt."""
+    if not settings.draws_noise:
+        return None
+    given, size = settings.gumbel_noise, tree.size
+    noise = draw_gumbel(tree.batch_size, size, tree.rows.device) if given is None else given[:, size - 1, :size]
+    return noise.expand(tree.batch_size, -1)[tree.rows]

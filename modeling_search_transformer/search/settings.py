@@ -1,7 +1,8 @@
 """The settings of one search: the call's arguments, else the config's values for training or for test time."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import KW_ONLY, dataclass, fields
+from typing import Any
 
 import torch
 
@@ -9,19 +10,90 @@ from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice, check_node_count, check_positive
 from ..configuration.configuration_search_transformer import TRAIN_NODE_SELECTIONS, check_strategy
 from ..configuration.stacks_config import StacksConfig
-from .selection import SOFT_NODE_SELECTIONS, TEST_NODE_SELECTIONS
 from .strategies import DEFAULT_MAX_CHILDREN, RANKINGS, nodes_that_fit
 
+TEST_NODE_SELECTIONS = ("argmax", "sample")
+SOFT_NODE_SELECTIONS = ("average", "gumbel")
 
-@dataclass(frozen=True)
+
+def draw_node_budget(config: StacksConfig) -> int:
+    """The OT is tested on as many nodes as halting leaves it, so in training it must not get used to one count."""
+    return min(config.max_nodes, config.train_max_nodes + int(torch.randint(config.train_extra_nodes + 1, ())))
+
+
+@dataclass
 class SearchSettings:
-    utility_threshold: float
-    max_nodes: int
-    node_selection: str
-    search_strategy: str
-    gumbel_noise: torch.Tensor | None
-    max_depth: int | None
-    max_children: int | None
+    """The keywords are the options that `search`, `forward` and `generate` take. The config fills in those left out.
+
+    Args:
+        utility_threshold: U. `math.inf` runs to `max_nodes`.
+        max_nodes: The most nodes to make, not counting the root.
+        node_selection: "argmax" (the default in eval mode), "sample", or a `train_node_selection`.
+        search_strategy: As in the config.
+        gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step.
+    """
+
+    config: SearchTransformerConfig
+    training: bool
+    _: KW_ONLY
+    # None until `__post_init__` has run.
+    utility_threshold: float = None  # type: ignore[assignment]
+    max_nodes: int = None  # type: ignore[assignment]
+    node_selection: str = None  # type: ignore[assignment]
+    search_strategy: str = None  # type: ignore[assignment]
+    gumbel_noise: torch.Tensor | None = None
+
+    def __post_init__(self) -> None:
+        config = self.config
+        drawn = self.training and self.max_nodes is None
+        self._fill_from_config()
+        largest_budget = (
+            min(config.max_nodes, config.train_max_nodes + config.train_extra_nodes) if drawn else self.max_nodes
+        )
+        check_positive("utility_threshold", self.utility_threshold)
+        check_node_count("max_nodes", self.max_nodes, minimum=0)
+        check_choice("node_selection", self.node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
+        check_strategy(self.search_strategy)
+        config.check_tree_limits()
+        if self.search_strategy == "random" and self.node_selection == "argmax":
+            self.node_selection = "sample"
+        self._check_noise()
+        if self.node_selection in SOFT_NODE_SELECTIONS and self.search_strategy in RANKINGS:
+            # Such a strategy gives one node all the weight, so the other candidates need not be made.
+            self.node_selection = "sample" if self.node_selection == "gumbel" else "argmax"
+        if self.node_selection in SOFT_NODE_SELECTIONS and config.num_codes:
+            raise ValueError(
+                f"The {self.node_selection!r} selection blends nodes, which discrete ones cannot be. Use a hard one."
+            )
+        self.max_depth = config.max_depth
+        self.max_children = config.max_children or DEFAULT_MAX_CHILDREN.get(self.search_strategy)
+        self.max_nodes, self.largest_budget = (
+            int(nodes_that_fit(count, self.max_depth, self.max_children)) for count in (self.max_nodes, largest_budget)
+        )
+
+    def _fill_from_config(self) -> None:
+        config, training = self.config, self.training
+        if self.utility_threshold is None:
+            threshold = config.train_utility_threshold if training else config.utility_threshold
+            self.utility_threshold = math.inf if threshold is None else threshold
+        if self.max_nodes is None:
+            self.max_nodes = draw_node_budget(config) if training else config.max_nodes
+        if self.node_selection is None:
+            self.node_selection = config.train_node_selection if training else "argmax"
+        if self.search_strategy is None:
+            self.search_strategy = config.search_strategy
+
+    def _check_noise(self) -> None:
+        noise, count = self.gumbel_noise, self.max_nodes
+        if noise is not None and not self.draws_noise:
+            raise ValueError(
+                f"The {self.node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` as well."
+            )
+        if noise is not None and (noise.ndim != 3 or min(noise.shape[1:]) < count):
+            raise ValueError(
+                f"`gumbel_noise` is {tuple(noise.shape)}, but must be (batch, {count}, {count}): a row for each step "
+                "and a column for each node."
+            )
 
     @property
     def draws_noise(self) -> bool:
@@ -33,52 +105,11 @@ class SearchSettings:
         return self.node_selection == "hard_gumbel" and self.search_strategy not in (*RANKINGS, "random")
 
 
-def draw_node_budget(config: StacksConfig) -> int:
-    """The OT is tested on as many nodes as halting leaves it, so in training it must not get used to one count."""
-    return min(config.max_nodes, config.train_max_nodes + int(torch.randint(config.train_extra_nodes + 1, ())))
+SEARCH_OPTIONS = tuple(option.name for option in fields(SearchSettings) if option.kw_only)
 
 
-def resolve_settings(
-    config: SearchTransformerConfig,
-    training: bool,
-    utility_threshold: float | None = None,
-    max_nodes: int | None = None,
-    node_selection: str | None = None,
-    search_strategy: str | None = None,
-    gumbel_noise: torch.Tensor | None = None,
-) -> SearchSettings:
-    if utility_threshold is None:
-        utility_threshold = config.train_utility_threshold if training else config.utility_threshold
-        utility_threshold = math.inf if utility_threshold is None else utility_threshold
-    if max_nodes is None:
-        max_nodes = draw_node_budget(config) if training else config.max_nodes
-    if node_selection is None:
-        node_selection = config.train_node_selection if training else "argmax"
-    if search_strategy is None:
-        search_strategy = config.search_strategy
-
-    check_positive("utility_threshold", utility_threshold)
-    check_node_count("max_nodes", max_nodes, minimum=0)
-    check_choice("node_selection", node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
-    check_strategy(search_strategy)
-    config.check_tree_limits()
-    if search_strategy == "random" and node_selection == "argmax":
-        node_selection = "sample"
-    if gumbel_noise is not None:
-        if node_selection in ("argmax", "average"):
-            raise ValueError(f"The {node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` as well.")
-        if gumbel_noise.ndim != 3 or min(gumbel_noise.shape[1:]) < max_nodes:
-            raise ValueError(
-                f"`gumbel_noise` is {tuple(gumbel_noise.shape)}, but must be (batch, {max_nodes}, {max_nodes}): "
-                "a row for each step and a column for each node."
-            )
-    if node_selection in SOFT_NODE_SELECTIONS and search_strategy in RANKINGS:
-        # Such a strategy gives one node all the weight, so the other candidates need not be made.
-        node_selection = "sample" if node_selection == "gumbel" else "argmax"
-    if node_selection in SOFT_NODE_SELECTIONS and config.num_codes:
-        raise ValueError(
-            f"The {node_selection!r} selection blends nodes, which discrete ones cannot be. Use a hard one."
-        )
-    limits = config.max_depth, config.max_children or DEFAULT_MAX_CHILDREN.get(search_strategy)
-    max_nodes = nodes_that_fit(max_nodes, *limits)
-    return SearchSettings(utility_threshold, max_nodes, node_selection, search_strategy, gumbel_noise, *limits)
+def given_options(options: dict[str, Any]) -> dict[str, Any]:
+    """Those that are set. A keyword that is no option raises, as it would in a signature."""
+    if unknown := options.keys() - set(SEARCH_OPTIONS):
+        raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}. A search takes {SEARCH_OPTIONS}.")
+    return {name: value for name, value in options.items() if value is not None}

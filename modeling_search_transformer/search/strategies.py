@@ -4,14 +4,13 @@ from collections.abc import Callable
 from dataclasses import dataclass
 
 import torch
-import torch.nn.functional as F
 
 from ..configuration.configuration_search_transformer import SEARCH_STRATEGIES, USER_STRATEGIES
 
 
 @dataclass
 class SearchState:
-    """The trees of the rows that are still searching. Each field is (rows, nodes), with the root first.
+    """The trees of the rows that are still in the batch. Each field is (rows, nodes), with the root first.
 
     Attributes:
         nodes: Has a further axis, of `node_width`.
@@ -67,13 +66,8 @@ def nodes_that_fit(max_nodes: int, max_depth: int | None, max_children: int | No
     return min(total, max_nodes)
 
 
-def choice_logits(
-    state: SearchState, strategy: str, max_depth: int | None, max_children: int | None, barred: torch.Tensor | None
-) -> torch.Tensor:
-    """(rows, nodes). The logits to select from, with -inf for the nodes that are `barred` or at a limit."""
-    for counts, limit in ((state.depths, max_depth), (state.num_children, max_children)):
-        if limit is not None:
-            barred = counts >= limit if barred is None else barred | (counts >= limit)
+def choice_logits(state: SearchState, strategy: str, max_depth: int | None, max_children: int | None) -> torch.Tensor:
+    """(rows, nodes). The logits to select from, with -inf for the nodes that are at a limit."""
     if strategy == "learned":
         logits = state.logits
     elif strategy == "random":
@@ -82,10 +76,11 @@ def choice_logits(
         logits = RANKINGS[strategy](state).float()
     else:
         logits = _ask_user(strategy, state)
-    if barred is not None:
-        logits = logits.masked_fill(barred, -torch.inf)
+    for counts, limit in ((state.depths, max_depth), (state.num_children, max_children)):
+        if limit is not None:
+            logits = logits.masked_fill(counts >= limit, -torch.inf)
     if strategy in RANKINGS:
-        return F.one_hot(logits.argmax(dim=-1), logits.shape[-1]).float().log()
+        return torch.full_like(logits, -torch.inf).scatter(1, logits.argmax(dim=-1, keepdim=True), 0)
     if strategy in USER_STRATEGIES and not torch.compiler.is_compiling() and not logits.amax(dim=-1).isfinite().all():
         raise ValueError(
             f"The strategy {strategy!r} left a row with no node to expand, or returned NaN or +inf. Give a finite "

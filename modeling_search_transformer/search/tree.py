@@ -1,112 +1,123 @@
-"""A batch's search trees: those that are still growing, and the record of all."""
+"""The search trees of a batch."""
 
-from dataclasses import dataclass
+import math
+from dataclasses import dataclass, field
 
 import torch
 import torch.nn.functional as F
 
 from ..batch import length_mask
-from ..blocks.node_reader import Reader
-from ..blocks.slots import KeptRows, Room, Slots
 from ..outputs import SearchOutput
+from .halting import reaches_threshold
+from .settings import SearchSettings
 from .strategies import SearchState
 
 
-class Trees:
-    """What the next step needs, for the rows that are still in the batch. Slots are (rows, nodes, ...).
+@dataclass
+class Nodes:
+    """`nodes` is (rows, count, node_width) and `utilities` (rows, count). `extras` are fields of `SearchOutput`."""
 
-    Attributes:
-        rows: (rows,). Where each stood in the whole batch.
-        newest: (rows, 1, node_width).
-        weights: (rows, nodes - 1). Those that chose the newest node's parent.
-        expansions: The sum of all steps' weights, which under a soft selection is no whole number.
-        states, scores, actions: What a causal ET remembers.
-    """
-
-    def __init__(
-        self, et_reader: Reader, tt_reader: Reader, root: torch.Tensor, utility: torch.Tensor, room: Room
-    ) -> None:
-        self.et_reader, self.tt_reader = et_reader, tt_reader
-        self.rows = torch.arange(len(root), device=root.device)
-        zero = torch.zeros_like(self.rows)[:, None]
-        self.newest, self.weights = root, zero[:, :0].float()
-        self.nodes, self.utilities, self.expansions = Slots(room, root), Slots(room, utility), Slots(room, zero.float())
-        self.parents, self.depths, self.num_children = Slots(room, zero - 1), Slots(room, zero), Slots(room, zero)
-        self.states, self.scores, self.actions = Slots(room), Slots(room), Slots(room)
-
-    def state(self, logits: torch.Tensor) -> SearchState:
-        others = self.utilities, self.parents, self.depths, self.num_children
-        return SearchState(self.nodes.value, logits, *(slots.value for slots in others))
-
-    def grow(self, node: torch.Tensor, utility: torch.Tensor, parent: torch.Tensor, weights: torch.Tensor) -> None:
-        """`utility` and `parent` are (rows, 1)."""
-        self.newest, self.weights = node, weights.detach()
-        self.nodes.append(node)
-        self.utilities.append(utility)
-        self.parents.append(parent)
-        self.depths.append(self.depths.value.gather(1, parent) + 1)
-        self.expansions.add(self.weights)
-        self.expansions.append(torch.zeros_like(parent, dtype=torch.float))
-        self.num_children.add(torch.zeros_like(self.num_children.value).scatter_(1, parent, 1))
-        self.num_children.append(torch.zeros_like(parent))
-
-    def keep(self, kept: KeptRows) -> None:
-        self.et_reader, self.tt_reader = self.et_reader.keep(kept), self.tt_reader.keep(kept)
-        # The record holds these too, so they must not be changed in place.
-        self.rows, self.newest, self.weights = (kept(own.clone()) for own in (self.rows, self.newest, self.weights))
-        for slots in vars(self).values():
-            if isinstance(slots, Slots):
-                slots.keep(kept)
+    nodes: torch.Tensor
+    utilities: torch.Tensor
+    extras: dict[str, torch.Tensor] = field(default_factory=dict)
 
 
 @dataclass
-class Step:
-    """One new node for each row in the batch. `made` is the node and its utility, (rows, 1, node_width + 1)."""
+class Choice:
+    """The node to expand.
 
-    made: torch.Tensor
-    parent: torch.Tensor
+    Attributes:
+        parents: (rows, 1). The node with the largest weight.
+        weights: (rows, nodes). They sum to 1, and are one-hot unless the choice `is_soft`.
+        probs: (rows, nodes). The distribution that they were drawn from.
+        learns: The choice is hard, and `weights` has a straight-through gradient.
+    """
+
+    parents: torch.Tensor
+    weights: torch.Tensor
     probs: torch.Tensor
-    codes: torch.Tensor | None
-    code_losses: torch.Tensor | None
+    is_soft: bool
+    learns: bool
 
 
-class Record:
-    """Collects the steps, and lays them out for the whole batch."""
+class Tree:
+    """The trees of the rows that are still in the batch. Tensors are (rows, nodes, ...), in order of creation.
 
-    def __init__(self, root: torch.Tensor, root_utility: torch.Tensor) -> None:
-        self._root = torch.cat([root, root_utility[..., None].to(root.dtype)], dim=-1)
-        self._steps: list[tuple[torch.Tensor, Step]] = []
-        self._num_nodes = torch.zeros(len(root), dtype=torch.long, device=root.device)
+    Attributes:
+        rows: (rows,). Where each stood in the whole batch.
+        searching: (rows,). A row that has halted steps on until it is dropped, but its new nodes do not count.
+        nodes: As ET and TT read them, so with `start` in the root's place.
+        weights: (rows, nodes - 1). Those that chose the newest node's parent.
+        expansions: The sum of all steps' weights, which under a soft selection is no whole number.
+    """
 
-    def add(self, step: Step, rows: torch.Tensor, searching: torch.Tensor) -> None:
-        """A row that is not `searching` has halted but not yet left, and its node does not count."""
-        self._steps.append((rows, step))
-        self._num_nodes.index_add_(0, rows, searching.long())
+    def __init__(self, root: Nodes, start: torch.Tensor) -> None:
+        self.batch_size, self.nodes, self.utilities = len(start), start, root.utilities
+        self.rows = torch.arange(self.batch_size, device=start.device)
+        self.searching = torch.ones_like(self.rows, dtype=torch.bool)
+        zeros = torch.zeros_like(self.rows)[:, None]
+        self.parents, self.depths, self.expansions, self.weights = zeros - 1, zeros, zeros.float(), zeros[:, :0].float()
+        self._num_nodes = torch.zeros_like(self.rows)
+        # Each step's part of the output, for the whole batch.
+        self._steps = [{"nodes": root.nodes, "utilities": root.utilities, "parents": self.parents, **root.extras}]
 
-    def output(self, num_codes: int) -> SearchOutput:
-        batch, size = len(self._root), len(self._steps) + 1
-        mask = length_mask(self._num_nodes + 1, size)
+    @property
+    def size(self) -> int:
+        return self.nodes.shape[1]
 
-        def whole(rows: torch.Tensor, values: torch.Tensor) -> torch.Tensor:
-            return (
-                values if len(rows) == batch else values.new_zeros(batch, *values.shape[1:]).index_copy(0, rows, values)
-            )
+    def halt(self, settings: SearchSettings) -> int:
+        """Halt the rows whose utilities sum to U, or all at `max_nodes`, and count the rows that are left."""
+        if self.size > settings.max_nodes:
+            self.searching = torch.zeros_like(self.searching)
+            return 0
+        # Counting waits for the device, which a search with no U need not do.
+        if self.size == 1 or math.isinf(settings.utility_threshold):
+            return len(self.rows)
+        reached = reaches_threshold(self.utilities, settings.utility_threshold, settings.config.halting_epsilon)
+        self.searching = self.searching & ~reached
+        return int(self.searching.sum())
 
-        def joined(field: str, of_root: torch.Tensor, padding: int) -> torch.Tensor:
-            values = torch.cat([of_root, *(whole(rows, getattr(step, field)) for rows, step in self._steps)], dim=1)
-            return values.masked_fill(~mask.view(batch, size, *[1] * (values.ndim - 2)), padding)
+    def add(self, chosen: Choice, made: Nodes) -> None:
+        self.nodes = torch.cat([self.nodes, made.nodes], dim=1)
+        self.utilities = torch.cat([self.utilities, made.utilities], dim=1)
+        self.parents = torch.cat([self.parents, chosen.parents], dim=1)
+        self.depths = torch.cat([self.depths, self.depths.gather(1, chosen.parents) + 1], dim=1)
+        self.weights = chosen.weights.detach()
+        self.expansions = F.pad(self.expansions + self.weights, (0, 1))
+        self._num_nodes.index_add_(0, self.rows, self.searching.long())
+        new = {"nodes": made.nodes, "utilities": made.utilities, "parents": chosen.parents, "probs": chosen.probs}
+        self._steps.append({name: self._for_whole_batch(values) for name, values in {**new, **made.extras}.items()})
 
-        probs = [torch.zeros(batch, 0, size, device=mask.device)]
-        for count, (rows, step) in enumerate(self._steps, start=1):
-            probs.append(F.pad(whole(rows, step.probs[:, None, :count]), (0, size - count)))
-        made, none = joined("made", self._root, 0), self._num_nodes.new_full((batch, 1), -1)
+    def _for_whole_batch(self, values: torch.Tensor) -> torch.Tensor:
+        if len(values) == self.batch_size:
+            return values
+        return values.new_zeros(self.batch_size, *values.shape[1:]).index_copy(0, self.rows, values)
+
+    def drop_halted_rows(self) -> torch.Tensor:
+        """Returns the indices of the rows that stay."""
+        kept = self.searching.nonzero()[:, 0]
+        for name in ("rows", "searching", "nodes", "utilities", "parents", "depths", "weights", "expansions"):
+            setattr(self, name, getattr(self, name)[kept])
+        return kept
+
+    def state(self, logits: torch.Tensor) -> SearchState:
+        children = self.parents[:, 1:]
+        counts = torch.zeros_like(self.parents).scatter_add(1, children, torch.ones_like(children))
+        return SearchState(self.nodes, logits, self.utilities, self.parents, self.depths, counts)
+
+    def output(self) -> SearchOutput:
+        mask = length_mask(self._num_nodes + 1, self.size)
+
+        def joined(name: str) -> torch.Tensor:
+            values = torch.cat([step[name] for step in self._steps], dim=1)
+            padding = ~mask.view(*mask.shape, *[1] * (values.ndim - 2))
+            return values.masked_fill(padding, 0 if values.is_floating_point() else -1)
+
+        probs = [F.pad(step["probs"][:, None], (0, self.size - step["probs"].shape[1])) for step in self._steps[1:]]
+        probs.append(self.expansions.new_zeros(self.batch_size, 0, self.size))
         return SearchOutput(
-            nodes=made[..., :-1].contiguous(),
+            **{name: joined(name) for name in self._steps[0]},
             node_mask=mask,
-            parents=joined("parent", none, -1),
-            utilities=made[..., -1].contiguous(),
             expansion_probs=torch.cat(probs, dim=1).masked_fill(~mask[:, 1:, None], 0),
             num_nodes=self._num_nodes,
-            codes=joined("codes", none[..., None].expand(-1, -1, num_codes), -1) if num_codes else None,
-            code_losses=joined("code_losses", torch.zeros_like(none).float(), 0) if num_codes else None,
         )

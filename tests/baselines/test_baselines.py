@@ -106,7 +106,7 @@ def test_pauses_can_start_from_the_prompts_last_token():
     sizes = {"vocab_size": 9, "hidden_size": 16, "token_mixing_width": 0}
     model = BaselineForCausalLM(BaselineConfig(architecture="pause", pause_on_last_token=True, **sizes)).eval()
     inputs = []
-    model.core.stack.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
+    model.core.stack.input_projection.register_forward_pre_hook(lambda _, arguments: inputs.append(arguments[0]))
 
     model(torch.tensor([[1, 2, 3]]), max_nodes=2)
 

@@ -31,7 +31,8 @@ def test_a_step_of_trl_follows_both_losses_from_a_search_on_the_prompt_alone(row
     output = model(**DataCollatorForSearch(trainer.processing_class)(ROWS))
     grads = gradients(model, output.loss)
     expected = {name: weight.detach() - grads[name] for name, weight in model.named_parameters()}
-    model.model.searcher.register_forward_pre_hook(lambda _, arguments: searched.extend(arguments[1].sum(1).tolist()))
+    plant = model.model.searcher.plant
+    model.model.searcher.plant = lambda prompt, mask: searched.extend(mask.sum(1).tolist()) or plant(prompt, mask)
 
     trainer.train()
 

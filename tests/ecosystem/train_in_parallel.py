@@ -28,7 +28,7 @@ def train(folder, case, processes, method="ddp"):
     tokenizer = build_tokenizer(ROWS)
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))
-    model.model.searcher.register_forward_hook(lambda _, __, found: seen.append(int(found.num_nodes.max())))
+    model.register_forward_hook(lambda _, __, output: seen.append(int(output.search_output.num_nodes.max())))
     rows = Dataset.from_list(ROWS)
     if case == "noisy":
         rows = rows.to_iterable_dataset()

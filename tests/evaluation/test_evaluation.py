@@ -3,7 +3,7 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from helpers import lookup_rows, scrambled_model
+from helpers import lookup_rows, scrambled_model, watch_searches
 from search_transformer import SearchOutput, build_tokenizer
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM
 from search_transformer.evaluation import evaluate_model, generate_answers
@@ -37,14 +37,14 @@ def test_answers_keep_their_order_whatever_the_batch_size(model, tokenizer):
     assert len({answer.text for answer in batched}) > 1
 
 
-def test_swapped_nodes_come_from_the_named_row(model, tokenizer):
+def test_swapped_nodes_come_from_the_named_row(model, tokenizer, monkeypatch):
     rows, partners = [{"prompt": row["prompt"][:-2]} for row in ROWS], derangement(8)
-    searched = []
-    model.model.searcher.register_forward_hook(lambda _, args, found: searched.extend(found.nodes[:, 1]))
+    searches = watch_searches(monkeypatch)
 
     list(generate_answers(model, tokenizer, rows, max_new_tokens=1))
     list(generate_answers(model, tokenizer, rows, max_new_tokens=1, nodes_from=partners, batch_size=3))
 
+    searched = [node for _, found in searches for node in found.nodes[:, 1]]
     torch.testing.assert_close(searched[8:], [searched[partner] for partner in partners])
 
 

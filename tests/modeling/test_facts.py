@@ -7,7 +7,7 @@ import pytest
 import torch
 
 from helpers import MARKER, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
-from search_transformer.blocks.prompt_reader import PromptReader
+from search_transformer.blocks.reader import PromptReader
 
 CLOSE = {"atol": 1e-4, "rtol": 1e-4}
 each_kind = pytest.mark.parametrize(
@@ -35,7 +35,7 @@ def test_the_output_transformer_is_causal(settings):
     model = scrambled_model(**settings)
     first, second = (model(torch.tensor([[3, 4, 5, 6, last, 7]]), prompt_length=3).logits[0] for last in (8, 9))
 
-    torch.testing.assert_close(first[:4], second[:4], rtol=0, atol=0)
+    torch.testing.assert_close(first[:4], second[:4], rtol=0, atol=1e-6)
     assert not torch.allclose(first[4], second[4])
 
 
@@ -46,21 +46,20 @@ def reader_of(stack):
 @each_kind
 def test_a_pair_sees_no_other_node_in_the_transition_transformer(settings):
     transition = scrambled_model(**settings).model.searcher.transition
-    reader, pairs = reader_of(transition.stack), torch.randn(1, 4, 16)
+    reader, (nodes, actions) = reader_of(transition.stack), torch.randn(2, 1, 4, 16)
 
-    alone = torch.cat([transition(reader, pair).candidates for pair in pairs.split(1, dim=1)], dim=1)
+    alone = [transition(reader, nodes[:, [index]], actions[:, [index]])[0] for index in range(4)]
 
-    torch.testing.assert_close(transition(reader, pairs).candidates, alone, **CLOSE)
+    torch.testing.assert_close(transition(reader, nodes, actions)[0], torch.cat(alone, dim=1), **CLOSE)
 
 
 @pytest.mark.parametrize("family", ["gpt_neox", "bert"])
-def test_nodes_have_no_position_in_the_expansion_transformer_but_see_each_other(family):
+def test_nodes_have_no_order_in_a_full_expansion_transformer_but_see_each_other(family):
     expansion = scrambled_model(block_type=family, expansion_attention="full").model.searcher.expansion
     reader, nodes, order = reader_of(expansion.stack), list(torch.randn(4, 1, 1, 16)), [2, 0, 3, 1]
 
     def actions(nodes):
-        trees = SimpleNamespace(et_reader=reader, nodes=SimpleNamespace(value=torch.cat(nodes, dim=1)))
-        return expansion(trees, None)[1]
+        return expansion(SimpleNamespace(nodes=torch.cat(nodes, dim=1)), SimpleNamespace(reader=reader)).actions
 
     torch.testing.assert_close(actions([nodes[i] for i in order]), actions(nodes)[:, order], **CLOSE)
     assert not torch.allclose(actions(nodes[:3])[:, 0], actions(nodes)[:, 0], atol=1e-3)

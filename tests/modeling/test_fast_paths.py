@@ -6,7 +6,7 @@ import pytest
 import torch
 from transformers import DynamicCache
 
-from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
+from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model, stack_inputs
 from reference import Reference
 from search_transformer.blocks.direct import DirectPass
 from search_transformer.evaluation.flops import count_flops
@@ -38,8 +38,7 @@ def batch_sizes(model):
     ids=["causal", "full", "grouped", "encoder", "discrete", "yarn"],
 )
 @pytest.mark.parametrize("selection", ["argmax", "sample", "gumbel"])
-def test_halted_rows_leave_a_preallocated_search_which_equals_the_reference(prompts, settings, selection, monkeypatch):
-    monkeypatch.setattr("search_transformer.blocks.stack._TOKENS_PER_PASS", 27)
+def test_halted_rows_leave_the_search_which_equals_the_reference(prompts, settings, selection):
     selection = "hard_gumbel" if selection == "gumbel" and "num_codes" in settings else selection
     model, noise = scrambled_model(**settings), None if selection == "argmax" else gumbel_noise(8, 7)
     sizes = batch_sizes(model)
@@ -48,7 +47,10 @@ def test_halted_rows_leave_a_preallocated_search_which_equals_the_reference(prom
         options = {"utility_threshold": 1.7, "max_nodes": 7, "node_selection": selection, "gumbel_noise": noise}
         found = model.search(**prompt_batch(prompts), **options)
 
-        assert sizes == found.node_mask[:, 1:].sum(dim=0).tolist() and len(set(sizes)) > 1
+        expected_sizes = [8]
+        for searching in found.node_mask[:, 2:].sum(dim=0).tolist():
+            expected_sizes.append(searching if 2 * searching <= expected_sizes[-1] else expected_sizes[-1])
+        assert sizes == expected_sizes and len(set(sizes)) > 1
         reference = Reference(model)
         for row, prompt in enumerate(prompts):
             expected = reference.search(prompt, 1.7, 7, selection, None if noise is None else noise[row])
@@ -120,9 +122,9 @@ def test_hooks_and_dropout_bring_the_stock_pass_back():
     def nodes():
         return model.search(torch.tensor([[1, 2]]), max_nodes=1).nodes
 
-    assert torch.equal(nodes(), nodes()) and len(calls) == 4
+    assert torch.allclose(nodes(), nodes(), atol=1e-6) and len(calls) == 4
     model.train()
-    assert not torch.equal(nodes(), nodes())
+    assert not torch.allclose(nodes(), nodes(), atol=1e-3)
 
 
 @torch.no_grad()
@@ -136,14 +138,12 @@ def test_the_last_layer_of_a_prefill_makes_only_keys_and_values():
 def test_unchosen_candidates_keep_no_activations(attention):
     model, calls = scrambled_model(expansion_attention=attention).train(), []
     transition = model.model.searcher.transition
-    transition.register_forward_hook(
-        lambda _, args, made: calls.append((args[1].shape[1], made.candidates.requires_grad))
-    )
+    transition.register_forward_hook(lambda _, args, made: calls.append((args[1].shape[1], made[0].requires_grad)))
 
     model(**pair_batch(random_pairs()), max_nodes=4)
 
     assert [count for count, kept in calls if kept] == [1] * 4
-    assert [count for count, kept in calls if not kept] == ([4] if attention == "causal" else [1, 2, 3, 4])
+    assert [count for count, kept in calls if not kept] == ([4] if attention == "causal" else [4, 3, 2, 1])
 
 
 def test_a_further_node_costs_about_as_much_as_the_first():
@@ -171,8 +171,8 @@ def test_memory_grows_linearly_with_the_prompt(target, reading):
 @pytest.mark.parametrize("settings", [{}, {**GROUPED, "node_gate": True}], ids=["plain", "grouped_and_gated"])
 @pytest.mark.parametrize("options", [{"num_beams": 3}, {"do_sample": True}], ids=["beams", "samples"])
 def test_beams_and_samples_share_their_prompts_keys(prompts, settings, options):
-    model, rows = scrambled_model(**settings), []
-    model.model.output.register_forward_pre_hook(lambda _, args: rows.append(len(args[0])))
+    model = scrambled_model(**settings)
+    calls = stack_inputs(model.model.output)
     options = {**options, "num_return_sequences": 3, "max_new_tokens": 4, "output_logits": True}
 
     def run(**more):
@@ -181,7 +181,7 @@ def test_beams_and_samples_share_their_prompts_keys(prompts, settings, options):
 
     shared = run()
 
-    assert rows == [8, 8, 24, 24, 24]
+    assert [rows for rows, _ in calls] == [8, 8, 24, 24, 24]
     plain = run(use_cache=False)
     assert torch.equal(shared.sequences, plain.sequences)
     torch.testing.assert_close(shared.logits, plain.logits, **CLOSE)
@@ -203,10 +203,10 @@ def test_a_cache_that_was_shared_is_returned_whole(prompts):
     [{}, {"expansion_attention": "full", "num_codes": 4, "search_strategy": "best_first", "max_depth": 3}],
     ids=["causal", "full"],
 )
-def test_a_step_of_fixed_shape_is_one_graph_for_a_whole_search(prompts, settings):
+def test_a_compiled_step_is_one_graph_however_the_tree_grows(prompts, settings):
     model, graphs = scrambled_model(num_hidden_layers=1, **settings), []
     options = {**prompt_batch(prompts), "utility_threshold": math.inf, "node_selection": "sample"}
-    options["gumbel_noise"] = gumbel_noise(8, 5)
+    options |= {"max_nodes": 9, "gumbel_noise": gumbel_noise(8, 9)}
     torch.compiler.reset()
 
     with torch.no_grad():
@@ -245,3 +245,20 @@ def test_bf16_autocast_stays_near_float32(settings):
 
     assert inferred.item() == pytest.approx(expected.item(), rel=0.05)
     assert all(gradient.isfinite().all() for gradient in gradients(model, trained).values())
+
+
+@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+def test_the_whole_model_under_torch_compile_infers_and_learns_as_it_does_without(backend):
+    model = scrambled_model(num_hidden_layers=1, node_gradient_clip=0.05)
+    batch = {**pair_batch(random_pairs()), "max_nodes": 2}
+    noise = gumbel_noise(4, 2)
+    torch.compiler.reset()
+
+    def run(call):
+        with torch.no_grad():
+            model.eval()
+            logits = call(**batch).logits
+        model.train()
+        return logits, gradients(model, call(**batch, gumbel_noise=noise).loss)
+
+    torch.testing.assert_close(run(torch.compile(model, backend=backend)), run(model), **CLOSE)

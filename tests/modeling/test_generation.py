@@ -4,7 +4,7 @@ import pytest
 import torch
 from transformers import DynamicCache, GenerationConfig
 
-from helpers import MARKER, prompt_batch, random_pairs, scrambled_model
+from helpers import MARKER, prompt_batch, random_pairs, scrambled_model, watch_searches
 from search_transformer import SearchOutput
 
 
@@ -24,18 +24,15 @@ def first_logits(model, inputs, **options):
     ).logits[0]
 
 
-def watch_searches(model):
-    searches = []
-    model.model.searcher.register_forward_hook(lambda _, args, found: searches.append((args[2], found)))
-    return searches
+@pytest.fixture
+def searches(monkeypatch):
+    return watch_searches(monkeypatch)
 
 
 @pytest.mark.parametrize(
     "options", [{}, {"num_beams": 3, "num_return_sequences": 2}, {"do_sample": True, "num_return_sequences": 3}]
 )
-def test_generate_searches_once_and_gives_the_same_tokens_without_a_cache(model, inputs, options):
-    searches = watch_searches(model)
-
+def test_generate_searches_once_and_gives_the_same_tokens_without_a_cache(model, inputs, options, searches):
     def generate(use_cache):
         torch.manual_seed(1)
         return model.generate(**inputs, max_new_tokens=5, use_cache=use_cache, **options)
@@ -47,22 +44,21 @@ def test_generate_searches_once_and_gives_the_same_tokens_without_a_cache(model,
     assert len(searches) == 2
 
 
-def test_generate_answers_from_the_nodes_that_it_is_handed(model, inputs):
+def test_generate_answers_from_the_nodes_that_it_is_handed(model, inputs, searches):
     found = model.search(**inputs)
     swapped = SearchOutput(**{name: tensor.roll(1, dims=0) for name, tensor in found.items()})
     own = first_logits(model, inputs)
-    searches = watch_searches(model)
+    searches.clear()
 
     torch.testing.assert_close(first_logits(model, inputs, search_output=found), own)
     assert ((first_logits(model, inputs, search_output=swapped) - own).abs().amax(dim=1) > 1e-2).all()
     assert searches == []
 
 
-def test_knobs_come_from_the_call_then_the_generation_configs_then_the_config(model, inputs, tmp_path):
+def test_knobs_come_from_the_call_then_the_generation_configs_then_the_config(model, inputs, tmp_path, searches):
     model.generation_config.utility_threshold, model.generation_config.max_nodes = math.inf, 2
     model.save_pretrained(tmp_path)
     model = type(model).from_pretrained(tmp_path)
-    searches = watch_searches(model)
 
     model.generate(**inputs, max_new_tokens=1)
     model.search(**inputs)

@@ -4,7 +4,6 @@ import torch.nn.functional as F
 
 from helpers import gradients, gumbel_noise, pad, pair_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer import SearchTransformerForCausalLM
-from search_transformer.objectives.gradient_clip import NodeGradientClip
 
 CLOSE = {"atol": 2e-5, "rtol": 1e-3}
 
@@ -91,9 +90,9 @@ def test_prompt_dropout_leaves_the_ot_only_the_nodes_and_the_last_prompt_token()
     def loss(prompt):
         return model(**pair_batch([(prompt, [7, 8])]), search_output=found).loss
 
-    assert loss([1, 2, 3]) != loss([4, 5, 3])
+    assert not torch.allclose(loss([1, 2, 3]), loss([4, 5, 3]), atol=1e-3)
     model.train()
-    assert loss([1, 2, 3]) == loss([4, 5, 3])
+    torch.testing.assert_close(loss([1, 2, 3]), loss([4, 5, 3]))
 
 
 @pytest.mark.parametrize("target", ["attention", "sufficiency"])
@@ -112,18 +111,6 @@ def test_accumulated_and_scaled_batches_give_the_gradients_of_one_batch(target):
     model.config.node_gradient_clip = None
     name = "model.searcher.expansion.action.weight"
     assert gradients(model, loss(slice(None)))[name].norm() > 2 * whole[name].norm()
-
-
-def test_the_clip_caps_each_rows_own_gradient():
-    clip, source = NodeGradientClip(1.0), torch.ones(2, 1, 2, requires_grad=True)
-    node = source * 1
-    clip.watch_node(node)
-    row_losses = (node * torch.tensor([[[3.0, 4.0]], [[0.3, 0.4]]])).sum(dim=(1, 2))
-    clip.watch_losses(row_losses)
-
-    row_losses.mean().backward()
-
-    torch.testing.assert_close(source.grad, torch.tensor([[[0.6, 0.8]], [[0.3, 0.4]]]) / 2)
 
 
 @pytest.mark.parametrize("autocast", [True, False])

@@ -4,9 +4,8 @@ from collections import Counter
 import pytest
 import torch
 
-from helpers import prompt_batch, random_pairs, scrambled_model, tiny_config
+from helpers import prompt_batch, random_pairs, scrambled_model, stack_inputs, tiny_config
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
-from search_transformer.blocks.stack import Stack
 
 
 @pytest.fixture
@@ -85,15 +84,17 @@ def test_expanding_a_node_twice_makes_different_children(attention):
 @pytest.mark.parametrize("attention", ["full", "causal"])
 def test_each_stack_encodes_the_prompt_once_and_a_causal_et_runs_each_node_once(attention):
     model = scrambled_model(expansion_attention=attention)
-    lengths = {}
-    for name, module in model.named_modules():
-        if isinstance(module, Stack):
-            seen = lengths.setdefault(name.removesuffix(".stack").split(".")[-1], [])
-            module.register_forward_pre_hook(lambda _, args, seen=seen: seen.append(args[0].shape[1]))
+    searcher = model.model.searcher
+    stacks = {
+        "expansion": searcher.expansion.stack,
+        "transition": searcher.transition.stack,
+        "output": model.model.output,
+    }
+    calls = {name: stack_inputs(stack) for name, stack in stacks.items()}
 
     model.generate(torch.randint(1, 20, (2, 30)), max_new_tokens=3, max_nodes=4, utility_threshold=math.inf)
 
-    assert lengths == {
+    assert {name: [length for _, length in shapes] for name, shapes in calls.items()} == {
         "expansion": [30, 1, 2, 3, 4] if attention == "full" else [30, 1, 1, 1, 1],
         "transition": [30, 1, 1, 1, 1],
         "output": [29, 6, 1, 1],

@@ -1,12 +1,7 @@
-"""Halting, the targets for the predicted utilities, and their loss. Nodes lie along the last axis, in order."""
+"""The targets for the predicted utilities, and their loss. Nodes lie along the last axis, in order."""
 
 import torch
 import torch.nn.functional as F
-
-
-def reaches_threshold(utilities: torch.Tensor, threshold: float, epsilon: float) -> torch.Tensor:
-    """(batch, nodes) -> (batch,). The slack lets utilities below 1 add up to a whole threshold."""
-    return utilities.detach().float().sum(dim=-1) >= threshold - epsilon
 
 
 def attention_targets(attention: torch.Tensor, mask: torch.Tensor, cutoff: float) -> tuple[torch.Tensor, torch.Tensor]:

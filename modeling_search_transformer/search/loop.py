@@ -1,0 +1,56 @@
+"""The search of the paper's Figure 1: steps a1 to a3, repeated until every row has halted."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import nn
+
+from .selection import Proposals, draw_noise, select
+from .settings import SearchSettings
+from .tree import Choice, Nodes, Tree
+
+
+class ActionSpace(nn.Module, ABC):
+    """The weights of an ET and its TT. What they remember of one search is its `memory`, which `plant` makes.
+
+    `memory[rows]` must give the memory of those rows, for when the others have halted.
+    """
+
+    @abstractmethod
+    def plant(self, prompt: torch.Tensor, mask: torch.Tensor) -> tuple[Tree, Any]:
+        """Read a right-padded prompt, (batch, length, hidden_size), and return the roots and the memory."""
+
+    @abstractmethod
+    def expand(self, tree: Tree, memory: Any) -> Proposals:
+        """Propose an action for each node, and how likely each is to be taken."""
+
+    @abstractmethod
+    def transit(self, tree: Tree, memory: Any, proposals: Proposals, chosen: Choice) -> Nodes:
+        """Make the node that the chosen action leads to, and predict its utility."""
+
+    def finish(self, memory: Any) -> None:
+        """Called when these rows have taken their last step together."""
+
+
+def step(
+    space: ActionSpace, tree: Tree, memory: Any, settings: SearchSettings, noise: torch.Tensor | None
+) -> tuple[Choice, Nodes]:
+    proposals = space.expand(tree, memory)  # a1: the ET's probabilities and actions
+    chosen = select(proposals, tree, settings, noise)
+    return chosen, space.transit(tree, memory, proposals, chosen)  # a2, a3: the TT's node and its utility
+
+
+def grow(
+    space: ActionSpace,
+    tree: Tree,
+    memory: Any,
+    settings: SearchSettings,
+    step: Callable[..., tuple[Choice, Nodes]] = step,
+    goes_on: Callable[[int], Any] = bool,
+) -> None:
+    """Add nodes while any row is searching. `runner.py` passes its own `step` and `goes_on`."""
+    while goes_on(tree.halt(settings)):
+        tree.add(*step(space, tree, memory, settings, draw_noise(tree, settings)))
+    space.finish(memory)

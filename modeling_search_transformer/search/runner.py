@@ -1,0 +1,56 @@
+"""What wraps the loop from outside and changes no node: compiling, sharding, and dropping the rows that halt."""
+
+from collections.abc import Callable
+from functools import partial
+from typing import Any
+from weakref import WeakKeyDictionary
+
+import torch
+
+from ..blocks.lockstep import largest
+from ..outputs import SearchOutput
+from ..torch_internals import is_replica, is_sharded
+from .loop import ActionSpace, grow, step
+from .settings import SearchSettings
+from .tree import Choice, Nodes, Tree
+
+# Not on the module, which could then not be pickled.
+_COMPILED_STEPS: WeakKeyDictionary[ActionSpace, Callable[..., Any]] = WeakKeyDictionary()
+# torch would compile a graph of its own for each axis of size 0 or 1.
+_FIRST_COMPILED_SIZE = 3
+
+
+def compile_step(space: ActionSpace, options: dict[str, Any]) -> None:
+    _COMPILED_STEPS[space] = torch.compile(step, **{"dynamic": True, **options})
+
+
+def run_search(
+    space: ActionSpace,
+    tree: Tree,
+    memory: Any,
+    settings: SearchSettings,
+    watch: Callable[[torch.Tensor, torch.Tensor], None] | None = None,
+) -> SearchOutput:
+    """Grow what `space.plant` gave. `watch` is shown each new node, and its rows' places in the whole batch."""
+    compiled = step if torch.is_grad_enabled() else _COMPILED_STEPS.get(space, step)
+
+    def wrapped_step(*arguments: Any) -> tuple[Choice, Nodes]:
+        chosen, made = (compiled if tree.size >= _FIRST_COMPILED_SIZE else step)(*arguments)
+        if watch is not None:
+            watch(made.nodes, tree.rows)
+        return chosen, made
+
+    run = partial(grow, space, tree, settings=settings, step=wrapped_step)
+    if is_sharded(space):
+        run(memory, goes_on=partial(largest, module=space, device=tree.rows.device))
+    elif is_replica(space):
+        # DataParallel joins its replicas' outputs, so all must have one shape.
+        run(memory, goes_on=lambda _: tree.size <= settings.largest_budget)
+    else:
+        while True:
+            # Dropping rows copies the others' keys and values, so it waits until half have halted.
+            run(memory, goes_on=lambda searching: 2 * searching > len(tree.rows))
+            if not tree.halt(settings):
+                break
+            memory = memory[tree.drop_halted_rows()]
+    return tree.output()

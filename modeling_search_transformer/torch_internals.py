@@ -1,0 +1,25 @@
+"""All that the model takes from torch's private names. Each has no public counterpart, and a test of its own."""
+
+import torch
+from torch import nn
+
+
+def has_hooks(module: nn.Module) -> bool:
+    return bool(
+        module._forward_hooks or module._forward_pre_hooks or module._backward_hooks or module._backward_pre_hooks
+    )
+
+
+def is_sharded(module: nn.Module) -> bool:
+    """By FSDP, on its own or as part of a module around it."""
+    return getattr(module, "_is_fsdp_managed_module", False)
+
+
+def is_replica(module: nn.Module) -> bool:
+    """Made by `DataParallel` for one device's share of a batch."""
+    return getattr(module, "_is_replica", False)
+
+
+def backward_reaches(tensor: torch.Tensor) -> bool:
+    """Whether the backward pass that is running will compute the gradient of `tensor`."""
+    return tensor.grad_fn is not None and torch._C._will_engine_execute_node(tensor.grad_fn)
