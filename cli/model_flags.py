@@ -12,6 +12,7 @@ from transformers.hf_argparser import string_to_bool
 
 from search_transformer import SearchTransformerConfig
 from search_transformer.baselines import BaselineConfig
+from search_transformer.configuration.presets import PRESETS
 
 _SIZE_HELP = "Of all three stacks of a new model, or of the ET and TT that a backbone is given."
 _STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
@@ -22,6 +23,8 @@ _STACKS = tuple(SearchTransformerConfig.sub_configs)
 STRUCTURAL = (
     *_SIZES,
     *_STACKS,
+    "preset",
+    "action_space",
     "block_type",
     "expansion_attention",
     "token_mixing_width",
@@ -43,6 +46,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     def add(name: str, convert: Callable[[str], Any], description: str, **options: Any) -> None:
         group.add_argument(f"--{name}", type=convert, default=argparse.SUPPRESS, help=description, **options)
 
+    add("preset", str, "`paper` gives the paper's method as written. Other flags win over it.", choices=tuple(PRESETS))
     add("block_type", str, "The family of stock blocks, such as gpt_neox, llama or bert.")
     for name in _SIZES:
         add(name, int, _SIZE_HELP)

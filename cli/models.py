@@ -16,9 +16,8 @@ from .loading import is_backbone, load_config, load_model
 from .model_flags import STRUCTURAL
 from .parsing import option
 
-_SEARCH_FIELDS, _BASELINE_FIELDS = (
-    {field.name for field in fields(c)} for c in (SearchTransformerConfig, BaselineConfig)
-)
+_SEARCH_FIELDS = {"preset", *(field.name for field in fields(SearchTransformerConfig))}
+_BASELINE_FIELDS = {field.name for field in fields(BaselineConfig)}
 
 
 @dataclass
@@ -65,8 +64,6 @@ class ModelArguments:
 
 def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     """`settings` are the model flags that were given."""
-    # A config takes any temperature above 0, and at an infinite one the ET gets no gradient.
-    check_range("gumbel_temperature", settings.get("gumbel_temperature", 1), 0)
     if choice.model_name_or_path is None:
         return _new_model(choice, tokenizer, settings)
     model = _pretrained_model(choice, choice.model_name_or_path, settings)

@@ -34,7 +34,7 @@ _NOT_UPLOADED = ("checkpoint-*", "_*", f"*{TRAINING_ARGS_NAME}", TRAINER_STATE_N
 _TIMINGS = ("_runtime", "_per_second", "_preparation_time")
 
 
-class _UnsavedToken(str):
+class _Unsaved(str):
     """Pickles as None, since Trainer pickles its arguments into every folder that it saves."""
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -45,8 +45,13 @@ class _UnsavedToken(str):
 
 
 def hide_hub_token(args: TrainingArguments) -> None:
-    if isinstance(args.hub_token, str):
-        args.hub_token = _UnsavedToken(args.hub_token)
+    _hide(args, "hub_token")
+
+
+def _hide(args: TrainingArguments, *names: str) -> None:
+    for name in names:
+        if isinstance(value := getattr(args, name), str):
+            setattr(args, name, _Unsaved(value))
 
 
 class PublishingTrainer(Trainer):
@@ -59,6 +64,9 @@ class PublishingTrainer(Trainer):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         hide_hub_token(self.args)
+        if self.args.push_to_hub and self.args.hub_strategy != "end":
+            # Trainer's uploads during training cannot be told to leave the pickled arguments out.
+            _hide(self.args, "output_dir", "resume_from_checkpoint")
 
     def describe_run(self) -> dict[str, Any]:
         """The card's `data`, and optionally the `prompt` of its snippet and whether that `is_chat`."""

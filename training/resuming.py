@@ -129,9 +129,10 @@ class ResumingTrainer(PublishingTrainer):
     def _load_callback_state(self) -> None:
         # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
         saved: Any = self.state.stateful_callbacks
-        own = saved.pop(RunState.__name__)
+        del saved[RunState.__name__]
         super()._load_callback_state()
-        saved[RunState.__name__] = own
+        # Not the saved settings, which may hold a token if an earlier release wrote them.
+        saved[RunState.__name__] = self._run.state()
 
     # Finishing
 

@@ -5,6 +5,7 @@ import re
 from typing import Any
 
 from ..checkpoint.parts import is_peft
+from ..configuration.checks import MAX_NODES
 from ..data.survey import Survey
 from ..tasks import Task
 from .arguments import SearchTrainingArguments
@@ -41,7 +42,13 @@ def run_settings(model: Any, args: SearchTrainingArguments, survey: Survey | Non
     settings["training data checksum"] = None if survey is None else survey.fingerprint
     if task is not None:
         settings.pop("train_max_nodes", None)
+        settings["use of a node budget"] = has_node_budget(model)
     return json.loads(json.dumps(settings, default=str))
+
+
+def has_node_budget(model: Any) -> bool:
+    """Whether a curriculum may set `train_max_nodes`. The paper's preset has no budget, and must not be given one."""
+    return model.config.train_max_nodes < MAX_NODES
 
 
 def _flatten(values: dict, prefix: str = "") -> dict[str, Any]:

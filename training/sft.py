@@ -9,6 +9,7 @@ from trl import SFTConfig, SFTTrainer
 from ..batch import IGNORE_INDEX
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
+from .publishing import hide_hub_token
 
 _UNUSABLE = {
     "packing": "a packed row has no single prompt",
@@ -36,6 +37,7 @@ class SearchSFTTrainer(SFTTrainer):
         if getattr(args, "completion_only_loss", None) is False:
             raise ValueError("Labels on the prompt would move its end. Leave out `completion_only_loss`.")
         super().__init__(model, args, *others, **kwargs)
+        hide_hub_token(self.args)
         self.model_accepts_loss_kwargs = True
 
     def _prepare_dataset(

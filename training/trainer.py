@@ -33,7 +33,7 @@ from .progress import TimedProgress
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
 from .run_state import RunState
-from .settings import run_settings
+from .settings import has_node_budget, run_settings
 from .statistics import Statistics
 from .turns import as_turns
 
@@ -236,7 +236,7 @@ class SearchTrainer(ResumingTrainer):
         return super().get_batch_samples(epoch_iterator, num_batches, device)
 
     def _set_node_budget(self, budget: int | None) -> None:
-        if budget is not None:
+        if budget is not None and has_node_budget(self.model):
             self.model.config.train_max_nodes = budget
 
     def _draw_batch(self, curriculum: Curriculum, numbers: torch.Tensor) -> dict[str, Any]:

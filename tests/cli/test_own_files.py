@@ -15,6 +15,8 @@ from torch.testing import assert_close
 
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer
+from search_transformer.configuration.presets import PRESETS
+from search_transformer.training.checkpoints import begin_save
 from search_transformer_cli import main
 from search_transformer_cli.parsing import Parser
 
@@ -154,12 +156,13 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole_and_the_run_resumes(run, n
     data = write_jsonl(Path("rows.jsonl"), lookup_rows())
     train = ["train", "--train_file", data, "--max_steps", 6, "--save_steps", 2, "--save_total_limit", 1, *TINY]
     # What a kill during a save leaves. It must not push the whole checkpoint out.
-    Path("run/checkpoint-9").mkdir(parents=True)
+    begin_save(Path("run/checkpoint-9"))
     full, log = Path("run", name), SearchTrainer.log
 
     def fill_the_disk(self, *arguments):
         if self.state.global_step == 3:
-            full.parent.mkdir(exist_ok=True)
+            if "checkpoint" in name:
+                begin_save(full.parent)
             full.symlink_to("/dev/full")
         log(self, *arguments)
 
@@ -172,6 +175,18 @@ def test_a_full_disk_leaves_the_last_checkpoint_whole_and_the_run_resumes(run, n
 
     assert f"It resumes from run/checkpoint-{2 if 'checkpoint' in name else 6}, which is whole" in err
     assert_close(load_file("run/model.safetensors"), load_file("whole/model.safetensors"), atol=0, rtol=0)
+
+
+def test_a_preset_shapes_a_new_search_transformer_only(run):
+    train = ["train", "--task", "chains", "--task_size", 1, "--max_steps", 1, "--output_dir", "run"]
+
+    run(*train, *TINY, "--preset", "paper", "--child_penalty", 1)
+
+    config = json.loads(Path("run/config.json").read_text())
+    assert {name: config[name] for name in PRESETS["paper"]} == {**PRESETS["paper"], "child_penalty": 1}
+    assert "--preset does not apply" in run(*train, "--preset", "paper", "--architecture", "plain", status=1).err
+    for flag, value in {"--preset": "paper", "--action_space": "latent"}.items():
+        assert f"{flag} shapes a new model" in run(*train, flag, value, "--model_name_or_path", "run", status=1).err
 
 
 def test_yaml_takes_exponents_as_numbers_inside_a_stacks_config_too(tmp_path):

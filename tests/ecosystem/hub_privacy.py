@@ -78,6 +78,16 @@ def test_a_run_uploads_neither_its_token_nor_a_local_path(tmp_path):
     assert [name for name, data in files.items() if READER.encode() in data or bytes(tmp_path) in data] == []
 
 
+@pytest.mark.parametrize("strategy", ["every_save", "checkpoint"])
+def test_uploads_during_training_hold_no_local_path(strategy, tmp_path):
+    repo = f"user/during-{strategy}"
+
+    new_trainer(tmp_path, push_to_hub=True, hub_model_id=repo, hub_strategy=strategy, save_steps=1).train()
+
+    assert "training_args.bin" in (names := api.list_repo_files(repo))
+    assert [name for name in names if bytes(tmp_path) in read(repo, name)] == []
+
+
 @pytest.mark.parametrize("given_to", ["arguments", "call"])
 def test_the_retry_command_stays_private_and_on_its_branch(given_to, tmp_path):
     repo = f"user/flaky-{given_to}"

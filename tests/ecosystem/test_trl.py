@@ -79,3 +79,12 @@ def test_a_chat_with_tools_settings_and_reasoning_gives_the_tokens_that_trl_make
 def test_trls_own_trainer_stops_before_the_search_sees_an_answer(tmp_path):
     with pytest.raises(ValueError, match="the search would see the answer"):
         new_trainer(tmp_path, kind=SFTTrainer).train()
+
+
+def test_the_hub_token_is_usable_but_never_saved(tmp_path):
+    trainer = new_trainer(tmp_path, hub_token="hf_dummy_writer")
+
+    trainer.save_model()
+
+    assert trainer.args.hub_token == "hf_dummy_writer"
+    assert torch.load(tmp_path / "training_args.bin", weights_only=False).hub_token is None

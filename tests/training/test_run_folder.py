@@ -11,6 +11,7 @@ from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_un
 from transformers import EarlyStoppingCallback, Trainer
 
 from search_transformer import build_tokenizer
+from search_transformer.configuration.checks import MAX_NODES
 from search_transformer.training import run_directory
 
 WATCHING = {"eval_rows": ROWS, "eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "loss"}
@@ -97,6 +98,29 @@ def test_a_run_with_fewer_recorded_settings_and_an_unmarked_torn_save_resumes(tm
     new_trainer(tmp_path / "old", callbacks=[AfterStep(1, interrupt)]).train()
 
     torch.testing.assert_close(weights(tmp_path / "old"), weights(tmp_path / "whole"), rtol=0, atol=0)
+
+
+def test_a_run_from_before_action_spaces_resumes_and_does_not_pass_on_a_token_in_its_settings(tmp_path):
+    run_until(3, tmp_path)
+    path = tmp_path / "checkpoint-2" / "trainer_state.json"
+    state = json.loads(path.read_text())
+    settings = state["stateful_callbacks"]["RunState"]["settings"]
+    del settings["action_space"]
+    settings["token"] = "hf_secret"
+    path.write_text(json.dumps(state))
+
+    new_trainer(tmp_path, callbacks=[AfterStep(1, interrupt)], save_strategy="no").train()
+
+    assert "hf_secret" not in (tmp_path / "trainer_state.json").read_text()
+
+
+def test_a_curriculum_sets_no_budget_where_the_model_has_none(tmp_path):
+    unlimited = {"task": "chains", "task_size": 1, "model_settings": {"train_max_nodes": MAX_NODES, "max_nodes": 3}}
+    run_until(3, tmp_path, **unlimited)
+
+    assert json.loads((tmp_path / "checkpoint-2" / "config.json").read_text())["train_max_nodes"] == MAX_NODES
+    with pytest.raises(ValueError, match="use of a node budget"):
+        new_trainer(tmp_path, **{**unlimited, "model_settings": {"max_nodes": 3}}).train()
 
 
 def test_resuming_from_elsewhere_does_not_rotate_another_runs_checkpoints_away(tmp_path):
