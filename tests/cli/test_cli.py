@@ -12,7 +12,7 @@ import torch
 
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer, SearchTransformerConfig, SearchTransformerForCausalLM
-from search_transformer.search.searcher import Searcher
+from search_transformer.search.latent import LatentSpace
 from search_transformer_cli import main
 from search_transformer_cli.model_flags import integer_or_none, number_or_none
 from search_transformer_cli.parsing import Parser
@@ -351,9 +351,9 @@ def test_the_advice_after_an_interruption_of_the_final_scoring_holds(
 @pytest.mark.parametrize(
     "allocate", [lambda: torch.empty(2**58, device="cpu"), lambda: bytearray(2**60)], ids=["torch", "python"]
 )
-@pytest.mark.parametrize("method", ["__init__", "forward"])
+@pytest.mark.parametrize("method", ["__init__", "plant"])
 def test_running_out_of_memory_is_one_message(run, trained, monkeypatch, allocate, method):
-    monkeypatch.setattr(Searcher, method, lambda *_, **__: allocate())
+    monkeypatch.setattr(LatentSpace, method, lambda *_, **__: allocate())
 
     err = run("generate", "--model_name_or_path", trained / "run", "--prompt", "where", status=1)
 
@@ -384,10 +384,10 @@ def test_an_adapters_checkpoint_is_refused_as_one_and_resumes_only_with_its_sett
 
 def test_a_shown_tree_costs_one_search_and_one_warning(run, trained, monkeypatch, warnings_log):
     command = ["generate", "--model_name_or_path", trained / "run", "--prompt", "where is Paris ?"]
-    plain, searches, forward = run(*command), [], Searcher.forward
+    plain, searches, plant = run(*command), [], LatentSpace.plant
     warnings = list(warnings_log.messages)
     warnings_log.clear()
-    monkeypatch.setattr(Searcher, "forward", lambda *args, **kwargs: searches.append(1) or forward(*args, **kwargs))
+    monkeypatch.setattr(LatentSpace, "plant", lambda *args: searches.append(1) or plant(*args))
 
     assert run(*command, "--show_tree") == plain
     assert (len(searches), len(warnings_log.messages)) == (1, len(warnings))
