@@ -53,7 +53,7 @@ class Parser(HfArgumentParser):
         overridden = {argument.split("=")[0] for argument in command_line}
         try:
             # Nodes keep each value as it was typed: loaded, `3e-4` would become a string and `no` a boolean.
-            with File(path, str(path)).open_text() as text:
+            with File(path, str(path), way_out="Save it as UTF-8.").open_text() as text:
                 document = yaml.compose(text.read(), Loader=yaml.SafeLoader)
         except yaml.YAMLError as error:
             mark = getattr(error, "context_mark", None) or getattr(error, "problem_mark", None)

@@ -19,20 +19,22 @@ from .rows import MAX_RECORD_LENGTH, logger, too_long
 
 _CHUNK = 2**16
 # With more to choose from, short files are misread.
-_ENCODINGS = ["utf_8", "cp1252", "utf_16", "utf_32"]
-# Almost any bytes are valid in these two, but real text in them has a NUL byte in each space and line ending.
-_UNMARKED = ["utf_16_le", "utf_16_be"]
-_PLAIN = re.compile(r"[\t\n -~]")
-_WAY_OUT = "Save it as UTF-8, or name its encoding with --encoding, such as `--encoding shift_jis`."
+_MARKED, _UNMARKED = ["utf_16", "utf_32"], ["utf_8", "cp1252"]
 
 
 @dataclass
 class File:
-    """A file, gzipped or not. `name` is what messages call it, and gives its extension."""
+    """A file, gzipped or not.
+
+    Attributes:
+        name: What messages call it. It also gives the extension.
+        way_out: The advice for text in an encoding that is not recognised.
+    """
 
     path: Path
     name: str
     encoding: str | None = None
+    way_out: str = "Save it as UTF-8, or name its encoding with --encoding, such as `--encoding shift_jis`."
 
     @property
     def extension(self) -> str:
@@ -56,7 +58,8 @@ class File:
             with self.open_bytes() as file:
                 yield TextIOWrapper(file, "utf_8_sig" if lookup(encoding).name == "utf-8" else encoding)
         except UnicodeError as error:
-            raise ValueError(f"{self._first_undecodable(encoding)}: the text is not {encoding}. {_WAY_OUT}") from error
+            place = self._first_undecodable(encoding)
+            raise ValueError(f"{place}: the text is not {encoding}. {self.way_out}") from error
 
     def lines(self) -> Iterator[str]:
         with self.open_text() as text:
@@ -77,26 +80,24 @@ class File:
     @cached_property
     def _detected_encoding(self) -> str:
         sample = self._sample()
-        encodings = _ENCODINGS + _UNMARKED * (b"\0" in sample)
-        readings = from_bytes(sample, cp_isolation=encodings, threshold=math.inf, preemptive_behaviour=False)
-        if not readings:
-            raise ValueError(f"{self.name} is not UTF-8, UTF-16 or Windows-1252 text. {_WAY_OUT}")
-        # The library's own ranking is made for prose: it takes valid UTF-8 such as `∀x ¬P` for Windows-1252.
-        best = max(readings, key=lambda text: (_plain_share(str(text)[:32]), text.encoding == "utf_8"))
-        if best.encoding == "cp1252":
+        candidates = _MARKED + (_byte_order(sample) or _UNMARKED)
+        # The library scores text as prose. It would refuse `∀x ¬P`, or rank Windows-1252 above its valid UTF-8.
+        matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
+        if not (names := [match.encoding for match in matches]):
+            raise ValueError(f"{self.name} is not UTF-8, UTF-16 or Windows-1252 text. {self.way_out}")
+        if names == ["cp1252"]:
             logger.warning(
-                f"{self._first_undecodable('utf_8')}: the text is not UTF-8, so the file is read as Windows-1252. If "
-                "it has another encoding, name that with --encoding."
+                f"{self._first_undecodable('utf_8')}: the text is not UTF-8, so the file is read as Windows-1252, "
+                f"which may be wrong. {self.way_out}"
             )
-        return best.encoding
+        return "utf_8" if "utf_8" in names else names[0]
 
     def _sample(self) -> bytes:
-        """The first chunk that is not ASCII, or else the first of all. The whole file may not fit in memory."""
+        """The first chunk, and the first that is not ASCII. The whole file may not fit in memory."""
         with self.open_bytes() as file:
-            first = chunk = file.read(_CHUNK)
-            while chunk and chunk.isascii():
-                chunk = file.read(_CHUNK)
-            sample = bytearray(chunk or first)
+            sample = bytearray(file.read(_CHUNK))
+            while sample.isascii() and (chunk := file.read(_CHUNK)):
+                sample[_CHUNK:] = chunk
             # A character that is cut in two would rule out the right encoding. D8 to DB open a UTF-16 pair.
             while re.search(rb"[\x80-\xff]\Z|[\xd8-\xdb]", sample[-2:]) and (more := file.read(4)):
                 sample += more
@@ -125,5 +126,8 @@ def refuse_encoding(encoding: str | None, name: str) -> None:
         raise ValueError(f"{name} is not a text file, so --encoding has no effect. Leave it out.")
 
 
-def _plain_share(text: str) -> float:
-    return (len(_PLAIN.findall(text)) - text.count("\0")) / max(len(text), 1)
+def _byte_order(sample: bytes) -> list[str]:
+    """UTF-16 with no byte-order mark, if NUL bytes show it. The library takes one order for the other, as Chinese."""
+    high_bytes = {"utf_16_le": sample[1:64:2], "utf_16_be": sample[:64:2]}
+    name, high = max(high_bytes.items(), key=lambda item: item[1].count(0))
+    return [name] if high.count(0) > max(len(high) / 4, 1) else []

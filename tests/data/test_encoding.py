@@ -42,6 +42,14 @@ def test_a_character_across_the_end_of_the_sample_changes_nothing(prompts, encod
         assert prompts("\n".join(lines).encode(encoding)) == lines
 
 
+@pytest.mark.parametrize("text", NARROW + WIDE)
+def test_utf8_is_not_misread_however_short_it_is_or_with_a_stray_nul(prompts, text):
+    assert prompts(text.encode()) == [text]
+    for end in ("", "\n"):
+        with pytest.raises(ValueError, match="line 1: a NUL character"):
+            prompts(f"{text}\0{end}".encode())
+
+
 def test_any_other_encoding_is_named(prompts):
     content = "山、川。\n\n".encode("shift_jis")
 
