@@ -4,7 +4,7 @@ import json
 from collections.abc import Iterable, Iterator, Mapping
 from typing import Any
 
-from ..tokenization.chat_template import Chat
+from ..tokenization.chat_template import Chat, from_sharegpt
 from .columns import CHAT_COLUMNS
 from .rows import PLACE, place_of, text_of, too_deep
 
@@ -12,8 +12,6 @@ from .rows import PLACE, place_of, text_of, too_deep
 COMPLETION_KEYS = "completion_keys"
 # The columns that go to the chat template with the messages, and the type of each.
 TEMPLATE_COLUMNS = {"tools": list, "chat_template_kwargs": dict, COMPLETION_KEYS: dict}
-_SHAREGPT_KEYS = {"from": "role", "value": "content"}
-_SHAREGPT_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")}
 
 
 def split_turns(row: Mapping[str, Any], place: str) -> list[Mapping[str, Any]]:
@@ -89,7 +87,7 @@ def check_messages(messages: Any, column: str, place: str) -> list[Mapping[str, 
     """The messages, with ShareGPT's `from` and `value` as `role` and `content`."""
     if not (isinstance(messages, list) and messages):
         raise ValueError(f"{place}: {column!r} must be a list of messages, but is {messages!r:.60}.")
-    messages = list(map(_from_sharegpt, messages))
+    messages = list(map(from_sharegpt, messages))
     for number, message in enumerate(messages, start=1):
         if isinstance(message, Mapping) and message.get("tool_calls"):
             raise ValueError(
@@ -99,10 +97,3 @@ def check_messages(messages: Any, column: str, place: str) -> list[Mapping[str, 
         if not (isinstance(message, Mapping) and all(isinstance(message.get(key), str) for key in ("role", "content"))):
             raise ValueError(f"{place}: message {number} of {column!r} needs a `role` and a `content`, both text.")
     return messages
-
-
-def _from_sharegpt(message: Any) -> Any:
-    if not (isinstance(message, Mapping) and isinstance(message.get("from"), str) and "role" not in message):
-        return message
-    renamed = {_SHAREGPT_KEYS.get(key, key): value for key, value in message.items()}
-    return {**renamed, "role": _SHAREGPT_ROLES.get(renamed["role"], renamed["role"])}

@@ -8,6 +8,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from .chat_template import from_sharegpt
 from .spacing import Spacing
 from .unknown_words import UNKNOWN_TOKEN, TokenizersBackend
 
@@ -16,7 +17,7 @@ _SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": 
 _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
 # Encoding splits a text at special tokens, so training must see the same pieces.
 _split = re.compile("|".join(map(re.escape, _RESERVED))).split
-_TEXT_COLUMNS = ("prompt", "completion", "text", "messages")
+_TEXT_COLUMNS = ("prompt", "completion", "text", "messages", "conversations")
 _DEFAULT_BPE_SIZE = 8192
 WORD_PATTERN = r" ?\w+| ?[^\w\s]|\s"
 # One user message renders as its text alone, so a model that learned from pairs can be asked in a chat too.
@@ -37,7 +38,7 @@ def build_tokenizer(
     Spacing that `texts` never have is read as the spacing that they do have, so pass all the text that you train on.
 
     Args:
-        texts: Strings, or rows with `prompt` and `completion`, with `messages`, or with `text`.
+        texts: Strings, or rows with `prompt` and `completion`, with `messages` or `conversations`, or with `text`.
         kind: "word", "char", or "bpe" (over bytes, so that nothing is ever unknown).
         vocab_size: The most tokens to keep, special ones included. By default all words or characters, or 8,192 for
             BPE. The rest become unknown tokens.
@@ -114,7 +115,7 @@ def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
 
 def _messages(value: Any, role: str) -> list[Mapping[str, Any]]:
     is_chat = isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)
-    return value if is_chat else [{"role": role, "content": value}]
+    return list(map(from_sharegpt, value)) if is_chat else [{"role": role, "content": value}]
 
 
 def _strings(texts: Iterable[str | Mapping[str, Any]], spacing: Spacing) -> Iterator[str]:

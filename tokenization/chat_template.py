@@ -10,6 +10,16 @@ from transformers.utils import logging
 logger: Any = logging.get_logger(f"transformers.{__name__}")
 
 Message = Mapping[str, Any]
+_SHAREGPT_KEYS = {"from": "role", "value": "content"}
+_SHAREGPT_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")}
+
+
+def from_sharegpt(message: Any) -> Any:
+    """With ShareGPT's `from` and `value` as `role` and `content`. Anything else comes back as it is."""
+    if not (isinstance(message, Mapping) and isinstance(message.get("from"), str) and "role" not in message):
+        return message
+    renamed = {_SHAREGPT_KEYS.get(key, key): value for key, value in message.items()}
+    return {**renamed, "role": _SHAREGPT_ROLES.get(renamed["role"], renamed["role"])}
 
 
 class Chat(list[Message]):

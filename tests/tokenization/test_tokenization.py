@@ -145,3 +145,11 @@ def test_a_phrase_is_one_token_and_the_text_comes_back_whole():
 def test_phrases_that_cannot_work_raise(kind, phrase, message):
     with pytest.raises(ValueError, match=message):
         build_tokenizer(["a b"], kind, phrases=[phrase])
+
+
+def test_sharegpt_rows_give_the_tokenizer_that_their_messages_give():
+    turns = [("human", "user", "Who is it?"), ("gpt", "assistant", "Tom")]
+    sharegpt = {"conversations": [{"from": name, "value": text} for name, _, text in turns]}
+    chat = {"messages": [{"role": role, "content": text} for _, role, text in turns]}
+
+    assert build_tokenizer([sharegpt]).backend_tokenizer.to_str() == build_tokenizer([chat]).backend_tokenizer.to_str()
