@@ -77,6 +77,9 @@ def _traced_answers(
     """Each answer is that of the tree that is shown. Tracing gives its own warnings."""
     # A bad row stops the command, with its place, before any is answered.
     encode_prompts(model, TextCodec(tokenizer), rows, args.max_new_tokens or 1)
+    if args.search_strategy is not None:
+        # `trace_search` follows the model's own.
+        model.generation_config.search_strategy = args.search_strategy
     knobs = {name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "max_new_tokens")}
     for index, row in enumerate(rows):
         trace = trace_search(model, tokenizer, prompt_of(row, place_of(row, index)), **knobs)

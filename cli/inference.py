@@ -57,17 +57,14 @@ class InferenceArguments(DataArguments):
 
     def load(self) -> tuple[Any, PreTrainedTokenizerBase]:
         model = load_model(self.model_name_or_path).to(best_device())
-        for name in ("search_strategy", "max_depth", "max_children"):
+        for name in ("max_depth", "max_children"):
             if (value := getattr(self, name)) is not None:
                 if not hasattr(model, "search"):
                     raise ValueError(f"A baseline has no search, so --{name} has no effect. Leave it out.")
                 setattr(model.config, name, value)
-        if self.search_strategy is not None:
-            # It would win over the config.
-            model.generation_config.search_strategy = None
         set_seed(self.seed)
         return model, load_tokenizer(str(self.model_name_or_path))
 
     def options(self) -> dict[str, Any]:
-        names = "utility_threshold", "max_nodes", "max_new_tokens", "do_sample", "batch_size", "num_votes"
-        return {name: getattr(self, name) for name in names}
+        search = "utility_threshold", "max_nodes", "search_strategy", "num_votes"
+        return {name: getattr(self, name) for name in (*search, "max_new_tokens", "do_sample", "batch_size")}

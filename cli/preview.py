@@ -8,7 +8,7 @@ from itertools import chain, islice
 from typing import Any
 
 from search_transformer.data.chats import TEMPLATE_COLUMNS
-from search_transformer.data.rows import Row, printable
+from search_transformer.data.rows import Row
 from search_transformer.data.summary import summarize_rows
 from search_transformer.tokenization.build import WORD_PATTERN
 
@@ -33,7 +33,7 @@ def run(arguments: Sequence[str]) -> None:
     def printed() -> Iterator[Row]:
         for row in chain(start, rows):
             shown = {role: row[role] for role in ("prompt", "completion", "text", *TEMPLATE_COLUMNS) if role in row}
-            sys.stdout.write(printable(json.dumps(shown, ensure_ascii=False)) + "\n")
+            print(json.dumps(shown, ensure_ascii=False))
             yield row
 
     summary = summarize_rows(printed(), count_tokens)

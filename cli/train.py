@@ -79,16 +79,17 @@ def run(arguments: Sequence[str]) -> None:
     if fraction:
         check_range("validation_fraction", fraction, 0, 1, strict=True)
     if train is not None and validation is None and fraction:
-        train, held_out = split_validation(train, fraction)
+        train, held_out, trained_on = split_validation(train, fraction)
         validation = held_out
     elif source.validation_fraction:
         raise ValueError("--validation_fraction has no effect, because there are validation rows. Leave it out.")
+    else:
+        trained_on = prompt_hashes(train or [])
     texts: Iterable = train or []
     if task is not None and train is None:
         size = final_size(args, task)
         texts = task.texts(size)
         validation = validation or task.held_out("validation", _VALIDATION_PROBLEMS_PER_DIFFICULTY * size, size)
-    trained_on = prompt_hashes(train or [])
     scored = {name: rows for name, rows in {"validation": validation, "test": test}.items() if rows}
     for name, rows in scored.items():
         warn_of_overlap(trained_on, rows, name)

@@ -8,15 +8,23 @@ from .collator import DataCollatorForSearch
 from .rows import PLACE
 
 
-class EncodedRows(Sequence[dict[str, list[int]]]):
-    """Each row's `input_ids`, made when they are asked for. A chat has those of its longest turn."""
+class EncodedRows(Sequence[dict[str, Sequence[int]]]):
+    """Each row's `input_ids`, or a stand-in that is as long. A chat has those of its longest turn.
 
-    def __init__(self, rows: Sequence[Mapping[str, Any]], collator: DataCollatorForSearch) -> None:
-        self.rows, self.collator = rows, collator
+    Args:
+        lengths: From a survey of the rows. If it has one for each row, none is encoded again.
+    """
+
+    def __init__(
+        self, rows: Sequence[Mapping[str, Any]], collator: DataCollatorForSearch, lengths: Sequence[int] = ()
+    ) -> None:
+        self.rows, self.collator, self.lengths = rows, collator, lengths
 
     def __len__(self) -> int:
         return len(self.rows)
 
     def __getitem__(self, index: Any) -> Any:
+        if len(self.lengths) == len(self.rows):
+            return {"input_ids": range(self.lengths[index])}
         turns = all_turns([self.rows[index]])
         return {"input_ids": max((self.collator.encode(turn, turn[PLACE])[0] for turn in turns), key=len)}

@@ -26,19 +26,22 @@ def prompt_hashes(rows: Iterable[Mapping[str, Any]]) -> np.ndarray:
     return np.fromiter(map(prompt_hash, rows), np.int64)
 
 
-def split_validation(rows: RowStore, fraction: float) -> tuple[RowStore, RowStore | None]:
-    """Hold out the prompts with the lowest hashes, so that neither a seed nor the rows' order changes which."""
+def split_validation(rows: RowStore, fraction: float) -> tuple[RowStore, RowStore | None, np.ndarray]:
+    """Hold out the prompts with the lowest hashes, so that neither a seed nor the rows' order changes which.
+
+    Returns the rows that are kept, those that are held out, and the `prompt_hashes` of the kept ones.
+    """
     hashes = prompt_hashes(rows)
     distinct = np.unique(hashes)
     if len(distinct) < MIN_PROMPTS_TO_SPLIT:
         logger.warning(f"There are fewer than {MIN_PROMPTS_TO_SPLIT} prompts, so none is held out for validation.")
-        return rows, None
+        return rows, None, hashes
     count = min(max(round(fraction * len(distinct)), 1), MAX_VALIDATION_PROMPTS, len(distinct) - 1)
     held_out = hashes < distinct[count]
     logger.warning(
         f"Holding out {held_out.sum()} of {len(rows)} rows for validation. --validation_fraction 0 trains on them all."
     )
-    return rows.select(~held_out), rows.select(held_out)
+    return rows.select(~held_out), rows.select(held_out), hashes[~held_out]
 
 
 def warn_of_overlap(trained_on: np.ndarray, rows: Sequence[Mapping[str, Any]], name: str) -> None:

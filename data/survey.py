@@ -1,8 +1,9 @@
 """One pass over a data set before it is used, so that a bad row stops a run at its start and not hours in."""
 
 import zlib
+from array import array
 from collections.abc import Callable, Iterable, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from .chats import COMPLETION_KEYS, all_turns
@@ -18,6 +19,7 @@ class Survey:
         misspelt_answers: Answers that the tokenizer cannot write as they are, so that they can never match.
         longest_answer: In tokens, with the end token. Plain text counts whole.
         fingerprint: Changes with any token or label, and with the order of the rows.
+        lengths: In tokens, of each row, or of each turn of a chat.
     """
 
     rows: int = 0
@@ -26,6 +28,7 @@ class Survey:
     misspelt_answers: int = 0
     longest_answer: int = 0
     fingerprint: int = 0
+    lengths: array = field(default_factory=lambda: array("I"))
 
 
 def survey_rows(
@@ -48,6 +51,7 @@ def survey_rows(
         answer = [label for label in labels if label != IGNORE_INDEX]
         check_lengths(place, len(ids) - len(answer), len(answer))
         survey.rows += 1
+        survey.lengths.append(len(ids))
         survey.tokens += len(ids)
         survey.longest_answer = max(survey.longest_answer, len(answer))
         survey.fingerprint = zlib.crc32(repr((ids, len(answer))).encode(), survey.fingerprint)

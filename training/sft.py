@@ -9,6 +9,7 @@ from trl import SFTConfig, SFTTrainer
 from ..batch import IGNORE_INDEX
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
+from .plain_text import allow_plain_text, is_text
 from .publishing import hide_hub_token
 
 _UNUSABLE = {
@@ -28,7 +29,9 @@ class SearchSFTTrainer(SFTTrainer):
     `max_length` raises.
     """
 
-    def __init__(self, model: Any, args: SFTConfig | None = None, *others: Any, **kwargs: Any) -> None:
+    def __init__(
+        self, model: Any, args: SFTConfig | None = None, data_collator: Any = None, *others: Any, **kwargs: Any
+    ) -> None:
         for name, reason in _UNUSABLE.items():
             if getattr(args, name, None):
                 raise ValueError(f"`{name}` cannot be used with a Search Transformer: {reason}. Leave it out.")
@@ -36,7 +39,10 @@ class SearchSFTTrainer(SFTTrainer):
             raise ValueError("The model computes its own losses. Leave out `loss_type` and `compute_loss_func`.")
         if getattr(args, "completion_only_loss", None) is False:
             raise ValueError("Labels on the prompt would move its end. Leave out `completion_only_loss`.")
-        super().__init__(model, args, *others, **kwargs)
+        self._has_text = False
+        super().__init__(model, args, data_collator, *others, **kwargs)
+        if self._has_text and data_collator is None:
+            allow_plain_text(self.model)
         hide_hub_token(self.args)
         self.model_accepts_loss_kwargs = True
 
@@ -62,7 +68,9 @@ class SearchSFTTrainer(SFTTrainer):
                 encoded += [collator.encode(turn, place) for turn in split_turns(row, place)]
             return {"input_ids": [ids for ids, _ in encoded], "labels": [labels for _, labels in encoded]}
 
-        dataset = dataset.map(encode, batched=True, with_indices=True, remove_columns=list(next(iter(dataset))))
+        first = next(iter(dataset))
+        self._has_text |= is_text(first)
+        dataset = dataset.map(encode, batched=True, with_indices=True, remove_columns=list(first))
         return super()._prepare_dataset(dataset, processing_class, args, packing, None, dataset_name)
 
     def compute_loss(

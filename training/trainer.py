@@ -1,7 +1,7 @@
 """`Trainer` with the recipe that makes a Search Transformer learn."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from itertools import islice
 from typing import Any
 
@@ -29,6 +29,7 @@ from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
 from .curriculum import Curriculum, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
+from .plain_text import allow_plain_text, is_text
 from .progress import TimedProgress
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
@@ -95,6 +96,7 @@ class SearchTrainer(ResumingTrainer):
             self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
             self.add_callback(TimedProgress(self._run))
         self._sampler: Any = None
+        self._train_lengths: Sequence[int] = ()
         self._statistics = Statistics()
         self._newest_level_results: list[torch.Tensor] = []
 
@@ -117,6 +119,7 @@ class SearchTrainer(ResumingTrainer):
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
         survey = self._survey_data()
+        self._train_lengths = () if survey is None else survey.lengths
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
@@ -145,10 +148,15 @@ class SearchTrainer(ResumingTrainer):
             return None
         if len(rows) == 0:
             raise ValueError(f"{name} has no rows.")
+        self._note_text(rows)
         return survey_rows(rows, self.data_collator, self.model.config.check_lengths, name)
 
     def _can_read_ahead(self, rows: Any) -> bool:
         return isinstance(self.data_collator, DataCollatorForSearch) and bool(has_length(rows))
+
+    def _note_text(self, rows: Any) -> None:
+        if self._can_read_ahead(rows) and any(map(is_text, islice(rows, 1))):
+            allow_plain_text(self.model)
 
     def _survey_data(self) -> Survey | None:
         """Check all the data, or a stream's start, and return the counts of the training rows."""
@@ -205,6 +213,7 @@ class SearchTrainer(ResumingTrainer):
 
     def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader:
         if isinstance(self.data_collator, DataCollatorForSearch) and not kwargs.get("is_training"):
+            self._note_text(dataset)
             dataset = as_turns(dataset)
         return super()._get_dataloader(dataset, *args, **kwargs)
 
@@ -226,7 +235,9 @@ class SearchTrainer(ResumingTrainer):
     def _measurable(self, rows: Any) -> Any:
         """Trainer's samplers take a row's length from its `input_ids` or from a column, and text has neither."""
         has_column = self.args.length_column_name in getattr(rows, "column_names", ())
-        return EncodedRows(rows, self.data_collator) if self._can_read_ahead(rows) and not has_column else rows
+        if has_column or not self._can_read_ahead(rows):
+            return rows
+        return EncodedRows(rows, self.data_collator, self._train_lengths if rows is self.train_dataset else ())
 
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
         self._run.start_step()

@@ -3,6 +3,7 @@
 import io
 import json
 import os
+import shutil
 import subprocess
 import sys
 from pathlib import Path
@@ -16,6 +17,7 @@ from torch.testing import assert_close
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer
 from search_transformer.configuration.presets import PRESETS
+from search_transformer.evaluation import SearchTrace
 from search_transformer.training.checkpoints import begin_save
 from search_transformer_cli import main
 from search_transformer_cli.parsing import Parser
@@ -195,3 +197,24 @@ def test_yaml_takes_exponents_as_numbers_inside_a_stacks_config_too(tmp_path):
     parser.add_argument("--stack", type=json.loads)
 
     assert parser.parse(["--config", str(tmp_path / "a.yaml")])[1] == {"stack": {"eps": 1e-6, "name": "1e-6"}}
+
+
+def test_a_config_that_is_not_text_gets_no_advice_about_the_encoding_flag(run):
+    Path("a.yaml").write_bytes("# 山、川。\n".encode("shift_jis"))
+
+    _, err = run("train", "--config", "a.yaml", status=1)
+
+    assert "Save it as UTF-8" in err and "--encoding" not in err
+
+
+def test_a_shown_tree_keeps_the_rows_tools_and_the_strategy(run):
+    shutil.copytree(CHAINS, "model")
+    Path("model/chat_template.jinja").write_text("{{ tools[0].name }} {{ messages[0].content }}")
+    row = {"prompt": [{"role": "user", "content": "v17 , v9 v3 , ? v9"}], "tools": [{"name": "v3"}]}
+    command = ["generate", "--model_name_or_path", "model", "--test_file", write_jsonl(Path("rows.jsonl"), [row])]
+
+    run(*command, "--trace_file", "trace.json", "--search_strategy", "breadth_first", "--max_nodes", 4)
+
+    trace = SearchTrace.load("trace.json")
+    assert "".join(trace.tokens).strip().startswith("v3 v17")
+    assert [node.parent for node in trace.nodes] == [-1, 0, 0, 1, 1]

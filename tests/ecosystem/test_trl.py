@@ -1,6 +1,9 @@
+from functools import partial
+
 import pytest
 import torch
 from datasets import Dataset
+from transformers import default_data_collator
 from trl import SFTConfig, SFTTrainer
 
 from helpers import gradients, lookup_rows, scrambled_model
@@ -88,3 +91,13 @@ def test_the_hub_token_is_usable_but_never_saved(tmp_path):
 
     assert trainer.args.hub_token == "hf_dummy_writer"
     assert torch.load(tmp_path / "training_args.bin", weights_only=False).hub_token is None
+
+
+@pytest.mark.parametrize("case", ["text", "tokens", "another collator"])
+def test_only_rows_that_are_known_to_be_plain_text_bring_no_warning(case, tmp_path, warnings_log):
+    row = {"input_ids": [5, 6, 7, 8]} if case == "tokens" else {"text": ROWS[0]["prompt"]}
+    collator = default_data_collator if case == "another collator" else None
+
+    new_trainer(tmp_path, [row], partial(SearchSFTTrainer, data_collator=collator)).train()
+
+    assert ("labelled from its first token" in warnings_log.text) == (case != "text")

@@ -311,3 +311,28 @@ def test_every_turn_of_a_chat_is_predicted_and_scored_in_order(tmp_path, contain
     answers = [trainer.tokenizer.decode(ids[ids != -100], skip_special_tokens=True).strip() for ids in output.label_ids]
     assert answers == [row["completion"] for row in ROWS]
     assert len(output.predictions) == trainer.evaluate(chats)["eval_turns"] == 8
+
+
+@pytest.mark.parametrize("action", ["train", "evaluate"])
+@pytest.mark.parametrize("case", ["text", "tokens", "another collator"])
+def test_only_rows_that_are_known_to_be_plain_text_bring_no_warning(tmp_path, warnings_log, case, action):
+    rows = [{"input_ids": [5, 6, 7, 8]}] * 3 if case == "tokens" else TEXTS
+    trainer = new_trainer(tmp_path, rows, eval_rows=rows, max_steps=1)
+    if case == "another collator":
+        trainer.data_collator = trainer.data_collator.__call__
+
+    getattr(trainer, action)()
+
+    assert ("labelled from its first token" in warnings_log.text) == (case != "text")
+
+
+def test_grouping_by_length_encodes_no_row_again(tmp_path, monkeypatch):
+    encoded, encode = [], DataCollatorForSearch.encode
+    monkeypatch.setattr(DataCollatorForSearch, "encode", lambda *args: encoded.append(1) or encode(*args))
+
+    def count(strategy):
+        encoded.clear()
+        new_trainer(tmp_path / strategy, max_steps=1, train_sampling_strategy=strategy).train()
+        return len(encoded)
+
+    assert count("group_by_length") == count("random")
