@@ -8,7 +8,8 @@ from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ..answer.generation import StacksGenerationMixin, eval_mode, prepare_generation
+from ..answer.generation import eval_mode, prepare_generation
+from ..answer.transformers_internals import StacksGenerationMixin
 from ..batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns
 from ..blocks.token_mixing import TokenMixing
 from ..checkpoint.pretrained import StacksPreTrainedModel

@@ -13,6 +13,8 @@ TRAIN_NODE_SELECTIONS = ("average", "gumbel", "hard_gumbel")
 SEARCH_STRATEGIES = ("learned", "depth_first", "breadth_first", "best_first", "random")
 # Filled by `register_strategy`.
 USER_STRATEGIES: dict[str, Any] = {}
+# Filled by `register_action_space`.
+USER_ACTION_SPACES: dict[str, Any] = {}
 STACK_SOURCES = ("fresh", "backbone", "encoder")
 
 _STACKS = ("expansion_config", "transition_config", "text_config")
@@ -23,6 +25,14 @@ def check_strategy(name: Any) -> None:
         raise ValueError(
             f"`search_strategy` must be one of {', '.join(map(repr, known))}, but is {name!r}. For a strategy of your "
             "own, call `register_strategy` first, and give its name."
+        )
+
+
+def _check_action_space(name: Any) -> None:
+    if name not in (known := ("latent", *USER_ACTION_SPACES)):
+        raise ValueError(
+            f"`action_space` must be one of {', '.join(map(repr, known))}, but is {name!r}. For one of your own, call "
+            "`register_action_space` first, and give its name."
         )
 
 
@@ -147,6 +157,7 @@ class SearchTransformerConfig(StacksConfig):
         check_choice("expansion_attention", self.expansion_attention, ("full", "causal"))
         check_choice("prompt_attention", self.prompt_attention, ("auto", "causal", "bidirectional"))
         check_strategy(self.search_strategy)
+        _check_action_space(self.action_space)
         check_choice("train_node_selection", self.train_node_selection, TRAIN_NODE_SELECTIONS)
         self.check_tree_limits()
         self._check_codes()

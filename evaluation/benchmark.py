@@ -48,6 +48,7 @@ class Benchmark:
 
     def run(self, shape: Shape) -> dict[str, Any]:
         work = Workload(shape, self.device)
+        self._row_flops: dict[int, list[int]] = {}
         self._rate = matmul_rate(self.device, torch.bfloat16 if self.bf16 else torch.float32)
         report: dict[str, Any] = {
             "shape": asdict(shape),
@@ -83,7 +84,7 @@ class Benchmark:
         for method in methods:
             work.model(method)
         jobs: dict[str, Job] = {method: partial(self._cast, work.infer, method, batch) for method in methods}
-        limit = self._limit(work, batch, partial(work.infer, "search", batch), passes=1)
+        limit = self._limit(work, batch, partial(work.infer, "search", 1), passes=1)
         return {**self._measure(f"inference, batch {batch}", jobs), "limit": limit}
 
     def _training(self, work: Workload, batch: int) -> dict[str, Any]:
@@ -112,15 +113,20 @@ class Benchmark:
             fitting = [rows for rows in range(1, batch + 1) if batch % rows == 0 and rows * one_row <= self.max_bytes]
             passes[method] = batch // max(fitting, default=1)
             jobs[method] = partial(step, method, passes[method], optimizer)
-        limit = self._limit(work, batch, partial(backward, "search", batch), passes=2)
+        limit = self._limit(work, batch, partial(backward, "search", 1), passes=2)
         work.model("search").zero_grad()
         results = self._measure(f"training, batch {batch}", jobs)
         return {**{method: {**results[method], "passes": passes[method]} for method in jobs}, "limit": limit}
 
     def _limit(self, work: Workload, batch: int, job: Callable[[int], Any], passes: int) -> dict[str, float]:
-        """Reading the prompt, and then the steps, each take the longer of their arithmetic and their reading."""
+        """Reading the prompt, and then the steps, each take the longer of their arithmetic and their reading.
+
+        `job` runs one row, whose FLOPs are counted once for all batch sizes.
+        """
         nodes = work.shape.max_nodes
-        prefill_flops, flops = (count_flops(partial(job, count), skip_masked=True) for count in (0, nodes))
+        if passes not in self._row_flops:
+            self._row_flops[passes] = [count_flops(partial(job, count), skip_masked=True) for count in (0, nodes)]
+        prefill_flops, flops = (batch * count for count in self._row_flops[passes])
         scale = 0.5 if self.bf16 else 1.0
         weights, cached = work.step_bytes(batch)
         speed = bandwidth(self.device, int((weights + cached) * scale))

@@ -230,9 +230,8 @@ def kept_columns(logits_to_keep: int | torch.Tensor, skip_logits: bool) -> slice
 
 def warn_of_guessed_boundary(model: Any, layout: Layout, keep: slice | torch.Tensor) -> None:
     """Once for each model. Nothing can tell a prompt joined to its answer from a prompt alone, or from plain text."""
-    wants_earlier_logits = layout.positions[:, keep].shape[1] > 1
     cause = "no boundary" if layout.labels is None else "plain text"
-    is_scored = wants_earlier_logits or layout.labels is not None
+    is_scored = layout.labels is not None or layout.positions[:, keep].shape[1] > 1
     if is_scored and cause not in model._given_warnings and layout.is_guessed.any():
         model._given_warnings.add(cause)
         logging.get_logger("transformers.search_transformer").warning(_GUESSES[cause])

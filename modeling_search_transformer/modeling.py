@@ -1,7 +1,6 @@
 """The base model: search on the prompt, then the OT on prompt, nodes and answer."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -18,24 +17,10 @@ from .checkpoint.parts import build_searcher
 from .checkpoint.pretrained import SearchTransformerPreTrainedModel
 from .configuration import SearchTransformerConfig
 from .objectives.gradient_clip import NodeGradientClip
+from .objectives.losses import ForwardPass
 from .outputs import SearchModelOutput, SearchOutput
 from .search.runner import run_search
 from .search.settings import SearchSettings, given_options
-
-
-@dataclass
-class ForwardPass:
-    """What the losses need from a forward pass, beyond its output.
-
-    Attributes:
-        states: (batch, positions, hidden_size), in the order of `layout`. Before a row's tail they hold only where the
-            head's states were asked for.
-    """
-
-    layout: Layout
-    reader: OutputReader
-    states: torch.Tensor
-    clip: NodeGradientClip
 
 
 def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | None, all_layers: bool) -> Any:
@@ -180,7 +165,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
-        return output, ForwardPass(layout, reader, layers[-1], clip)
+        return output, ForwardPass(layout, found, reader, layers[-1], clip)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.node_width

@@ -13,11 +13,11 @@ from .answer.cache import is_filled
 from .answer.generation import SearchGenerationMixin
 from .batch import Inputs, kept_columns, warn_of_guessed_boundary
 from .blocks.stack import through
-from .checkpoint.parts import part_modules
+from .checkpoint.parts import PARTS, part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
-from .modeling import ForwardPass, SearchTransformerModel
-from .objectives.losses import add_up, answer_loss, row_utility_loss
+from .modeling import SearchTransformerModel
+from .objectives.losses import add_up, row_losses
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
 
@@ -41,9 +41,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         searcher = self.model.searcher
         for module in [module for part in parts for module in part_modules(self, part)]:
             module.requires_grad_(False)
-        if not any(
-            weight.requires_grad for weight in [*searcher.expansion.parameters(), *searcher.transition.parameters()]
-        ):
+        if not any(weight.requires_grad for part in PARTS[:2] for weight in getattr(searcher, part).parameters()):
             # These feed ET and TT alone, so the search would change through them.
             searcher.prompt_projection.requires_grad_(False)
             searcher.token_mixing.requires_grad_(False)
@@ -89,22 +87,15 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
         """
         if self.training:
+            # Emptied in place too, since a replica of DataParallel shares it with the model.
+            (self.training_summary or {}).clear()
             self.training_summary = None
         elif search_output is None and not is_filled(cache):
             options = self._with_generation_defaults(options)
         keep = kept_columns(logits_to_keep, skip_logits)
-        output, forward_pass = self.model._run(
-            Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids),
-            options,
-            prompt_length,
-            search_output,
-            cache,
-            use_cache,
-            output_hidden_states,
-            output_attentions,
-            labels=labels,
-            keep=keep,
-        )
+        inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
+        wanted = cache, use_cache, output_hidden_states, output_attentions
+        output, forward_pass = self.model._run(inputs, options, prompt_length, search_output, *wanted, labels, keep)
         fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
         fields["logits"] = None if skip_logits else through(self.lm_head, output.last_hidden_state)
         if forward_pass is None:
@@ -113,8 +104,9 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         self._check_gate_can_open(layout.length.device)
         warn_of_guessed_boundary(self, layout, keep)
         if layout.labels is not None:
-            row_losses, fields["answer_correct"] = self._row_losses(forward_pass, output.search_output)
-            losses, weights = add_up(row_losses, layout.labels, num_items_in_batch)
+            rows = row_losses(self.config, forward_pass, partial(through, self.lm_head))
+            fields["answer_correct"] = rows.pop("answer_correct")
+            losses, weights = add_up(rows, layout.labels, num_items_in_batch)
             fields |= losses
         return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields), weights)
 
@@ -128,16 +120,3 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
                 "The adapters leave the search frozen and cut off from the answer. Build the peft config with "
                 "`search_transformer.lora_config(model)`, which trains the new parts in full."
             )
-
-    def _row_losses(self, forward_pass: ForwardPass, found: Any) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
-        """Each loss by its name in the output, and whether the answer is right. All are (batch,)."""
-        layout, lm_head = forward_pass.layout, partial(through, self.lm_head)
-        lm, correct = answer_loss(forward_pass.states, layout, lm_head)
-        utility = torch.zeros_like(lm)
-        if found.utilities is not None:
-            utility = row_utility_loss(self.config, found, forward_pass.reader, layout, lm_head)
-        losses = {"loss": lm + self.config.utility_loss_weight * utility, "lm_loss": lm, "utility_loss": utility}
-        if found.code_losses is not None:
-            losses["code_loss"] = found.code_losses.sum(dim=1) / found.num_nodes.clamp_min(1)
-            losses["loss"] = losses["loss"] + losses["code_loss"]
-        return losses, correct

@@ -9,22 +9,15 @@ from typing import Any
 import numpy as np
 import torch
 from torch import nn
-from transformers import (
-    DynamicCache,
-    GenerationConfig,
-    GenerationMixin,
-    LogitsProcessorList,
-    StaticCache,
-    StoppingCriteria,
-    SuppressTokensLogitsProcessor,
-)
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList, StaticCache
+from transformers.generation import SuppressTokensLogitsProcessor
 from transformers.generation.configuration_utils import GenerationMode
 
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
 from ..search.settings import SEARCH_OPTIONS, given_options
-from ..transformers_internals import GenerationHooks
-from .cache import is_filled, share_among_rows, stop_sharing
+from .cache import is_filled, stop_sharing
+from .transformers_internals import StacksGenerationMixin
 from .voting import voting_settings, winners
 
 _MODES = (GenerationMode.GREEDY_SEARCH, GenerationMode.SAMPLE, GenerationMode.BEAM_SEARCH, GenerationMode.BEAM_SAMPLE)
@@ -34,22 +27,6 @@ _HELD_IN_EVAL: Counter[nn.Module] = Counter()
 
 class _SuppressMarker(SuppressTokensLogitsProcessor):
     """A class of its own, because `generate` would let the stock one replace the user's `suppress_tokens`."""
-
-
-class _StopOnDecodedText(StoppingCriteria):
-    """Stops a row whose newest token completes one of the strings."""
-
-    def __init__(self, tokenizer: Any, stop_strings: str | list[str]) -> None:
-        self.tokenizer = tokenizer
-        self.stop_strings = [stop_strings] if isinstance(stop_strings, str) else stop_strings
-        self.window = 2 + max(len(text.encode()) for text in self.stop_strings)
-
-    def __call__(self, input_ids: torch.Tensor, scores: Any, **_: Any) -> Any:
-        done = []
-        for ids in input_ids[:, -self.window :].tolist():
-            text, known = self.tokenizer.decode(ids), len(self.tokenizer.decode(ids[:-1]))
-            done.append(any(stop in text[max(known - len(stop) + 1, 0) :] for stop in self.stop_strings))
-        return torch.tensor(done, device=input_ids.device)
 
 
 @contextmanager
@@ -68,25 +45,6 @@ def eval_mode(model: nn.Module) -> Iterator[None]:
             for module in (module for module in held if not _HELD_IN_EVAL[module]):
                 module.training = True
                 del _HELD_IN_EVAL[module]
-
-
-class StacksGenerationMixin(GenerationHooks):
-    """Stop strings, for the Search Transformer and its baselines alike."""
-
-    def _own_stop_criteria(self, stops: str | list[str] | None, tokenizer: Any) -> list[StoppingCriteria]:
-        # The stock criterion spells each token after this prefix, which a vocabulary of whole words cannot write.
-        if (
-            stops
-            and tokenizer is not None
-            and "abcdef" not in tokenizer.decode(tokenizer.encode("abcdef", verbose=False))
-        ):
-            return [_StopOnDecodedText(tokenizer, stops)]
-        return []
-
-    def prepare_inputs_for_generation(self: Any, input_ids: torch.Tensor, **kwargs: Any) -> dict[str, Any]:
-        # `generate` hands this on to `forward`, which takes no unknown keywords.
-        kwargs.pop("tokenizer", None)
-        return GenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
 
 
 class SearchGenerationMixin(StacksGenerationMixin):
@@ -114,18 +72,15 @@ class SearchGenerationMixin(StacksGenerationMixin):
         options = given_options({name: kwargs.pop(name, None) for name in SEARCH_OPTIONS})
         if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
-        arguments, resolved = prepare_generation(
-            self, inputs, generation_config, logits_processor, prompt_length, kwargs
-        )
+        arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
         prompts = {name: arguments[name] for name in ("input_ids", "attention_mask", "prompt_length")}
         with eval_mode(self):
             if search_output is None:
-                options = voting_settings(
-                    self.config, self._with_generation_defaults(options, generation_config), num_votes
-                )
-                options.setdefault("node_selection", selection_for(resolved.do_sample))
+                options = self._with_generation_defaults(options, generation_config)
+                options = voting_settings(self.config, options, num_votes)
+                options.setdefault("node_selection", selection_for(used.do_sample))
                 if num_votes > 1:
-                    _check_can_vote(resolved, kwargs)
+                    _check_can_vote(used, kwargs)
                     prompts = {name: rows.repeat_interleave(num_votes, dim=0) for name, rows in prompts.items()}
                 search_output = self.model.search(**prompts, **options)
             self.model._check_nodes(search_output, len(prompts["input_ids"]))
@@ -135,23 +90,6 @@ class SearchGenerationMixin(StacksGenerationMixin):
         for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
             stop_sharing(cache)
         return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
-
-    def _prefill(
-        self: Any, input_ids: Any, generation_config: GenerationConfig, model_kwargs: dict, *args: Any, **kwargs: Any
-    ) -> Any:
-        """Read each prompt once, however many beams or samples it has."""
-        copies = max(generation_config.num_beams or 1, generation_config.num_return_sequences or 1)
-        if copies == 1 or type(model_kwargs.get("cache")) is not DynamicCache:
-            return GenerationMixin._prefill(self, input_ids, generation_config, model_kwargs, *args, **kwargs)
-        once = {name: value[::copies] if torch.is_tensor(value) else value for name, value in model_kwargs.items()}
-        outputs = GenerationMixin._prefill(self, input_ids[::copies], generation_config, once, *args, **kwargs)
-        share_among_rows(outputs.cache, copies)
-        outputs.logits = outputs.logits.repeat_interleave(copies, dim=0)
-        if outputs.hidden_states is not None:
-            outputs.hidden_states = tuple(
-                None if states is None else states.repeat_interleave(copies, dim=0) for states in outputs.hidden_states
-            )
-        return outputs
 
     def prepare_inputs_for_generation(  # type: ignore[override]
         self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any

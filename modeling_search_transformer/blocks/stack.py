@@ -2,7 +2,7 @@
 
 import copy
 import re
-from typing import Protocol
+from collections.abc import Callable
 
 import torch
 import torch.nn.functional as F
@@ -17,17 +17,9 @@ from .direct import DirectPass
 _ATTENTION_NAME = "search_transformer"
 # Each layer's keys and values, (batch, heads, length, head_dim).
 KeysValues = dict[int, tuple[torch.Tensor, torch.Tensor]]
-
-
-class Attend(Protocol):
-    """One layer's attention. Query, key, value and the result are (batch, heads, length, head_dim).
-
-    Gradient checkpointing calls it again in the backward pass, where it must compute the same and change nothing.
-    """
-
-    def __call__(
-        self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
-    ) -> torch.Tensor: ...
+# One layer's attention: (layer, query, key, value, scale, dropout) -> (batch, heads, length, head_dim). Gradient
+# checkpointing calls it again in the backward pass, where it must compute the same and change nothing.
+Attend = Callable[[int, torch.Tensor, torch.Tensor, torch.Tensor, float, float], torch.Tensor]
 
 
 def _dispatch_attention(

@@ -12,18 +12,9 @@ from ..configuration import SearchTransformerConfig
 from ..configuration.families import FAMILIES, build_stack_config
 from ..configuration.presets import expand_preset
 from ..configuration.stacks_config import check_stack_keywords
-from ..configuration.values import (
-    DEVICE_ARGUMENTS,
-    HUB_ARGUMENTS,
-    QUANTISING_ARGUMENTS,
-    REPOSITORY_ARGUMENTS,
-    WEIGHT_ARGUMENTS,
-    make_shareable,
-    plain_values,
-)
+from ..configuration.values import make_shareable, plain_values, pop_loading_arguments
 from .model_card import public_name
 from .parts import build_searcher
-from .pretrained import refuse_quantising
 from .vocabulary import fit_prompt_projection
 
 NameOrModel = str | os.PathLike | PreTrainedModel
@@ -36,37 +27,35 @@ _OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embedding
 _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
     *(f"{part}_{kind}" for part in _PARTS for kind in ("config", "source")),
-    "preset",
-    "action_space",
-    "num_hidden_layers",
-    "node_size",
-    "expansion_attention",
-    "token_mixing_width",
-    "token_mixing_lookahead",
-    "num_codes",
-    "codebook_size",
+    *("preset", "action_space", "num_hidden_layers", "node_size", "expansion_attention"),
+    *("token_mixing_width", "token_mixing_lookahead", "num_codes", "codebook_size"),
 )
 
 
 def convert_backbone(
     model_class: Any,
     backbone: NameOrModel,
-    encoder: NameOrModel | None,
-    search_from: str | os.PathLike | None,
-    dtype: torch.dtype | str | None,
-    settings: dict[str, Any],
+    *,
+    encoder: NameOrModel | None = None,
+    search_from: str | os.PathLike | None = None,
+    dtype: torch.dtype | str | None = None,
+    **settings: Any,
 ) -> Any:
-    """See `SearchTransformerForCausalLM.from_backbone`."""
+    """Add a search to a pretrained causal language model, which becomes the OT and at first answers as before.
+
+    Args:
+        backbone: A Hub name, a folder, or a loaded model, which is copied.
+        encoder: A pretrained encoder, whose first layers become ET and TT.
+        search_from: A Search Transformer trained from scratch, whose ET and TT are taken with their settings.
+        dtype: To load a named backbone in. By default float32.
+        settings: Keywords of `SearchTransformerConfig`. `expansion_source` and `transition_source` say where each
+            stack comes from, `num_hidden_layers` how deep both are, and the other sizes shape fresh ones. Also
+            the loading arguments of `from_pretrained`, such as `token` and `device_map`, which are not saved.
+    """
     if fixed := settings.keys() & set(_OF_THE_BACKBONE):
         raise ValueError(f"`{min(fixed)}` is the backbone's own, and cannot be changed. Leave it out.")
     settings = plain_values(settings)
-    refuse_quantising(settings, *QUANTISING_ARGUMENTS, "quantization_config")
-    if "use_auth_token" in settings:
-        raise ValueError("transformers no longer reads `use_auth_token`. Pass it as `token`.")
-    hub, repository, files, devices = (
-        {name: settings.pop(name) for name in names if name in settings}
-        for names in (HUB_ARGUMENTS, REPOSITORY_ARGUMENTS, WEIGHT_ARGUMENTS, DEVICE_ARGUMENTS)
-    )
+    hub, repository, files, devices = pop_loading_arguments(settings)
     if isinstance(backbone, torch.nn.Module):
         downloads = search_from is not None or isinstance(encoder, str | os.PathLike)
         if unread := [*repository, *files, *([] if downloads else hub)]:
@@ -124,14 +113,7 @@ def convert_backbone(
     return model
 
 
-def _load_source(
-    source: Any,
-    is_encoder: bool,
-    dtype: torch.dtype | str | None,
-    overrides: dict[str, Any],
-    hub: dict[str, Any],
-    files: dict[str, Any],
-) -> Any:
+def _load_source(source: Any, is_encoder: bool, dtype: Any, overrides: Any, hub: dict, files: dict) -> Any:
     """The config is checked first, so that a model which cannot work is not downloaded."""
     is_loaded = isinstance(source, torch.nn.Module)
     config: Any = source.config if is_loaded else AutoConfig.from_pretrained(source, **hub)
@@ -221,9 +203,7 @@ def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, 
     return {**_CONVERTED_DEFAULTS, "token_mixing_width": 0, **settings}
 
 
-def _load_search(
-    model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict[str, Any], hub: dict[str, Any]
-) -> Any:
+def _load_search(model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict, hub: dict) -> Any:
     if fixed := [*settings.keys() & set(_SHAPE_OF_A_SEARCH), *["encoder"] * (encoder is not None)]:
         raise ValueError(f"`{min(fixed)}` shapes a new search, and cannot change that of {name}. Leave it out.")
     values, _ = PreTrainedConfig.get_config_dict(name, **hub)

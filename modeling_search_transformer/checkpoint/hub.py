@@ -36,7 +36,7 @@ def push_model(
     max_shard_size: int | str = "50GB",
     tags: list[str] | str | None = None,
 ) -> CommitInfo:
-    """The arguments are those of transformers' `push_to_hub`."""
+    """As transformers' `push_to_hub`, with the model's code and its card. A card that a person wrote is kept."""
     api = HfApi(token=token)
     way_out = "the model is unchanged. Call `push_to_hub` again, or keep it with `save_pretrained`."
     with TemporaryDirectory() as folder:

@@ -22,15 +22,8 @@ _BLANK_DESCRIPTION = (
     "automatically generated."
 )
 _SHOWN_SETTINGS = (
-    "utility_threshold",
-    "max_nodes",
-    "search_strategy",
-    "expansion_attention",
-    "child_penalty",
-    "utility_target",
-    "train_max_nodes",
-    "train_node_selection",
-    "backbone_name",
+    *("utility_threshold", "max_nodes", "search_strategy", "expansion_attention", "child_penalty"),
+    *("utility_target", "train_max_nodes", "train_node_selection", "backbone_name"),
 )
 _SHOWN_IF_SET = ("max_depth", "max_children", "num_codes")
 _USAGE = """from transformers import AutoModelForCausalLM, AutoTokenizer
@@ -137,7 +130,7 @@ def _fenced(text: str, language: str) -> str:
 
 
 def write_summary(summary: dict[str, Any] | None, folder: str | os.PathLike) -> None:
-    if summary is None:
+    if not summary:
         Path(folder, SUMMARY_NAME).unlink(missing_ok=True)
     else:
         Path(folder, SUMMARY_NAME).write_text(json.dumps(summary, indent=2) + "\n", encoding="utf-8")

@@ -7,14 +7,15 @@ from torch import nn
 from ..answer.bridge import NodeBridge
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
-from ..search.spaces import build_action_space
+from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
+from ..search.latent import LatentSpace
 
 PARTS = ("expansion", "transition", "output")
 
 
 def build_searcher(config: SearchTransformerConfig) -> Any:
     """Everything that a Search Transformer has beyond a causal language model, in one module for peft to keep."""
-    searcher = build_action_space(config)
+    searcher = {"latent": LatentSpace, **USER_ACTION_SPACES}[config.action_space](config)
     searcher.bridge = NodeBridge(config)
     return searcher
 

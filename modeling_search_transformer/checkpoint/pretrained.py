@@ -13,14 +13,10 @@ from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.stacks_config import StacksConfig
-from ..configuration.values import HUB_ARGUMENTS, QUANTISING_ARGUMENTS, make_shareable, plain_values
+from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
 from .remote_code import AUTO_MAP, write_code
 
-
-def refuse_quantising(arguments: dict[str, Any], *names: str) -> None:
-    for name in names:
-        if arguments.pop(name, None):
-            raise ValueError(f"`{name}`: quantised weights are not supported. To save memory, pass `dtype='bfloat16'`.")
+_UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
 
 def read_saved_json(name: Any, filename: str, arguments: dict[str, Any], way_out: str) -> Any:
@@ -74,7 +70,7 @@ class StacksPreTrainedModel(PreTrainedModel):
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
         """As in transformers, except that a checkpoint which lacks weights is refused rather than filled at random."""
-        refuse_quantising(kwargs, *QUANTISING_ARGUMENTS)
+        refuse_quantising(kwargs)
         kwargs = {name: value if name == "state_dict" else plain_values(value) for name, value in kwargs.items()}
         wants_info = kwargs.pop("output_loading_info", False)
         way_out = "Copy or download it again, or load an earlier checkpoint of the run."
@@ -125,17 +121,8 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         self._tidy_generation_config()
         upload = None
         if kwargs.pop("push_to_hub", False):
-            names = (
-                "repo_id",
-                "commit_message",
-                "commit_description",
-                "create_pr",
-                "private",
-                "token",
-                "revision",
-                "tags",
-            )
-            upload = {"repo_id": Path(save_directory).name, **{key: kwargs.pop(key) for key in names if key in kwargs}}
+            given = {key: kwargs.pop(key) for key in ("repo_id", *_UPLOAD_ARGUMENTS) if key in kwargs}
+            upload = {"repo_id": Path(save_directory).name, **given}
         super().save_pretrained(save_directory, *args, **kwargs)
         if self.should_save_on_this_rank(args[0] if args else kwargs.get("is_main_process", True)):
             self._save_extras(save_directory)

@@ -1,11 +1,9 @@
 """What a model with a head adds to a checkpoint: a pretrained start, a card, and the way to the Hub."""
 
 import os
-from typing import Any, Self
+from typing import Any
 
-import torch
-
-from .backbone import NameOrModel, convert_backbone
+from .backbone import convert_backbone
 from .hub import push_model
 from .model_card import SUMMARY_NAME, write_summary
 from .pretrained import SearchTransformerPreTrainedModel, read_saved_json
@@ -17,28 +15,8 @@ class SharedModel(SearchTransformerPreTrainedModel):
     # The rows that `resize_token_embeddings` added, which `lora_config` must not leave frozen.
     added_token_ids = range(0)
 
-    @classmethod
-    def from_backbone(
-        cls,
-        backbone: NameOrModel,
-        *,
-        encoder: NameOrModel | None = None,
-        search_from: str | os.PathLike | None = None,
-        dtype: torch.dtype | str | None = None,
-        **settings: Any,
-    ) -> Self:
-        """Add a search to a pretrained causal language model, which becomes the OT and at first answers as before.
-
-        Args:
-            backbone: A Hub name, a folder, or a loaded model, which is copied.
-            encoder: A pretrained encoder, whose first layers become ET and TT.
-            search_from: A Search Transformer trained from scratch, whose ET and TT are taken with their settings.
-            dtype: To load a named backbone in. By default float32.
-            settings: Keywords of `SearchTransformerConfig`. `expansion_source` and `transition_source` say where each
-                stack comes from, `num_hidden_layers` how deep both are, and the other sizes shape fresh ones. Also
-                the loading arguments of `from_pretrained`, such as `token` and `device_map`, which are not saved.
-        """
-        return convert_backbone(cls, backbone, encoder, search_from, dtype, settings)
+    from_backbone: Any = classmethod(convert_backbone)
+    push_to_hub: Any = push_model
 
     @classmethod
     def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
@@ -57,7 +35,3 @@ class SharedModel(SearchTransformerPreTrainedModel):
     def _save_extras(self, folder: str | os.PathLike) -> None:
         super()._save_extras(folder)
         write_summary(self.training_summary, folder)
-
-    def push_to_hub(self, repo_id: str, **kwargs: Any) -> Any:
-        """As in transformers, with the model's code and its card. A card that a person wrote is kept."""
-        return push_model(self, repo_id, **kwargs)

@@ -1,6 +1,7 @@
 """The model's own objective: each loss is kept by row until `add_up` weighs the rows."""
 
 from collections.abc import Callable
+from dataclasses import dataclass
 from typing import Any
 
 import torch
@@ -10,17 +11,25 @@ from ..answer.reader import OutputReader
 from ..batch import IGNORE_INDEX, Layout, gather_tokens, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
+from .gradient_clip import NodeGradientClip
 from .targets import attention_targets, sufficiency_targets, utility_loss
 
+_Head = Callable[[torch.Tensor], torch.Tensor]
 
-def answer_loss(
-    states: torch.Tensor, layout: Layout, lm_head: Callable[[torch.Tensor], torch.Tensor]
-) -> tuple[torch.Tensor, torch.Tensor]:
-    """Each row's mean cross-entropy, and whether its answer is the likeliest one. Both are (batch,).
 
-    Args:
-        states: (batch, positions, hidden_size), in the order of `layout`.
-    """
+@dataclass
+class ForwardPass:
+    """`states` is (batch, positions, hidden_size). Before a row's tail they hold only if they were asked for."""
+
+    layout: Layout
+    found: SearchOutput
+    reader: OutputReader
+    states: torch.Tensor
+    clip: NodeGradientClip
+
+
+def answer_loss(states: torch.Tensor, layout: Layout, lm_head: _Head) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each row's mean cross-entropy, and whether its answer is the likeliest one. Both are (batch,)."""
     labels: Any = layout.labels
     labelled = labels != IGNORE_INDEX
     logits = lm_head(states[labelled])
@@ -30,34 +39,35 @@ def answer_loss(
 
 
 def all_correct(logits: torch.Tensor, labels: torch.Tensor, counted: torch.Tensor | None = None) -> torch.Tensor:
-    """(batch,). Whether every label, or each `counted` one, is the likeliest token.
-
-    Args:
-        logits: (labelled tokens, vocab_size), in row-major order.
-        labels: (batch, positions).
-    """
+    """Whether each `counted` label of a row is the likeliest. `logits` is (labelled tokens, vocab_size)."""
     labelled = labels != IGNORE_INDEX
     wrong = torch.zeros_like(labelled).masked_scatter(labelled, logits.argmax(dim=-1) != labels[labelled])
     return ~(wrong if counted is None else wrong & counted).any(dim=1)
 
 
 def add_up(
-    row_losses: dict[str, torch.Tensor], labels: torch.Tensor, num_items: torch.Tensor | int | None
+    losses: dict[str, torch.Tensor], labels: torch.Tensor, num_items: torch.Tensor | int | None
 ) -> tuple[dict[str, torch.Tensor], torch.Tensor]:
     """The totals, and the rows' weights: their labelled tokens, so that accumulated batches equal one large batch."""
     counts = (labels != IGNORE_INDEX).sum(dim=1)
     weights = (counts / (counts.sum() if num_items is None else num_items)).flatten()
-    return {name: (losses * weights).sum() for name, losses in row_losses.items()}, weights
+    return {name: (rows * weights).sum() for name, rows in losses.items()}, weights
 
 
-def row_utility_loss(
-    config: SearchTransformerConfig,
-    found: SearchOutput,
-    reader: OutputReader,
-    layout: Layout,
-    lm_head: Callable[[torch.Tensor], torch.Tensor],
-) -> torch.Tensor:
-    """(batch,). The squared error of the predicted utilities, against targets that the OT gives in hindsight."""
+def row_losses(config: SearchTransformerConfig, run: ForwardPass, lm_head: _Head) -> dict[str, torch.Tensor]:
+    """Each loss by its name in the output, and `answer_correct`. All are (batch,)."""
+    lm, correct = answer_loss(run.states, run.layout, lm_head)
+    utility = torch.zeros_like(lm) if run.found.utilities is None else _utility_loss(config, run, lm_head)
+    losses = {"loss": lm + config.utility_loss_weight * utility, "lm_loss": lm, "utility_loss": utility}
+    if run.found.code_losses is not None:
+        losses["code_loss"] = run.found.code_losses.sum(dim=1) / run.found.num_nodes.clamp_min(1)
+        losses["loss"] = losses["loss"] + losses["code_loss"]
+    return {**losses, "answer_correct": correct}
+
+
+def _utility_loss(config: SearchTransformerConfig, run: ForwardPass, lm_head: _Head) -> torch.Tensor:
+    """The squared error of the predicted utilities, against targets that the OT gives in hindsight."""
+    layout, found, reader = run.layout, run.found, run.reader
     labels: Any = layout.labels
     tail_labels = gather_tokens(labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
     mask = found.node_mask.clone()

@@ -7,6 +7,7 @@ from typing import Any
 import torch
 from torch import nn
 
+from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
 from .selection import Proposals, draw_noise, select
 from .settings import SearchSettings
 from .tree import Choice, Nodes, Tree
@@ -54,3 +55,12 @@ def grow(
     while goes_on(tree.halt(settings)):
         tree.add(*step(space, tree, memory, settings, draw_noise(tree, settings)))
     space.finish(memory)
+
+
+def register_action_space(name: str, space: type[ActionSpace]) -> None:
+    """Make `name` an `action_space`. A checkpoint saves only the name, so register it before you load the model."""
+    if not (isinstance(space, type) and issubclass(space, ActionSpace)):
+        raise TypeError(f"An action space must be a subclass of `LatentSpace`, but got {space!r}.")
+    if name in ("latent", *USER_ACTION_SPACES):
+        raise ValueError(f"There is already an action space {name!r}. Choose another name.")
+    USER_ACTION_SPACES[name] = space

@@ -44,12 +44,8 @@ class SearchSettings:
     gumbel_noise: torch.Tensor | None = None
 
     def __post_init__(self) -> None:
-        config = self.config
-        drawn = self.training and self.max_nodes is None
+        config, is_drawn = self.config, self.training and self.max_nodes is None
         self._fill_from_config()
-        largest_budget = (
-            min(config.max_nodes, config.train_max_nodes + config.train_extra_nodes) if drawn else self.max_nodes
-        )
         check_positive("utility_threshold", self.utility_threshold)
         check_node_count("max_nodes", self.max_nodes, minimum=0)
         check_choice("node_selection", self.node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
@@ -67,9 +63,9 @@ class SearchSettings:
             )
         self.max_depth = config.max_depth
         self.max_children = config.max_children or DEFAULT_MAX_CHILDREN.get(self.search_strategy)
-        self.max_nodes, self.largest_budget = (
-            int(nodes_that_fit(count, self.max_depth, self.max_children)) for count in (self.max_nodes, largest_budget)
-        )
+        most = min(config.max_nodes, config.train_max_nodes + config.train_extra_nodes) if is_drawn else self.max_nodes
+        self.max_nodes = int(nodes_that_fit(self.max_nodes, self.max_depth, self.max_children))
+        self.largest_budget = nodes_that_fit(most, self.max_depth, self.max_children)
 
     def _fill_from_config(self) -> None:
         config, training = self.config, self.training
@@ -86,9 +82,7 @@ class SearchSettings:
     def _check_noise(self) -> None:
         noise, count = self.gumbel_noise, self.max_nodes
         if noise is not None and not self.draws_noise:
-            raise ValueError(
-                f"The {self.node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` as well."
-            )
+            raise ValueError(f"The {self.node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` too.")
         if noise is not None and (noise.ndim != 3 or min(noise.shape[1:]) < count):
             raise ValueError(
                 f"`gumbel_noise` is {tuple(noise.shape)}, but must be (batch, {count}, {count}): a row for each step "

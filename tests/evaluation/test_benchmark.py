@@ -1,5 +1,6 @@
 import json
 import math
+from collections import Counter
 
 import pytest
 import torch
@@ -58,15 +59,39 @@ def test_the_llama_and_the_baselines_have_as_many_parameters_as_the_search(name)
     assert counts == pytest.approx([work.num_parameters] * 3, rel=0.01)
 
 
-def test_the_command_measures_every_method(capsys):
-    assert main(["benchmark", *TINY, "--batch_sizes", "2", "--max_memory_gb", "1e-6", "--format", "json"]) == 0
+def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypatch):
+    # A clock that only the jobs move: a run lasts its method's number, and a hundredth more each time.
+    now, runs = [0.0], Counter()
+
+    def timed(job):
+        def run(self, method, batch, max_nodes=None):
+            if max_nodes is None:
+                runs[job, method] += 1
+                now[0] += (METHODS.index(method) + 1) * (1 + runs[job, method] / 100)
+            return job(self, method, batch, max_nodes)
+
+        return run
+
+    def clock():
+        now[0] += 1e-6
+        return now[0]
+
+    for name in ("infer", "loss"):
+        monkeypatch.setattr(Workload, name, timed(getattr(Workload, name)))
+    for module in ("meters", "benchmark", "workloads"):
+        monkeypatch.setattr(f"search_transformer.evaluation.{module}.clock", clock)
+    options = ["--batch_sizes", "2", "--max_memory_gb", "1e-6", "--max_seconds", "100", "--format", "json"]
+    assert main(["benchmark", *TINY, *options]) == 0
 
     report = json.loads(capsys.readouterr().out)
     (batch,) = report["shapes"]["demo"]["batches"]
-    for mode in ("inference", "training"):
+    # Before the two timed runs come a warm-up and, in training, a run for one row's memory. Training has two passes.
+    for mode, first, passes in (("inference", 1.02, 1), ("training", 1.03, 2)):
         assert list(batch[mode]) == [*METHODS, "limit"]
-        for result in (batch[mode][method] for method in METHODS):
-            assert result["least"] <= result["seconds"] <= result["most"] and result["peak_bytes"] > 0
+        for number, result in enumerate((batch[mode][method] for method in METHODS), start=1):
+            expected = [passes * number * (first + later) for later in (0, 0.005, 0.01)]
+            assert [result["least"], result["seconds"], result["most"]] == pytest.approx(expected, abs=1e-4)
+            assert result["peak_bytes"] > 0
     assert batch["training"]["paper"]["passes"] == 2
     assert 2 < batch["training"]["limit"]["flops"] / batch["inference"]["limit"]["flops"] < 6
     table = format_benchmark(report)

@@ -204,7 +204,7 @@ def test_a_cache_that_was_shared_is_returned_whole(prompts):
     ids=["causal", "full"],
 )
 def test_a_compiled_step_is_one_graph_however_the_tree_grows(prompts, settings):
-    model, graphs = scrambled_model(num_hidden_layers=1, **settings), []
+    model, graphs = scrambled_model(num_hidden_layers=1, num_attention_heads=4, **settings), []
     options = {**prompt_batch(prompts), "utility_threshold": math.inf, "node_selection": "sample"}
     options |= {"max_nodes": 9, "gumbel_noise": gumbel_noise(8, 9)}
     torch.compiler.reset()
