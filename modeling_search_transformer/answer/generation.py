@@ -6,7 +6,6 @@ from contextlib import contextmanager
 from threading import Lock
 from typing import Any
 
-import numpy as np
 import torch
 from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList, StaticCache
@@ -138,8 +137,8 @@ def prepare_generation(
         # A decoding step reads the cache's length on the host, so it would be compiled anew for each token.
         kwargs["disable_compile"] = True
 
-    mask, pad_id = kwargs.pop("attention_mask", None), resolved.pad_token_id
-    if mask is None and pad_id is not None and pad_id not in np.ravel(resolved.eos_token_id):
+    mask, pad_id, end_ids = kwargs.pop("attention_mask", None), resolved.pad_token_id, resolved.eos_token_id
+    if mask is None and pad_id is not None and (end_ids is None or pad_id not in torch.as_tensor(end_ids)):
         mask = input_ids != pad_id
     present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).masks(model.config)
     layout = find_layout(present, marker, prompt_length=prompt_length)
