@@ -4,6 +4,8 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from .stack import through
+
 
 class _Taps(nn.Linear):
     """A convolution whose kernel is stored as a matrix, for Muon. Offloading needs it read in its own `forward`."""
@@ -30,4 +32,5 @@ class TokenMixing(nn.Module):
 
     def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
         """(batch, length, hidden_size) -> the same. Padding must be on the right."""
-        return torch.add(embeddings, self.taps(F.pad(embeddings, (0, 0, self.width - 1, self.lookahead))), alpha=2)
+        padded = F.pad(embeddings, (0, 0, self.width - 1, self.lookahead))
+        return torch.add(embeddings, through(self.taps, padded), alpha=2)

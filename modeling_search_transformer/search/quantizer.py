@@ -4,7 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..blocks.stack import normalize
+from ..blocks.stack import normalize, through
 from ..configuration import SearchTransformerConfig
 
 _REVIVAL_WEIGHT = 0.1
@@ -30,7 +30,7 @@ class NodeQuantizer(nn.Module):
         """
         parts = normalize(nodes.unflatten(-1, (self.num_codes, -1)))
         numbers = torch.arange(self.num_codes * self.size, device=nodes.device).view(self.num_codes, self.size)
-        books = normalize(self.codebooks(numbers)).to(parts.dtype)
+        books = normalize(through(self.codebooks, numbers)).to(parts.dtype)
         closeness = torch.einsum("bnpw,pcw->bnpc", parts.detach(), books.detach())
         codes = closeness.argmax(dim=-1)
         entries = F.embedding(codes + numbers[:, 0], books.flatten(0, 1))
