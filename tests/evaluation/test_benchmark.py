@@ -1,6 +1,9 @@
 import json
 import math
+import runpy
 from collections import Counter
+from pathlib import Path
+from unittest.mock import patch
 
 import pytest
 import torch
@@ -10,7 +13,7 @@ from search_transformer.evaluation.benchmark_tables import format_benchmark
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes, time_jobs
 from search_transformer.evaluation.paper_method import plain_search
-from search_transformer.evaluation.workloads import METHODS, SHAPES, Workload
+from search_transformer.evaluation.workloads import METHODS, SHAPES, Shape, Workload
 from search_transformer_cli import main
 
 TINY = ["--shapes", "demo", "--hidden_size", "16", "--prompt_length", "6", "--max_nodes", "2", "--repeats", "2"]
@@ -104,3 +107,25 @@ def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypa
 def test_bad_flags_are_named(flags, capsys):
     assert main(["benchmark", *flags]) == 1
     assert flags[0].removeprefix("--") in capsys.readouterr().err
+
+
+def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_result():
+    paths = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reproduce" / "fast_paths.py"))["PATHS"]
+    work = Workload(Shape(16, 2, 2, 12, 3), torch.device("cpu"))
+    model, logits = work.model("search"), []
+    model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.detach().mean(dim=0)))
+
+    def run(job):
+        torch.manual_seed(1)
+        model.zero_grad()
+        with torch.profiler.profile() as profile:
+            job(work, 8)
+        return len(profile.events()), logits[-1], [weight.grad for weight in model.parameters()]
+
+    for name, (job, *switch) in paths.items():
+        with patch.object(*switch):
+            operations, *plain = run(job)
+        fast_operations, *fast = run(job)
+
+        assert operations != fast_operations, name
+        torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
