@@ -101,7 +101,8 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
     def _num_steps(self, max_nodes: int | None) -> int:
         config = self.config
         if max_nodes is None:
-            return draw_node_budget(config) if self.training else min(config.train_max_nodes, config.max_nodes)
+            least = config.train_max_nodes
+            return draw_node_budget(config, least) if self.training else min(least, config.max_nodes)
         check_node_count("max_nodes", max_nodes, minimum=1 if config.architecture == "universal" else 0)
         if config.architecture == "plain":
             raise ValueError("The plain baseline takes no steps, so `max_nodes` has no effect. Leave it out.")

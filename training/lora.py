@@ -7,10 +7,11 @@ from peft import LoraConfig
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from ..checkpoint.parts import is_search_model, pretrained_blocks
+from ..checkpoint.parts import is_search_model
 from ..configuration.checks import check_range
 from ..configuration.values import plain_values
 from ..modeling_causal_lm import SearchTransformerForCausalLM
+from .pretrained import pretrained_blocks
 
 _UNUSABLE = {
     "layer_replication": "each stack keeps the depth that it was built with",

@@ -8,7 +8,7 @@ from pathlib import Path
 from typing import Any
 
 from huggingface_hub import HfApi
-from transformers import Trainer, TrainingArguments
+from transformers import TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.utils import ADAPTER_CONFIG_NAME
 
@@ -25,6 +25,7 @@ from ..checkpoint.model_card import (
 from ..checkpoint.parts import is_peft, is_search_model, without_peft
 from ..checkpoint.remote_code import write_code
 from ..data.rows import PLACE
+from .trainer_internals import TrainerHooks
 
 ADAPTER_FOLDER = "adapter"
 # Trainer's names for what the card's metadata calls otherwise.
@@ -54,7 +55,7 @@ def _hide(args: TrainingArguments, *names: str) -> None:
             setattr(args, name, _Unsaved(value))
 
 
-class PublishingTrainer(Trainer):
+class PublishingTrainer(TrainerHooks):
     """Leaves a whole model with its card in `output_dir`, even when it trains an adapter."""
 
     model: Any
@@ -97,18 +98,17 @@ class PublishingTrainer(Trainer):
             if name not in ("step", "epoch") and not name.endswith(_TIMINGS)
         }
 
-    def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
-        """Checkpoints hold an adapter alone. `output_dir` gets the merged model, with the adapter in a subfolder."""
+    def _write_model(self, output_dir: str | None, may_upload: bool) -> None:
         if not is_peft(self.model) or (output_dir is not None and Path(output_dir) != self._output_dir):
-            super().save_model(output_dir, _internal_call)
+            self._save_as_trainer_does(output_dir, may_upload)
             return
-        super().save_model(str(self._output_dir / ADAPTER_FOLDER), _internal_call=True)
+        self._save_as_trainer_does(str(self._output_dir / ADAPTER_FOLDER), may_upload=False)
         if self.args.should_save:
             model = self.accelerator.unwrap_model(self.model, keep_fp32_wrapper=True)
             copy.deepcopy(model).merge_and_unload().save_pretrained(self._output_dir)
             if self.processing_class is not None:
                 self.processing_class.save_pretrained(self._output_dir)
-        if self.args.push_to_hub and not _internal_call:
+        if self.args.push_to_hub and may_upload:
             self.push_to_hub(commit_message="Model save")
 
     def create_model_card(self, model_name: str | None = None, **metadata: Any) -> None:  # type: ignore[override]
@@ -143,7 +143,7 @@ class PublishingTrainer(Trainer):
     ) -> Any:
         """As in `Trainer`, but the model is saved before the Hub is asked, and a card that was edited there is kept."""
         self.callback_handler.on_push_begin(self.args, self.state, self.control)
-        self.save_model(_internal_call=True)
+        self._save_without_upload()
         if not self.is_world_process_zero():
             return None
         self._hide_adapters_folder()
@@ -198,7 +198,7 @@ class PublishingTrainer(Trainer):
             private = self.args.hub_private_repo if private is None else private
             self.hub_model_id = open_repo(api, self._repo_id, private, self.args.hub_revision, way_out)
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+    def _prepare_upload(self, checkpoint: Path) -> None:
         if self.args.should_save and self.args.hub_strategy != "end":
             # Trainer uploads all of `output_dir`. These describe earlier weights, and the last push writes them anew.
             stale = [SUMMARY_NAME, TRAINER_STATE_NAME] + [CARD_NAME] * (
@@ -209,7 +209,6 @@ class PublishingTrainer(Trainer):
             # Trainer copies only the files that it knows from the checkpoint.
             if is_search_model(self.model):
                 write_code(self._output_dir)
-        super()._push_from_checkpoint(checkpoint_folder)
 
 
 def describe_rows(rows: Any, name: str) -> Mapping[str, Any]:

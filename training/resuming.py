@@ -8,7 +8,6 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
-from torch import nn
 from torch.distributed.tensor import DTensor
 from transformers import EarlyStoppingCallback
 from transformers.trainer_utils import TrainOutput
@@ -59,7 +58,7 @@ class ResumingTrainer(PublishingTrainer):
                 output = self._with_run_metrics(super().train(checkpoint, *args, **kwargs))
                 self._check_weights()
                 with self._explain_failed_save():
-                    self.save_model(_internal_call=True)
+                    self._save_without_upload()
                     self.save_state()
                     self.create_model_card()
                 is_saved = True
@@ -126,11 +125,12 @@ class ResumingTrainer(PublishingTrainer):
                 vars(callback).update(state["attributes"])
         logger.warning(f"Resuming from {checkpoint}.")
 
-    def _load_callback_state(self) -> None:
+    @contextmanager
+    def _keeping_run_state(self) -> Iterator[None]:
         # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
         saved: Any = self.state.stateful_callbacks
         del saved[RunState.__name__]
-        super()._load_callback_state()
+        yield
         # Not the saved settings, which may hold a token if an earlier release wrote them.
         saved[RunState.__name__] = self._run.state()
 
@@ -147,26 +147,18 @@ class ResumingTrainer(PublishingTrainer):
         )
         return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
 
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
-        # Trainer takes a step before it asks whether to stop, even from a run's final checkpoint.
-        if self._resumed_from is not None and self._has_finished():
-            self.control.should_training_stop = True
-        else:
-            super()._run_epoch(*args, **kwargs)
+    def _has_steps_left(self) -> bool:
+        return self._resumed_from is None or not self._has_finished()
 
     def _with_run_metrics(self, output: TrainOutput) -> TrainOutput:
         output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
         if self._run.curriculum is not None:
             output.metrics["curriculum_level"] = self._run.curriculum.level
-        if output.global_step > self._initial_global_step:
+        if output.global_step > self._run.first_step:
             return output
         # Trainer gives 0 as the mean loss of no steps.
         del output.metrics["train_loss"]
         return output._replace(training_loss=math.nan)
-
-    def _finalize_training(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        with self._without_stock_rotation():
-            return super()._finalize_training(*args, **kwargs)
 
     def _finish(self, output: TrainOutput) -> None:
         if self._has_finished():
@@ -177,9 +169,9 @@ class ResumingTrainer(PublishingTrainer):
 
     # Saving
 
-    def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
+    def _write_checkpoint(self, folder: Path, write: Callable[[], None]) -> None:
         self._check_weights()
-        checkpoint = Path(self._get_output_dir(trial), f"checkpoint-{self.state.global_step}")
+        checkpoint = folder / f"checkpoint-{self.state.global_step}"
         if checkpoint.resolve() == self._resumed_from:
             return
         with self._explain_failed_save():
@@ -191,17 +183,17 @@ class ResumingTrainer(PublishingTrainer):
             logger.warning(f"{checkpoint} is taken, so the checkpoint is put off by a step.")
             return
         with self._explain_failed_save(checkpoint), self._without_stock_rotation():
-            super()._save_checkpoint(model, trial)
+            write()
         if self.args.should_save:
             checkpoints.end_save(checkpoint)
             protected = [checkpoint, self.state.best_model_checkpoint]
-            checkpoints.rotate(checkpoint.parent, self.args.save_total_limit, protected)
+            checkpoints.rotate(folder, self.args.save_total_limit, protected)
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+    def _prepare_upload(self, checkpoint: Path) -> None:
         if self.args.should_save:
             # The upload runs in the background, and must not list a file that is about to go.
-            checkpoints.end_save(Path(checkpoint_folder))
-        super()._push_from_checkpoint(checkpoint_folder)
+            checkpoints.end_save(checkpoint)
+        super()._prepare_upload(checkpoint)
 
     @contextmanager
     def _without_stock_rotation(self) -> Iterator[None]:

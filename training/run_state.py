@@ -16,6 +16,7 @@ class RunState(TrainerCallback, ExportableState):
         settings: What must not change between a run's start and its resumption.
         cpu_seconds: Spent in training steps, drawing their rows included, evaluation and saving not.
         owes_checkpoint: The last checkpoint's folder was taken, so the next step is saved.
+        first_step: Steps that were done before this call of `train`.
     """
 
     def __init__(self, max_cpu_minutes: float | None = None) -> None:
@@ -24,6 +25,7 @@ class RunState(TrainerCallback, ExportableState):
         self.settings: dict[str, Any] = {}
         self.cpu_seconds = 0.0
         self.owes_checkpoint = False
+        self.first_step = 0
         self._step_start = 0.0
 
     def state(self) -> dict[str, Any]:
@@ -53,6 +55,9 @@ class RunState(TrainerCallback, ExportableState):
     def time_used(self) -> float:
         """The share of `max_cpu_minutes` that is spent, or 0 with no limit."""
         return 0.0 if self.max_cpu_minutes is None else self.cpu_seconds / (60 * self.max_cpu_minutes)
+
+    def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        self.first_step = state.global_step
 
     def start_step(self) -> None:
         self._step_start = process_time()

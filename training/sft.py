@@ -1,16 +1,19 @@
 """TRL's `SFTTrainer` for a Search Transformer. Needs the `trl` extra."""
 
+from collections import defaultdict
+from statistics import fmean
 from typing import Any
 
 from torch import nn
 from transformers import Trainer
 from trl import SFTConfig, SFTTrainer
 
-from ..batch import IGNORE_INDEX
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
 from .plain_text import allow_plain_text, is_text
 from .publishing import hide_hub_token
+from .statistics import summed_over_tokens
+from .trainer_internals import SFTHooks
 
 _UNUSABLE = {
     "packing": "a packed row has no single prompt",
@@ -22,12 +25,14 @@ _UNUSABLE = {
 }
 
 
-class SearchSFTTrainer(SFTTrainer):
+class SearchSFTTrainer(SFTHooks, SFTTrainer):
     """Trains on the model's own two losses. TRL's loss calls the base model, which then knows no prompt's end.
 
     Rows are encoded as `DataCollatorForSearch` does it: a chat gives one row for each assistant turn, and a row over
     `max_length` raises.
     """
+
+    model: Any
 
     def __init__(
         self, model: Any, args: SFTConfig | None = None, data_collator: Any = None, *others: Any, **kwargs: Any
@@ -40,22 +45,18 @@ class SearchSFTTrainer(SFTTrainer):
         if getattr(args, "completion_only_loss", None) is False:
             raise ValueError("Labels on the prompt would move its end. Leave out `completion_only_loss`.")
         self._has_text = False
+        # Each batch's since the last log, in training (True) and in evaluation.
+        self._losses: dict[bool, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
         super().__init__(model, args, data_collator, *others, **kwargs)
         if self._has_text and data_collator is None:
             allow_plain_text(self.model)
         hide_hub_token(self.args)
         self.model_accepts_loss_kwargs = True
 
-    def _prepare_dataset(
-        self,
-        dataset: Any,
-        processing_class: Any,
-        args: SFTConfig,
-        packing: bool,
-        formatting_func: Any,
-        dataset_name: str,
+    def _encode_rows(
+        self, dataset: Any, tokenizer: Any, args: SFTConfig, formatting_func: Any, dataset_name: str
     ) -> Any:
-        collator = DataCollatorForSearch(processing_class, args.max_length)
+        collator = DataCollatorForSearch(tokenizer, args.max_length)
 
         def encode(columns: dict[str, list[Any]], indices: list[int]) -> dict[str, list[list[int]]]:
             encoded = []
@@ -70,17 +71,21 @@ class SearchSFTTrainer(SFTTrainer):
 
         first = next(iter(dataset))
         self._has_text |= is_text(first)
-        dataset = dataset.map(encode, batched=True, with_indices=True, remove_columns=list(first))
-        return super()._prepare_dataset(dataset, processing_class, args, packing, None, dataset_name)
+        return dataset.map(encode, batched=True, with_indices=True, remove_columns=list(first))
 
     def compute_loss(
         self, model: nn.Module, inputs: dict[str, Any], return_outputs: bool = False, num_items_in_batch: Any = None
     ) -> Any:
         inputs = {**inputs, "skip_logits": not return_outputs}
         loss, outputs = Trainer.compute_loss(self, model, inputs, True, num_items_in_batch)
-        # Undoes the weight that the batch has among those of its step.
-        tokens = (inputs["labels"][:, 1:] != IGNORE_INDEX).sum()
-        scale = 1 if num_items_in_batch is None else num_items_in_batch / tokens
         for name in ("lm_loss", "utility_loss"):
-            self._metrics["train" if model.training else "eval"][name].append(float(outputs[name].detach() * scale))
+            total, tokens = summed_over_tokens(outputs[name].detach(), inputs["labels"], num_items_in_batch)
+            self._losses[model.training][name].append(float(total / tokens))
         return (loss, outputs) if return_outputs else loss
+
+    def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
+        prefix = "" if self.model.training else "eval_"
+        logs.update(
+            {prefix + name: fmean(values) for name, values in self._losses.pop(self.model.training, {}).items()}
+        )
+        super().log(logs, start_time)

@@ -15,6 +15,16 @@ def selection_entropy(found: SearchOutput) -> torch.Tensor:
     return torch.special.entr(found.expansion_probs).sum(dim=(1, 2)) / found.num_nodes.clamp_min(1)
 
 
+def summed_over_tokens(
+    loss: torch.Tensor, labels: torch.Tensor, num_items: torch.Tensor | int | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """A batch's loss without the weight that the batch has in its step, and the number of its labelled tokens."""
+    tokens = (labels[:, 1:] != IGNORE_INDEX).sum()
+    # DataParallel gives a loss for each replica, and Trainer repeats `num_items` for each.
+    divisor = tokens / loss.numel() if num_items is None else torch.as_tensor(num_items).flatten()[0]
+    return loss.sum() * divisor, tokens
+
+
 class Statistics:
     def __init__(self) -> None:
         self._sums: dict[str, torch.Tensor] = {}
@@ -22,10 +32,9 @@ class Statistics:
 
     @torch.no_grad()
     def add(self, outputs: Any, labels: torch.Tensor, num_items: torch.Tensor | int | None, config: Any) -> None:
-        tokens = (labels[:, 1:] != IGNORE_INDEX).sum()
         for name in ("lm_loss", "utility_loss", "code_loss"):
             if name in outputs:
-                self._add(name, outputs[name] * (tokens if num_items is None else num_items), tokens)
+                self._add(name, *summed_over_tokens(outputs[name], labels, num_items))
         rows = {"answer_accuracy": outputs.answer_correct}
         if (found := outputs.get("search_output")) is not None:
             rows["num_nodes"] = found.num_nodes
@@ -39,7 +48,7 @@ class Statistics:
                     self._code_counts = codes.new_zeros(config.num_codes, config.codebook_size)
                 self._code_counts.scatter_add_(1, codes, torch.ones_like(codes))
         for name, values in rows.items():
-            self._add(name, values.sum(), torch.full_like(tokens, len(values)))
+            self._add(name, values.sum(), labels.new_tensor(len(values)))
 
     def pop(self, sum_over_processes: Callable[[torch.Tensor], torch.Tensor]) -> dict[str, float]:
         sums, self._sums = self._sums, {}

@@ -9,27 +9,29 @@ import torch
 from accelerate.data_loader import IterableDatasetShard
 from torch import nn
 from torch.distributed.fsdp import register_fsdp_forward_method
-from torch.utils.data import DataLoader, SequentialSampler
-from transformers import PreTrainedTokenizerBase
+from torch.utils.data import DataLoader
+from transformers import PreTrainedTokenizerBase, TrainerCallback
 from transformers.trainer import DEFAULT_PROGRESS_CALLBACK
 from transformers.trainer_pt_utils import LengthGroupedSampler
 from transformers.trainer_utils import EvalLoopOutput, has_length
 from transformers.utils import logging
 
 from ..blocks.lockstep import is_sharded
-from ..checkpoint.parts import is_peft, is_search_model, pretrained_parameters, without_peft
+from ..checkpoint.parts import is_peft, is_search_model, without_peft
 from ..configuration.checks import check_node_count
 from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
 from ..data.lengths import EncodedRows
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
+from ..search.settings import draw_node_budget
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
 from .curriculum import Curriculum, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
+from .pretrained import pretrained_parameters
 from .progress import TimedProgress
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
@@ -42,6 +44,14 @@ logger = logging.get_logger(f"transformers.{__name__}")
 
 _SURVEY_ROWS = 256
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
+
+
+class _ShardedSearch(TrainerCallback):
+    """Lets `search` gather a sharded model's weights. Trainer does this for `generate` alone."""
+
+    def on_train_begin(self, *_: Any, model: Any = None, **__: Any) -> None:
+        if is_sharded(model) and hasattr(model, "search"):
+            register_fsdp_forward_method(model, "search")
 
 
 class SearchTrainer(ResumingTrainer):
@@ -92,12 +102,14 @@ class SearchTrainer(ResumingTrainer):
         self.task = get_task(task) if isinstance(task, str) else task
         self._run = RunState(args.max_cpu_minutes)
         self.add_callback(self._run)
+        # First, since a user's callback may search as training begins.
+        self.callback_handler.callbacks.insert(0, _ShardedSearch())
         if args.max_cpu_minutes is not None and not args.disable_tqdm:
             self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
             self.add_callback(TimedProgress(self._run))
-        self._sampler: Any = None
         self._train_lengths: Sequence[int] = ()
         self._statistics = Statistics()
+        self._step_budget: int | None = None
         self._newest_level_results: list[torch.Tensor] = []
 
     def _prepare_parts(self) -> None:
@@ -205,32 +217,21 @@ class SearchTrainer(ResumingTrainer):
             count = math.ceil(self.args.num_train_epochs * len(rows))
             self.args.max_steps = steps = math.ceil(count / self.get_total_train_batch_size(self.args))
         numbers: Any = range(steps * self.get_total_train_batch_size(self.args))
-        return self.accelerator.prepare(DataLoader(numbers, batch_size=self._train_batch_size))
+        return self.accelerator.prepare(DataLoader(numbers, batch_size=self._batch_size_in_use))
 
     def get_test_dataloader(self, test_dataset: Any) -> DataLoader:
         # Trainer would group these rows by length too, and return their predictions in that order.
-        return self._get_dataloader(test_dataset, "test", self.args.eval_batch_size, SequentialSampler)
+        return self._loader_in_order(test_dataset)
 
-    def _get_dataloader(self, dataset: Any, *args: Any, **kwargs: Any) -> DataLoader:
-        if isinstance(self.data_collator, DataCollatorForSearch) and not kwargs.get("is_training"):
-            self._note_text(dataset)
-            dataset = as_turns(dataset)
-        return super()._get_dataloader(dataset, *args, **kwargs)
+    def _rows_to_score(self, rows: Any) -> Any:
+        self._note_text(rows)
+        return as_turns(rows) if isinstance(self.data_collator, DataCollatorForSearch) else rows
 
-    def _get_train_sampler(self, train_dataset: Any = None) -> Any:
-        rows = self.train_dataset if train_dataset is None else train_dataset
-        self._sampler = super()._get_train_sampler(self._measurable(rows))
-        return self._sampler
-
-    def _run_epoch(self, *args: Any, **kwargs: Any) -> None:
+    def _shuffle_epoch(self, sampler: Any, epoch: int) -> None:
         # This sampler draws from the global generator, whose state at the start of an epoch is known to a resumed run,
         # and shared by all processes, in the first epoch alone.
-        if isinstance(self._sampler, LengthGroupedSampler) and kwargs["epoch"]:
-            self._sampler.generator = torch.Generator().manual_seed(data_seed(self.args) + kwargs["epoch"])
-        super()._run_epoch(*args, **kwargs)
-
-    def _get_eval_sampler(self, eval_dataset: Any) -> Any:
-        return super()._get_eval_sampler(self._measurable(eval_dataset))
+        if isinstance(sampler, LengthGroupedSampler) and epoch:
+            sampler.generator = torch.Generator().manual_seed(data_seed(self.args) + epoch)
 
     def _measurable(self, rows: Any) -> Any:
         """Trainer's samplers take a row's length from its `input_ids` or from a column, and text has neither."""
@@ -242,13 +243,9 @@ class SearchTrainer(ResumingTrainer):
     def get_batch_samples(self, epoch_iterator: Iterator, num_batches: int, device: torch.device) -> Any:
         self._run.start_step()
         if (curriculum := self._run.curriculum) is not None:
-            self._set_node_budget(curriculum.begin_step(self.state.global_step))
+            self._step_budget = curriculum.begin_step(self.state.global_step)
             epoch_iterator = (self._draw_batch(curriculum, numbers) for numbers in epoch_iterator)
         return super().get_batch_samples(epoch_iterator, num_batches, device)
-
-    def _set_node_budget(self, budget: int | None) -> None:
-        if budget is not None and has_node_budget(self.model):
-            self.model.config.train_max_nodes = budget
 
     def _draw_batch(self, curriculum: Curriculum, numbers: torch.Tensor) -> dict[str, Any]:
         rows, newest = zip(*map(curriculum.draw, numbers.tolist()), strict=True)
@@ -272,8 +269,8 @@ class SearchTrainer(ResumingTrainer):
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.has_default_schedule:
             optimizer = self.optimizer if optimizer is None else optimizer
-            self.lr_scheduler = build_schedule(optimizer, self.args, num_training_steps, lambda: self._run.time_used)
-            self._created_lr_scheduler = True
+            schedule = build_schedule(optimizer, self.args, num_training_steps, lambda: self._run.time_used)
+            self._use_schedule_once(schedule)
         return super().create_scheduler(num_training_steps, optimizer)
 
     def compute_loss(
@@ -282,11 +279,14 @@ class SearchTrainer(ResumingTrainer):
         if not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         inputs = {**inputs, "skip_logits": not return_outputs}
-        newest = inputs.pop("is_newest_level", None)
+        newest, config = inputs.pop("is_newest_level", None), self.model.config
+        takes_steps = has_node_budget(self.model) and getattr(config, "architecture", None) != "plain"
+        if newest is not None and self._step_budget is not None and takes_steps:
+            inputs["max_nodes"] = draw_node_budget(config, self._step_budget)
         loss, outputs = super().compute_loss(model, inputs, True, num_items_in_batch)
         if not self.accelerator.reduce(loss.detach().sum()).isfinite():
             raise self._diverged(f"The loss of step {self.state.global_step + 1} is not finite")
-        self._statistics.add(outputs, inputs["labels"], num_items_in_batch, self.model.config)
+        self._statistics.add(outputs, inputs["labels"], num_items_in_batch, config)
         if newest is not None:
             self._advance_curriculum(outputs.answer_correct, newest)
         return (loss, outputs) if return_outputs else loss
@@ -296,8 +296,9 @@ class SearchTrainer(ResumingTrainer):
         if self.accelerator.sync_gradients and self._run.curriculum is not None:
             self._run.curriculum.update(*self.accelerator.reduce(sum(self._newest_level_results)).tolist())
             self._newest_level_results.clear()
-            # A checkpoint, and a baseline under evaluation, get the level's budget and not that of a replayed size.
-            self._set_node_budget(self._run.curriculum.node_budget())
+            # For a checkpoint, and for a baseline under evaluation.
+            if (budget := self._run.curriculum.node_budget()) is not None and has_node_budget(self.model):
+                self.model.config.train_max_nodes = budget
 
     # Logs and evaluation
 
@@ -307,13 +308,6 @@ class SearchTrainer(ResumingTrainer):
             if (curriculum := self._run.curriculum) is not None:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)
-
-    def _prepare_for_training(self, *args: Any, **kwargs: Any) -> Any:
-        prepared = super()._prepare_for_training(*args, **kwargs)
-        if is_sharded(self.model) and hasattr(self.model, "search"):
-            # Trainer does this for `generate` alone.
-            register_fsdp_forward_method(self.model, "search")
-        return prepared
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None

@@ -1,4 +1,4 @@
-"""Which weights belong to ET, TT and OT, and which of them were pretrained."""
+"""Which weights belong to ET, TT and OT."""
 
 from typing import Any
 
@@ -39,22 +39,3 @@ def part_modules(model: Any, part: str) -> list[nn.Module]:
     if part == "output":
         return [model.model.embed_tokens, model.model.output, model.lm_head]
     return [getattr(model.model.searcher, part)]
-
-
-def pretrained_blocks(model: Any) -> list[nn.Module]:
-    """The stock blocks that `from_backbone` took from another model."""
-    config, searcher = model.config, model.model.searcher
-    stacks = {
-        model.model.output: config.backbone_name is not None,
-        searcher.expansion.stack: config.expansion_source != "fresh",
-        searcher.transition.stack: config.transition_source != "fresh",
-    }
-    return [stack.blocks for stack, is_pretrained in stacks.items() if is_pretrained]
-
-
-def pretrained_parameters(model: Any) -> set[nn.Parameter]:
-    """Those of the pretrained blocks with any adapters on them, the token embeddings and the head."""
-    if getattr(model.config, "backbone_name", None) is None:
-        return set()
-    modules = [*pretrained_blocks(model), *part_modules(model, "output")]
-    return {weight for module in modules for weight in module.parameters()}

@@ -16,9 +16,9 @@ TEST_NODE_SELECTIONS = ("argmax", "sample")
 SOFT_NODE_SELECTIONS = ("average", "gumbel")
 
 
-def draw_node_budget(config: StacksConfig) -> int:
+def draw_node_budget(config: StacksConfig, least: int) -> int:
     """The OT is tested on as many nodes as halting leaves it, so in training it must not get used to one count."""
-    return min(config.max_nodes, config.train_max_nodes + int(torch.randint(config.train_extra_nodes + 1, ())))
+    return min(config.max_nodes, least + int(torch.randint(config.train_extra_nodes + 1, ())))
 
 
 @dataclass
@@ -73,7 +73,7 @@ class SearchSettings:
             threshold = config.train_utility_threshold if training else config.utility_threshold
             self.utility_threshold = math.inf if threshold is None else threshold
         if self.max_nodes is None:
-            self.max_nodes = draw_node_budget(config) if training else config.max_nodes
+            self.max_nodes = draw_node_budget(config, config.train_max_nodes) if training else config.max_nodes
         if self.node_selection is None:
             self.node_selection = config.train_node_selection if training else "argmax"
         if self.search_strategy is None:

@@ -84,6 +84,15 @@ def test_trls_own_trainer_stops_before_the_search_sees_an_answer(tmp_path):
         new_trainer(tmp_path, kind=SFTTrainer).train()
 
 
+def test_evaluation_logs_its_own_losses(tmp_path):
+    trainer = new_trainer(tmp_path)
+    trainer.train()
+
+    metrics = trainer.evaluate(trainer.train_dataset)
+
+    assert metrics["eval_lm_loss"] + 0.5 * metrics["eval_utility_loss"] == pytest.approx(metrics["eval_loss"], rel=1e-4)
+
+
 def test_the_hub_token_is_usable_but_never_saved(tmp_path):
     trainer = new_trainer(tmp_path, hub_token="hf_dummy_writer")
 

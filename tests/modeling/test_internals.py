@@ -11,6 +11,7 @@ from torch.distributed.fsdp import fully_shard
 from transformers import GenerationMixin, PreTrainedModel
 
 from search_transformer import torch_internals
+from search_transformer.evaluation.meters import MemoryMeter
 
 FOLDER = Path(__file__).parents[2] / "modeling_search_transformer"
 # transformers documents these as the way to write a model.
@@ -90,3 +91,10 @@ def test_no_other_file_calls_or_overrides_a_private_method_of_those_libraries():
     }
 
     assert users == {"torch_internals.py", "transformers_internals.py"}
+
+
+def test_a_dispatch_mode_sees_every_tensor_that_is_made():
+    with MemoryMeter() as meter:
+        torch.ones(256).chunk(2)[0].sort()
+
+    assert meter.peak == 256 * 4 + 128 * (4 + 8), "`TorchDispatchMode` has changed, which breaks the benchmark's memory"
