@@ -106,8 +106,9 @@ def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, setti
     if not choice.match_parameters:
         return BaselineForCausalLM(BaselineConfig(architecture=choice.architecture, **settings))
 
+    sizes = {name: value for name, value in settings.items() if name not in _BASELINE_FIELDS - _SEARCH_FIELDS}
     with torch.device("meta"):
-        target = SearchTransformerForCausalLM(SearchTransformerConfig(**settings))
+        target = SearchTransformerForCausalLM(SearchTransformerConfig(**sizes))
     # The universal baseline gets its depth from its loops, so its extra parameters go into a wider block.
     if choice.architecture != "universal":
         settings["num_hidden_layers"] = 3 * target.config.num_hidden_layers

@@ -9,7 +9,7 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
-from ..answer.generation import eval_mode, selection_for
+from ..answer.generation import eval_mode
 from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
@@ -186,7 +186,7 @@ def unknown_in(codec: TextCodec, row: Mapping[str, Any]) -> list[str]:
 
 
 def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
-    settings = {"node_selection": selection_for(do_sample), **settings}
+    settings = {"node_selection": "sample" if do_sample else "argmax", **settings}
     found = model.search(**inputs, **settings)
     threshold = settings.get("utility_threshold", model.config.utility_threshold)
     previous = torch.arange(found.parents.shape[1], device=model.device) - 1

@@ -77,24 +77,24 @@ class SearchGenerationMixin(StacksGenerationMixin):
             if search_output is None:
                 options = self._with_generation_defaults(options, generation_config)
                 options = voting_settings(self.config, options, num_votes)
-                options.setdefault("node_selection", selection_for(used.do_sample))
+                options.setdefault("node_selection", "sample" if used.do_sample else "argmax")
                 if num_votes > 1:
                     _check_can_vote(used, kwargs)
                     prompts = {name: rows.repeat_interleave(num_votes, dim=0) for name, rows in prompts.items()}
                 search_output = self.model.search(**prompts, **options)
             self.model._check_nodes(search_output, len(prompts["input_ids"]))
-            # As batch-first tensors, which `generate` repeats for beams and samples.
-            nodes = {"nodes": search_output.nodes, "node_mask": search_output.node_mask}
-            output = GenerationMixin.generate(self, **{**arguments, **prompts}, **nodes)
+            output = GenerationMixin.generate(self, **{**arguments, **prompts}, found=search_output)
         for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
             stop_sharing(cache)
         return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
 
     def prepare_inputs_for_generation(  # type: ignore[override]
-        self: Any, input_ids: torch.Tensor, nodes: torch.Tensor, node_mask: torch.Tensor, **kwargs: Any
+        self: Any, input_ids: torch.Tensor, found: SearchOutput, **kwargs: Any
     ) -> dict[str, Any]:
         inputs = StacksGenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
-        return {**inputs, "search_output": SearchOutput(nodes=nodes, node_mask=node_mask)}
+        if (copies := len(input_ids) // len(found.nodes)) > 1 and not is_filled(inputs.get("cache")):
+            found = SearchOutput(**{name: rows.repeat_interleave(copies, dim=0) for name, rows in found.items()})
+        return {**inputs, "search_output": found}
 
     def create_masks_for_generate(self, attention_mask: torch.Tensor | None = None, **_: Any) -> torch.Tensor | None:
         """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""
@@ -110,10 +110,6 @@ class SearchGenerationMixin(StacksGenerationMixin):
                 if options.get(name) is None:
                     options[name] = getattr(source, name, None)
         return {name: value for name, value in options.items() if value is not None or name not in SEARCH_OPTIONS}
-
-
-def selection_for(do_sample: bool | None) -> str:
-    return "sample" if do_sample else "argmax"
 
 
 def prepare_generation(

@@ -11,7 +11,9 @@ class _Taps(nn.Linear):
     """A convolution whose kernel is stored as a matrix, for Muon. Offloading needs it read in its own `forward`."""
 
     def forward(self, input: torch.Tensor) -> torch.Tensor:
-        """(batch, length + taps - 1, width) -> (batch, length, width)."""
+        """(batch, length + taps - 1, width), or each token's whole window, -> (batch, length, width)."""
+        if input.shape[-1] == self.in_features:
+            return super().forward(input)
         # As an image of one row with its channels last, which is how both already lie in memory.
         kernel = self.weight.view(self.out_features, 1, -1, self.out_features).permute(0, 3, 1, 2)
         return F.conv2d(input[:, None].permute(0, 3, 1, 2), kernel).permute(0, 2, 3, 1)[:, 0]
@@ -33,4 +35,7 @@ class TokenMixing(nn.Module):
     def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
         """(batch, length, hidden_size) -> the same. Padding must be on the right."""
         padded = F.pad(embeddings, (0, 0, self.width - 1, self.lookahead))
+        if not isinstance(self.taps, _Taps):
+            # An adapter around it expects the inputs of a linear layer.
+            padded = padded.unfold(1, self.width + self.lookahead, 1).mT.flatten(2)
         return torch.add(embeddings, through(self.taps, padded), alpha=2)

@@ -223,3 +223,14 @@ def test_the_command_converts_a_backbone_and_trains_an_adapter(backbone, tmp_pat
 def test_flags_for_a_backbone_raise_without_one(flags, message, tmp_path, capsys):
     assert main(["train", "--task", "chains", "--output_dir", str(tmp_path), *flags]) == 1
     assert message in capsys.readouterr().err
+
+
+def test_an_adapter_on_the_token_mixing_is_used_and_can_be_merged():
+    model, ids = scrambled_model(), torch.tensor([[3, 4, 5, 6, 7, 8, 9]])
+    before = model(ids, logits_to_keep=1).logits
+
+    adapted = get_peft_model(model, LoraConfig(target_modules=["taps"], init_lora_weights=False))
+    after = adapted(ids, logits_to_keep=1).logits
+
+    assert not torch.allclose(before, after, atol=1e-3)
+    torch.testing.assert_close(adapted.merge_and_unload()(ids, logits_to_keep=1).logits, after)

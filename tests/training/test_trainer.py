@@ -190,7 +190,7 @@ def test_a_bad_row_stops_the_run_before_its_first_step(tmp_path):
     rows = [*ROWS, {"prompt": "is " * 70, "completion": "n,n"}]
     trainer = new_trainer(tmp_path, rows)
 
-    with pytest.raises(ValueError, match="Row 8: the prompt has 71 tokens"):
+    with pytest.raises(ValueError, match="Row 8: the prompt has 70 tokens"):
         trainer.train()
     assert trainer.state.global_step == 0
 
