@@ -16,7 +16,7 @@ setup(
     package_dir=PACKAGE_DIR,
     package_data={
         "search_transformer": ["py.typed"],
-        "search_transformer.evaluation": ["viewer.html"],
+        "search_transformer.evaluation": ["viewer.html", "pointer_viewer.html"],
         "search_transformer_cli": ["py.typed"],
     },
 )

@@ -15,6 +15,7 @@ from search_transformer.data.sources import STANDARD_INPUT
 from search_transformer.data.store import RowStore
 from search_transformer.evaluation import trace_search
 from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
+from search_transformer.evaluation.explanations import check_can_explain
 from search_transformer.tokenization import TextCodec
 
 from .inference import InferenceArguments
@@ -24,6 +25,7 @@ from .parsing import Parser, option
 @dataclass
 class GenerateArguments(InferenceArguments):
     prompt: list[str] | None = field(default=None, metadata={"help": "One or more prompts.", "action": "extend"})
+    explain: bool = option("Add the sentences that a pointer search's winning path went through, in order.", False)
     show_tree: bool = option("Draw each prompt's search on stderr.", False)
     trace_file: str | None = option("Save the search of a single prompt there, as JSON.")
 
@@ -54,15 +56,19 @@ def run(arguments: Sequence[str]) -> None:
         raise ValueError(f"--trace_file holds one search, but there are {len(rows)} prompts. Give one.")
 
     model, tokenizer = args.load()
+    if args.explain:
+        check_can_explain(model)
     progress = None if args.disable_tqdm or len(rows) <= args.batch_size else "answers"
     if args.show_tree or args.trace_file:
         answers = _traced_answers(model, tokenizer, rows, args)
     else:
-        answers = generate_answers(model, tokenizer, rows, progress=progress, **args.options())
+        answers = generate_answers(model, tokenizer, rows, progress=progress, explain=args.explain, **args.options())
     unknown = cut = 0
     words: dict[str, None] = {}
     for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
+        if args.explain:
+            line["explanation"] = answer.explanation
         if task is not None:
             line |= {"difficulty": row.get("difficulty"), "correct": task.score(row, answer.text)}
         print(json.dumps(line, ensure_ascii=False), flush=True)
@@ -80,11 +86,13 @@ def _traced_answers(
     if args.search_strategy is not None:
         # `trace_search` follows the model's own.
         model.generation_config.search_strategy = args.search_strategy
-    knobs = {name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "max_new_tokens")}
+    knobs = {
+        name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "nodes_per_step", "max_new_tokens")
+    }
     for index, row in enumerate(rows):
         trace = trace_search(model, tokenizer, prompt_of(row, place_of(row, index)), **knobs)
         if args.show_tree:
             print(trace, file=sys.stderr)
         if args.trace_file:
             trace.save(args.trace_file)
-        yield Answer(trace.nodes[trace.num_nodes].answer, trace.num_nodes)
+        yield Answer(trace.nodes[trace.num_nodes].answer, trace.num_nodes, explanation=tuple(trace.explanation))

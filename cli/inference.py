@@ -23,6 +23,7 @@ class InferenceArguments(DataArguments):
     num_examples: int | None = option("How many problems the task makes.")
     utility_threshold: float | None = option("U. By default the model's own; inf runs to max_nodes.")
     max_nodes: int | None = option("The most nodes in a search. By default the model's own.")
+    nodes_per_step: int | None = option("The most nodes in one step of a pointer search. By default the model's own.")
     search_strategy: str | None = option("learned, depth_first, breadth_first, best_first or random.")
     max_depth: int | None = option("The furthest that a node may be from the root. By default the model's own.")
     max_children: int | None = option("The most children of a node. By default the model's own.")
@@ -66,5 +67,5 @@ class InferenceArguments(DataArguments):
         return model, load_tokenizer(str(self.model_name_or_path))
 
     def options(self) -> dict[str, Any]:
-        search = "utility_threshold", "max_nodes", "search_strategy", "num_votes"
+        search = "utility_threshold", "max_nodes", "nodes_per_step", "search_strategy", "num_votes"
         return {name: getattr(self, name) for name in (*search, "max_new_tokens", "do_sample", "batch_size")}

@@ -22,6 +22,7 @@ from search_transformer.tasks import get_task
 from search_transformer.tokenization import prepare_tokenizer
 from search_transformer.training.curriculum import final_size
 
+from .action_space import choose_action_space, pointer_recipe
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
 from .loading import load_tokenizer
 from .model_flags import add_model_flags
@@ -96,7 +97,13 @@ def run(arguments: Sequence[str]) -> None:
 
     set_seed(args.seed)
     tokenizer = _tokenizer(source, choice.model_name_or_path, texts)
+    if choice.model_name_or_path is None and choice.architecture == "search":
+        model_settings["action_space"] = choose_action_space(model_settings, args, train)
     model = build_model(choice, tokenizer, model_settings)
+    if getattr(model.config, "has_pointers", False):
+        # As defaults, so that the flags and the YAML file still win.
+        parser.set_defaults(**pointer_recipe(args, bool(has_rows)))
+        (_, _, args), _ = parser.parse(arguments)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
     card: dict[str, Any] = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
     # Trainer prints its logs to stdout, which is kept for results.

@@ -5,14 +5,15 @@ from typing import Any, ClassVar
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from .checks import check_choice, check_integer, check_positive, check_range
-from .presets import takes_preset
+from .checks import check_choice, check_integer, check_node_count, check_positive, check_range
+from .presets import LATENT_SETTINGS, POINTER_STRATEGIES, takes_preset
 from .stacks_config import StacksConfig
 
 TRAIN_NODE_SELECTIONS = ("average", "gumbel", "hard_gumbel")
 SEARCH_STRATEGIES = ("learned", "depth_first", "breadth_first", "best_first", "random")
 # Filled by `register_strategy`.
 USER_STRATEGIES: dict[str, Any] = {}
+ACTION_SPACES = ("latent", "pointer")
 # Filled by `register_action_space`.
 USER_ACTION_SPACES: dict[str, Any] = {}
 STACK_SOURCES = ("fresh", "backbone", "encoder")
@@ -29,7 +30,7 @@ def check_strategy(name: Any) -> None:
 
 
 def _check_action_space(name: Any) -> None:
-    if name not in (known := ("latent", *USER_ACTION_SPACES)):
+    if name not in (known := (*ACTION_SPACES, *USER_ACTION_SPACES)):
         raise ValueError(
             f"`action_space` must be one of {', '.join(map(repr, known))}, but is {name!r}. For one of your own, call "
             "`register_action_space` first, and give its name."
@@ -48,7 +49,9 @@ class SearchTransformerConfig(StacksConfig):
         preset: "paper" gives the paper's method as written. Other keywords win over it.
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a
             config object is used as it is.
-        action_space: "latent" for the paper's actions, or a name given to `register_action_space`.
+        action_space: "latent" for the paper's actions, "pointer" for places in the prompt, or a name given to
+            `register_action_space`. "pointer" has defaults of its own, which `docs/pointer.md` lists.
+        nodes_per_step: The most nodes that one step of a pointer search makes. A latent one makes 1.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
@@ -121,6 +124,11 @@ class SearchTransformerConfig(StacksConfig):
     codebook_size: int = 64
     commitment_loss_weight: float = 0.25
     action_space: str = "latent"
+    nodes_per_step: int = 1
+
+    @property
+    def has_pointers(self) -> bool:
+        return self.action_space == "pointer"
 
     @property
     def node_width(self) -> int:
@@ -130,6 +138,25 @@ class SearchTransformerConfig(StacksConfig):
         for name in ("max_depth", "max_children"):
             if getattr(self, name) is not None:
                 check_integer(name, getattr(self, name), minimum=1)
+
+    def check_action_space_can(self, nodes_per_step: Any, search_strategy: str, node_selection: str) -> None:
+        """For the config's own values, or those of a call."""
+        check_node_count("nodes_per_step", nodes_per_step, minimum=1)
+        if not self.has_pointers:
+            if nodes_per_step != 1:
+                raise ValueError("A latent search makes one node a step. For more, set `action_space` to 'pointer'.")
+            return
+        for name, fixed in LATENT_SETTINGS.items():
+            if getattr(self, name) != fixed:
+                raise ValueError(f"A pointer search has no use for `{name}`. Leave it out, or use the latent search.")
+        if search_strategy not in POINTER_STRATEGIES:
+            raise ValueError(
+                f"A pointer search cannot follow the {search_strategy!r} strategy. Use 'learned' or 'depth_first'."
+            )
+        if node_selection == "hard_gumbel":
+            raise ValueError("A pointer search needs no straight-through gradient. Use the 'gumbel' selection.")
+        if not self.token_mixing_width:
+            raise ValueError("A pointer search reads each word's neighbours. Set `token_mixing_width` to at least 1.")
 
     def _check_codes(self) -> None:
         check_integer("num_codes", self.num_codes, minimum=0)
@@ -160,6 +187,7 @@ class SearchTransformerConfig(StacksConfig):
         _check_action_space(self.action_space)
         check_choice("train_node_selection", self.train_node_selection, TRAIN_NODE_SELECTIONS)
         self.check_tree_limits()
+        self.check_action_space_can(self.nodes_per_step, self.search_strategy, self.train_node_selection)
         self._check_codes()
         check_choice("utility_target", self.utility_target, ("attention", "sufficiency"))
         check_positive("utility_threshold", self.utility_threshold)

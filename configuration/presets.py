@@ -1,9 +1,9 @@
-"""Named groups of settings. A preset is expanded when a config is built, and its name is not saved."""
+"""Groups of settings that are expanded when a config is built: the presets, and the defaults of pointer actions."""
 
 from functools import wraps
 from typing import Any, TypeVar
 
-from .checks import MAX_NODES, check_choice
+from .checks import MAX_NODES, check_choice, check_integer
 
 _ConfigClass = TypeVar("_ConfigClass", bound=type[Any])
 
@@ -26,6 +26,54 @@ PRESETS: dict[str, dict[str, Any]] = {
     }
 }
 
+# The values that a pointer search leaves these at. Any other needs the latent search.
+LATENT_SETTINGS: dict[str, Any] = {
+    "expansion_attention": "causal",
+    "last_token_shortcut": True,
+    "last_node_shortcut": False,
+    "child_penalty": 0.0,
+    "root_utility": False,
+    "gumbel_temperature": 1.0,
+    "utility_target": "attention",
+    "utility_cutoff": 0.5,
+    "prompt_dropout": 0.0,
+    "node_gate": False,
+    "backbone_name": None,
+    "max_children": None,
+    "num_codes": 0,
+}
+POINTER_STRATEGIES = ("learned", "depth_first")
+_POINTER_DEFAULTS = {
+    **LATENT_SETTINGS,
+    "nodes_per_step": 48,
+    "max_nodes": 1024,
+    "utility_threshold": 1.0,
+    "halting_epsilon": 0.3,
+    "token_mixing_lookahead": 5,
+    "train_node_selection": "gumbel",
+    "train_extra_nodes": 0,
+    "utility_loss_weight": 0.1,
+    "node_gradient_clip": None,
+}
+_POINTER_TRAINING_STEPS = 6
+
+
+def _with_pointer_defaults(given: dict[str, Any]) -> dict[str, Any]:
+    """A step runs ET and TT on many nodes, so they are half as wide as the OT, with one head."""
+    settings = {**_POINTER_DEFAULTS, **given}
+    for name in settings.keys() & {"nodes_per_step", "hidden_size"}:
+        check_integer(name, settings[name], minimum=1)
+    settings.setdefault("train_max_nodes", min(_POINTER_TRAINING_STEPS * settings["nodes_per_step"], MAX_NODES))
+    width = settings.get("hidden_size", 64)
+    # A multiple of 4, for rotary positions.
+    settings.setdefault("node_size", max(width // 8, 1) * 4)
+    sizes = {"hidden_size": settings["node_size"] or width, "num_attention_heads": 1}
+    sizes |= dict.fromkeys(settings.keys() & {"num_key_value_heads"}, 1)
+    for stack in ("expansion_config", "transition_config"):
+        if isinstance(settings.get(stack), dict | None):
+            settings[stack] = {**sizes, **(settings.get(stack) or {})}
+    return settings
+
 
 def expand_preset(preset: str | None = None, **settings: Any) -> dict[str, Any]:
     if preset is None:
@@ -40,7 +88,9 @@ def takes_preset(config_class: _ConfigClass) -> _ConfigClass:
 
     @wraps(initialise)
     def with_preset(self: Any, *args: Any, **settings: Any) -> None:
-        initialise(self, *args, **expand_preset(**settings))
+        settings = expand_preset(**settings)
+        is_new_pointer = settings.get("action_space") == "pointer" and "transformers_version" not in settings
+        initialise(self, *args, **(_with_pointer_defaults(settings) if is_new_pointer else settings))
 
     config_class.__init__ = with_preset
     return config_class

@@ -15,9 +15,11 @@ from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
 from ..data.rows import place_of
 from ..data.store import RowStore
+from ..outputs import SearchOutput
 from ..search.halting import reaches_threshold
 from ..tokenization import TextCodec
 from ..tokenization.unknown_words import list_words, unknown_words
+from .explanations import check_can_explain, explain_answer
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -38,6 +40,7 @@ class Answer:
         finished: The answer ended with the end token, and not at `max_new_tokens`.
         unknown_tokens: In the prompt.
         unknown_words: The text of those tokens.
+        explanation: If it was asked for, the sentences that a pointer search's winning path went through.
     """
 
     text: str
@@ -47,6 +50,7 @@ class Answer:
     finished: bool = True
     unknown_tokens: int = 0
     unknown_words: tuple[str, ...] = ()
+    explanation: tuple[str, ...] = ()
 
 
 def generate_answers(
@@ -60,6 +64,7 @@ def generate_answers(
     num_votes: int = 1,
     nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
+    explain: bool = False,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """Answer the `prompt` of each row, in order. The model sees no other column.
@@ -69,6 +74,7 @@ def generate_answers(
         num_votes: Sample this many searches a row. The commonest answer wins, with the counts of its first search.
         nodes_from: For each row, the index of the row whose search it answers from.
         progress: The title of a progress bar. None shows none.
+        explain: Give each answer of a pointer search its explanation.
         search_settings: Arguments of `model.search`.
     """
     codec = TextCodec(tokenizer)
@@ -83,6 +89,7 @@ def generate_answers(
         num_votes=num_votes,
         nodes_from=nodes_from,
         progress=progress,
+        explain=explain,
         **search_settings,
     )
 
@@ -114,10 +121,13 @@ def answer_prompts(
     num_votes: int = 1,
     nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
+    explain: bool = False,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """As `generate_answers`, for the stored prompts at the indices `order`."""
     check_integer("batch_size", batch_size, minimum=1)
+    if explain:
+        check_can_explain(model)
     settings = {name: value for name, value in search_settings.items() if value is not None}
     think = _search if hasattr(model, "search") else _step
     if hasattr(model, "search"):
@@ -151,9 +161,23 @@ def answer_prompts(
                     finished=codec.end_id in answers[index],
                     unknown_tokens=codec.count_unknown(batch[index]),
                     unknown_words=tuple(stored[index]["unknown_words"]),
+                    explanation=_explanation(model, codec, batch, answers, thoughts, index) if explain else (),
                     **{name: values[index].item() for name, values in counts.items()},
                 )
             bar.update(len(batch) // num_votes)
+
+
+def _explanation(
+    model: Any, codec: TextCodec, prompts: list[list[int]], answers: list[list[int]], thoughts: Any, row: int
+) -> tuple[str, ...]:
+    found = SearchOutput(**{name: values[row : row + 1] for name, values in thoughts["search_output"].items()})
+    with torch.no_grad(), eval_mode(model):
+        return tuple(explain_answer(model, codec.tokenizer, prompts[row], up_to_end(answers[row], codec), found))
+
+
+def up_to_end(answer: list[int], codec: TextCodec) -> list[int]:
+    """With the end token, and without the padding after it."""
+    return answer[: answer.index(codec.end_id) + 1] if codec.end_id in answer else answer
 
 
 def answer_length(model: Any, prompt_length: int, max_new_tokens: int | None) -> int:
@@ -190,10 +214,14 @@ def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sam
     found = model.search(**inputs, **settings)
     threshold = settings.get("utility_threshold", model.config.utility_threshold)
     previous = torch.arange(found.parents.shape[1], device=model.device) - 1
+    hit_cap = ~reaches_threshold(found.utilities, threshold, model.config.halting_epsilon)
+    if model.config.has_pointers:
+        # It also stops when it has no path left to follow.
+        hit_cap &= found.num_nodes >= settings.get("max_nodes", model.config.max_nodes)
     return {"search_output": found}, {
         "num_nodes": found.num_nodes,
         "num_branches": ((found.parents != previous) & found.node_mask).sum(dim=1),
-        "hit_cap": ~reaches_threshold(found.utilities, threshold, model.config.halting_epsilon),
+        "hit_cap": hit_cap,
     }
 
 

@@ -46,7 +46,7 @@ class FlopMeter:
         """Over the first prompts, whose searches under `settings` made `num_nodes`."""
         counts = []
         for prompt, nodes in zip(self._prompts, num_nodes, strict=False):
-            # Counting is slow, and nothing but these two numbers changes the result.
+            # Counting is slow, and little but these two numbers changes the result.
             if (len(prompt), nodes) not in self._known:
                 self._known[len(prompt), nodes] = self._count(prompt, nodes, settings)
             counts.append(self._known[len(prompt), nodes])

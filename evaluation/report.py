@@ -75,7 +75,7 @@ def evaluate_model(
         **priced(answers, options.get("max_nodes")),
     }
     if controls:
-        tampered = _search_controls(len(rows)) if hasattr(model, "search") else {}
+        tampered = _search_controls(model.config, len(rows)) if hasattr(model, "search") else {}
         report["controls"] = {
             name: _scores(rows, answer(name, **change), task) for name, change in tampered.items() if name in wanted
         }
@@ -100,14 +100,11 @@ def evaluate_model(
     return report
 
 
-def _search_controls(num_rows: int) -> dict[str, dict[str, Any]]:
+def _search_controls(config: Any, num_rows: int) -> dict[str, dict[str, Any]]:
     swapped = {"swapped_nodes": {"nodes_from": derangement(num_rows)}} if num_rows > 1 else {}
-    return {
-        **swapped,
-        "no_nodes": {"max_nodes": 0},
-        "random_parent": {"search_strategy": "random"},
-        "last_node": {"search_strategy": "depth_first", "num_votes": 1},
-    }
+    at_random = {} if config.has_pointers else {"random_parent": {"search_strategy": "random"}}
+    chain = {"search_strategy": "depth_first", "nodes_per_step": 1, "num_votes": 1}
+    return {**swapped, "no_nodes": {"max_nodes": 0}, **at_random, "last_node": chain}
 
 
 def _sweeps(model: Any, options: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

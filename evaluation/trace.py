@@ -2,6 +2,7 @@
 
 import html
 import json
+import math
 import os
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
@@ -9,8 +10,9 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Any, Self
 
-# Format 2 adds `codes`. A trace that has none is still written as format 1.
-TRACE_VERSION = 2
+# Format 2 adds `codes`, and format 3 the fields of a pointer search. A trace is written in the first that can hold it.
+TRACE_VERSION = 3
+_POINTER_FIELDS = ("position", "path_log_prob", "step")
 
 
 @dataclass
@@ -26,6 +28,8 @@ class TraceNode:
         expansion_attention: The ET's attention on each prompt token, as it read the parent. Sums to 1.
         transition_attention: The TT's, as it made this node.
         codes: Of a discrete node. Empty for a continuous one, and for the root.
+        position, path_log_prob, step: In a pointer search, which has no `expansion_probs` and no attention: the node's
+            token in the prompt, the log-probability of reaching it, and the step that made it.
     """
 
     parent: int
@@ -36,6 +40,9 @@ class TraceNode:
     expansion_attention: list[float]
     transition_attention: list[float]
     codes: list[int] = field(default_factory=list)
+    position: int | None = None
+    path_log_prob: float | None = None
+    step: int | None = None
 
 
 @dataclass(repr=False)
@@ -47,6 +54,8 @@ class SearchTrace:
         completion: The right answer, if it was given.
         utility_threshold: U, or None for no halting.
         utility_target: The kind of the true utilities.
+        path: In a pointer search, the nodes of the path that won at the halt. Empty if the guess answered alone.
+        explanation: The sentences that this path went through.
     """
 
     tokens: list[str]
@@ -55,13 +64,22 @@ class SearchTrace:
     halting_epsilon: float
     utility_target: str
     nodes: list[TraceNode]
+    path: list[int] = field(default_factory=list)
+    explanation: list[str] = field(default_factory=list)
+
+    @property
+    def _has_pointers(self) -> bool:
+        return self.nodes[0].step is not None
 
     @property
     def num_nodes(self) -> int:
         """How many nodes the search makes before it halts, not counting the root."""
         sums = list(accumulate(node.utility for node in self.nodes))
         needed = float("inf") if self.utility_threshold is None else self.utility_threshold - self.halting_epsilon
-        return next((index for index in range(1, len(sums)) if sums[index] >= needed), len(sums) - 1)
+        halt = next((index for index in range(1, len(sums)) if sums[index] >= needed), len(sums) - 1)
+        steps = [node.step for node in self.nodes]
+        # A pointer search finishes its step.
+        return steps.index(steps[halt]) + steps.count(steps[halt]) - 1 if self._has_pointers else halt
 
     def save(self, path: str | os.PathLike) -> None:
         Path(path).parent.mkdir(parents=True, exist_ok=True)
@@ -76,6 +94,8 @@ class SearchTrace:
                 trace = cls(**{**values, "nodes": [TraceNode(**node) for node in values["nodes"]]})
                 if trace.nodes[0].parent != -1 or not all(0 <= n.parent <= i for i, n in enumerate(trace.nodes[1:])):
                     raise ValueError("its nodes form no tree")
+                if trace._has_pointers and not all(n.position in range(len(trace.tokens)) for n in trace.nodes[1:]):
+                    raise ValueError("a node stands outside the prompt")
                 return trace
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"{path} is damaged, or is not a search trace ({error!r}). Save it again.") from error
@@ -86,16 +106,20 @@ class SearchTrace:
 
     def to_html(self) -> str:
         """A page that needs no other file and no network."""
-        page = files(__package__).joinpath("viewer.html").read_text(encoding="utf-8")
+        name = "pointer_viewer.html" if self._has_pointers else "viewer.html"
+        page = files(__package__).joinpath(name).read_text(encoding="utf-8")
         # With no `<` in the data, no text can end its element. The page only ever shows it as text.
         return page.replace("TRACE_JSON", self._to_json().replace("<", "\\u003c"))
 
     def _to_json(self) -> str:
         values: dict[str, Any] = {"format_version": TRACE_VERSION, **asdict(self)}
-        if not any(node.codes for node in self.nodes):
-            values["format_version"] = 1
+        if not self._has_pointers:
+            has_codes = any(node.codes for node in self.nodes)
+            values["format_version"] = 1 + has_codes
+            del values["path"], values["explanation"]
             for node in values["nodes"]:
-                del node["codes"]
+                for name in (*_POINTER_FIELDS, *(() if has_codes else ["codes"])):
+                    del node[name]
         return json.dumps(values, allow_nan=False)
 
     def _repr_html_(self) -> str:
@@ -113,10 +137,17 @@ class SearchTrace:
         lines, pending = [], [(0, "", "")]
         while pending:
             index, own_prefix, prefix = pending.pop()
-            node = nodes[index]
-            chosen = f"from {node.parent} (p {node.expansion_probs[node.parent]:.2f})" if index else "root"
-            codes = f", codes {' '.join(map(str, node.codes))}" if node.codes else ""
-            lines.append(f"{own_prefix}● {index} {chosen}{codes}, utility {node.utility:.2f}, answer {node.answer!r}")
+            lines.append(f"{own_prefix}● {index} {self._describe(index)}")
             pending += [(child, prefix, prefix) for child in children[index][-1:]]
             pending += [(child, f"{prefix}├─", f"{prefix}│ ") for child in reversed(children[index][:-1])]
         return "\n".join(lines)
+
+    def _describe(self, index: int) -> str:
+        node = self.nodes[index]
+        if node.position is not None and node.path_log_prob is not None:
+            word, won = self.tokens[node.position].strip(), ", on the winning path" * (index in self.path)
+            found = f"{word!r} from {node.parent} (p {math.exp(node.path_log_prob):.2f}), utility {node.utility:.2f}"
+            return found + won if index else f"root, answer {self.nodes[self.num_nodes].answer!r}"
+        chosen = f"from {node.parent} (p {node.expansion_probs[node.parent]:.2f})" if index else "root"
+        codes = f", codes {' '.join(map(str, node.codes))}" if node.codes else ""
+        return f"{chosen}{codes}, utility {node.utility:.2f}, answer {node.answer!r}"

@@ -17,7 +17,8 @@ from ..search.loop import grow
 from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
-from .answers import answer_length, encode_prompts, unknown_in, warn_of_losses
+from .answers import answer_length, encode_prompts, unknown_in, up_to_end, warn_of_losses
+from .explanations import cited_sentences, node_shares, token_texts, winning_path
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -33,6 +34,7 @@ def trace_search(
     utility_threshold: float | None = None,
     max_nodes: int | None = None,
     max_new_tokens: int | None = None,
+    nodes_per_step: int | None = None,
 ) -> SearchTrace:
     """Trace the likeliest search on a prompt, which is text or a list of messages.
 
@@ -45,20 +47,74 @@ def trace_search(
     model = without_peft(model)
     config, codec = model.config, TextCodec(tokenizer)
     (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
-    options = model._with_generation_defaults({"utility_threshold": utility_threshold, "max_nodes": max_nodes})
+    given = {"utility_threshold": utility_threshold, "max_nodes": max_nodes, "nodes_per_step": nodes_per_step}
+    options = model._with_generation_defaults(given)
     threshold = SearchSettings(config, False, **options).utility_threshold
     settings = SearchSettings(config, False, **{**options, "utility_threshold": math.inf, "node_selection": "argmax"})
-    ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
-
+    limit = threshold if math.isfinite(threshold) else None
+    tokens, length = token_texts(tokenizer, prompt_ids), answer_length(model, len(prompt_ids), max_new_tokens)
+    trace = SearchTrace(tokens, completion, limit, config.halting_epsilon, config.utility_target, [])
+    wanted = None if completion is None else codec.encode_answer(prompt, completion, "The completion")
     with eval_mode(model):
-        embeddings, present, _ = Inputs(ids).embed(model)
-        tree, memory = searcher.plant(embeddings, present)
-        expanding, transiting = _watch(memory.expansion.reader), _watch(memory.transition)
-        grow(searcher, tree, memory, settings)
-        found = tree.output()
-        answers = list(_answers(model, codec, ids, found, answer_length(model, len(prompt_ids), max_new_tokens)))
+        fill = _fill_pointer_trace if config.has_pointers else _fill_latent_trace
+        answer = fill(trace, model, codec, prompt_ids, settings, length, wanted)
+    cut = int(codec.end_id not in answer)
+    warn_of_losses(codec.count_unknown(prompt_ids), cut, 1, unknown_in(codec, {"prompt": prompt}))
+    return trace
 
-    nodes = []
+
+def _fill_pointer_trace(
+    trace: SearchTrace,
+    model: Any,
+    codec: TextCodec,
+    prompt_ids: list[int],
+    settings: SearchSettings,
+    length: int,
+    wanted: list[int] | None,
+) -> list[int]:
+    """Add the nodes and the winning path, and return the answer at the halt."""
+    ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
+    embeddings, present, _ = Inputs(ids).embed(model)
+    tree, memory = searcher.plant(embeddings, present, ids)
+    grow(searcher, tree, memory, settings)
+    found = tree.output()
+    # A search stops only at the end of a step, so a step's nodes have one answer.
+    last_nodes = (found.steps[0].bincount().cumsum(dim=0) - 1).tolist()
+    answers = list(_answers(model, codec, ids, found, length, last_nodes))
+    columns = found.parents, found.utilities, found.positions, found.path_log_probs, found.steps
+    for parent, utility, position, log_prob, step in zip(*(column[0].tolist() for column in columns), strict=True):
+        place = {"position": position, "path_log_prob": round(log_prob, 4), "step": step}
+        trace.nodes.append(TraceNode(parent, utility, None, codec.decode_answer(answers[step]), [], [], [], **place))
+
+    halt = trace.num_nodes
+    answer, halted = answers[int(found.steps[0, halt])], _prefixes(found, [halt])
+    shares, is_trusted = node_shares(model, prompt_ids, answer, halted)
+    trace.path = winning_path(shares, found) if is_trusted else []
+    trace.explanation = cited_sentences(trace.tokens, found.positions[0, trace.path].tolist())
+    for node, share in zip(trace.nodes[1 : halt + 1], _rounded(shares[1:]), strict=False):
+        node.true_utility = share if wanted in (None, answer) else 0.0
+    return answer
+
+
+def _fill_latent_trace(
+    trace: SearchTrace,
+    model: Any,
+    codec: TextCodec,
+    prompt_ids: list[int],
+    settings: SearchSettings,
+    length: int,
+    wanted: list[int] | None,
+) -> list[int]:
+    """Add the nodes, and return the answer at the halt."""
+    config, nodes = model.config, trace.nodes
+    ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
+    embeddings, present, _ = Inputs(ids).embed(model)
+    tree, memory = searcher.plant(embeddings, present)
+    expanding, transiting = _watch(memory.expansion.reader), _watch(memory.transition)
+    grow(searcher, tree, memory, settings)
+    found = tree.output()
+    answers = list(_answers(model, codec, ids, found, length, list(range(tree.size))))
+
     for index, parent in enumerate(found.parents[0].tolist()):
         node = TraceNode(
             parent, found.utilities[0, index].item(), None, codec.decode_answer(answers[index]), [], [], []
@@ -72,27 +128,20 @@ def trace_search(
             )
             node.codes = [] if found.codes is None else found.codes[0, index].tolist()
         nodes.append(node)
-    limit = threshold if math.isfinite(threshold) else None
-    trace = SearchTrace(
-        _token_texts(tokenizer, prompt_ids), completion, limit, config.halting_epsilon, config.utility_target, nodes
-    )
 
     halt = trace.num_nodes
-    cut = int(codec.end_id not in answers[halt])
-    warn_of_losses(codec.count_unknown(prompt_ids), cut, 1, unknown_in(codec, {"prompt": prompt}))
-    wanted = answers[halt] if completion is None else codec.encode_answer(prompt, completion, "The completion")
+    wanted = answers[halt] if wanted is None else wanted
     counted = found.node_mask.clone()
     counted[:, 0] = config.root_utility
     if config.utility_target == "attention":
         halted = _prefixes(found, [halt])
-        with eval_mode(model):
-            attention = _node_attention(model, ids, wanted, halted)
+        attention = _node_attention(model, ids, wanted, halted)
         targets, counted = attention_targets(attention, counted & halted.node_mask, config.utility_cutoff)
     else:
         targets = sufficiency_targets(counted.new_tensor([[answer == wanted for answer in answers]]), counted)
     for node, target, has_target in zip(nodes, _rounded(targets[0]), counted[0].tolist(), strict=True):
         node.true_utility = target if has_target else None
-    return trace
+    return answers[halt]
 
 
 def _watch(reader: PromptReader) -> list[torch.Tensor]:
@@ -110,12 +159,15 @@ def _watch(reader: PromptReader) -> list[torch.Tensor]:
 def _prefixes(found: SearchOutput, counts: list[int]) -> SearchOutput:
     """A row for each of `counts`, in which the one search has stopped after that many nodes."""
     mask = length_mask(found.parents.new_tensor(counts) + 1, found.nodes.shape[1])
-    return SearchOutput(nodes=found.nodes.expand(len(counts), -1, -1), node_mask=mask)
+    fields = {name: values.expand(len(counts), *values.shape[1:]) for name, values in found.items()}
+    return SearchOutput(**{**fields, "node_mask": mask, "expansion_probs": None})
 
 
-def _answers(model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutput, length: int) -> Iterator[list[int]]:
-    """The answer's tokens after each node in turn, up to and with the end token."""
-    for counts in torch.arange(found.nodes.shape[1]).split(_PREFIXES_PER_BATCH):
+def _answers(
+    model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutput, length: int, last_nodes: list[int]
+) -> Iterator[list[int]]:
+    """The answer's tokens after each of `last_nodes` in turn, up to and with the end token."""
+    for counts in torch.tensor(last_nodes).split(_PREFIXES_PER_BATCH):
         rows = ids.expand(len(counts), -1)
         sequences = model.generate(
             rows,
@@ -127,26 +179,13 @@ def _answers(model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutpu
             pad_token_id=codec.pad_id,
         )
         for answer in sequences[:, ids.shape[1] :].tolist():
-            yield answer[: answer.index(codec.end_id) + 1] if codec.end_id in answer else answer
+            yield up_to_end(answer, codec)
 
 
 def _node_attention(model: Any, ids: torch.Tensor, answer: list[int], found: SearchOutput) -> torch.Tensor:
     row = torch.cat([ids, ids.new_tensor([answer])], dim=1)
     _, forward_pass = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=slice(0))
     return forward_pass.reader.node_attention(length_mask(ids.new_tensor([len(answer)]), len(answer) + 1))
-
-
-def _token_texts(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:
-    """Pieces that join into the decoded prompt. A character of several tokens goes to the last of them."""
-    texts, start = [], 0
-    for index in range(len(ids)):
-        # Decoded after the token before it, a word keeps its space.
-        context = max(start - 1, 0)
-        before, after = (str(tokenizer.decode(ids[context:end])) for end in (start, index + 1))
-        unfinished = after.endswith("\ufffd") and index - start < 3 and index < len(ids) - 1
-        texts.append("" if unfinished else after[len(before) :])
-        start = start if unfinished else index + 1
-    return texts
 
 
 def _rounded(values: torch.Tensor) -> list[float]:

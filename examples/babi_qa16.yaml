@@ -1,5 +1,6 @@
 # bAbI task 16, induction, on the rows of reproduce/babi_rows.py.
 # Add --train_file, --validation_file and --output_dir.
+action_space: latent
 # A statement is two tokens, the name and the rest, and the question is one.
 tokenizer_phrases: ['is (a )?\w+\.', 'What[^?]*\?']
 token_mixing_width: 4

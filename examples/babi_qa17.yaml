@@ -1,5 +1,6 @@
 # bAbI task 17, positional reasoning, on the rows of reproduce/babi_rows.py.
 # Add --train_file, --validation_file and --output_dir.
+action_space: latent
 # A sentence is a token.
 tokenizer_phrases: ['[A-Z][^.?]*[.?]']
 token_mixing_width: 0

@@ -1,4 +1,5 @@
 # bAbI task 19, path finding. Add --train_file, --validation_file and --output_dir.
+action_space: latent
 hidden_size: 96
 num_attention_heads: 6
 # A room is named at either end of its fact, so each token is shown the rest of the sentence on both sides.

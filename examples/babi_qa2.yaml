@@ -1,5 +1,6 @@
 # bAbI task 2, two supporting facts, on the rows of reproduce/babi_rows.py.
 # Add --train_file, --validation_file and --output_dir.
+action_space: latent
 # Stories run to 90 sentences. Each becomes two tokens: who does what, then the place or the thing.
 tokenizer_phrases: ['[A-Z]\w+ [a-z ]*?the', '\w+( there)?[.?]']
 token_mixing_width: 2

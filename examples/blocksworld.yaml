@@ -1,4 +1,5 @@
 # Blocksworld, from generated problems of up to six blocks. blocksworld_stage_2.yaml follows.
+action_space: latent
 task: blocksworld
 max_cpu_minutes: 16
 per_device_train_batch_size: 64

@@ -1,4 +1,5 @@
 # The chains task, 1 to 12 hops. This made examples/checkpoints/chains.
+action_space: latent
 task: chains
 max_steps: 900
 num_attention_heads: 2

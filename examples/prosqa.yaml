@@ -1,4 +1,5 @@
 # ProsQA, from generated problems. This made examples/checkpoints/prosqa.
+action_space: latent
 task: prosqa
 task_size: 5
 max_cpu_minutes: 14

@@ -22,7 +22,9 @@ _GUESSES = {
 
 def gather_tokens(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """Pick `index` (batch, picks) along axis 1 of `values` (batch, length, ...)."""
-    return values[torch.arange(len(values), device=values.device)[:, None], index]
+    # Indexing with two tensors does the same, but its backward pass is several times slower on a CPU.
+    flat = torch.arange(len(values), device=values.device)[:, None] * values.shape[1] + index
+    return values.flatten(0, 1).index_select(0, flat.flatten()).view(*flat.shape, *values.shape[2:])
 
 
 def first_row(flags: torch.Tensor) -> int:

@@ -9,7 +9,8 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .answer.cache import is_filled
+from .answer.cache import is_filled, keep_evidence
+from .answer.mixture import Evidence
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
 from .blocks.stack import Stack
@@ -22,6 +23,8 @@ from .outputs import SearchModelOutput, SearchOutput
 from .search.runner import run_search
 from .search.settings import SearchSettings, given_options
 
+_POINTER_FIELDS = ("positions", "path_log_probs", "token_ids", "steps")
+
 
 def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | None, all_layers: bool) -> Any:
     """As in transformers, a list of indices keeps those states, with None in the place of the others."""
@@ -32,6 +35,13 @@ def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | No
         return layers
     kept = {range(len(layers))[index] for index in wanted}
     return tuple(layer if index in kept else None for index, layer in enumerate(layers))
+
+
+def _prompts(embeddings: torch.Tensor, input_ids: torch.Tensor | None, layout: Layout) -> tuple[Any, ...]:
+    """The arguments of `ActionSpace.plant`. A shorter prompt has its answer in the last columns, which are erased."""
+    mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
+    ids = None if input_ids is None else input_ids.gather(1, layout.columns[:, : mask.shape[1]]) * mask
+    return embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask, ids
 
 
 class SearchTransformerModel(SearchTransformerPreTrainedModel):
@@ -65,7 +75,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         embeddings, present, marker = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids).embed(self)
         layout, clip = find_layout(present, marker, prompt_length=prompt_length), NodeGradientClip(self)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
-        return clip.watch_outputs(self._search(gather_tokens(embeddings, layout.columns), layout, options, clip))
+        prompt = _prompts(gather_tokens(embeddings, layout.columns), input_ids, layout)
+        return clip.watch_outputs(self._search(prompt, options, clip)[0])
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
@@ -119,10 +130,10 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if (given := given_options(options)) and (continuing or found is not None):
             raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
         embeddings, present, marker = inputs.embed(self, continuing)
-        bridge = self.searcher.bridge
+        bridge, has_pointers = self.searcher.bridge, self.config.has_pointers
 
         if cache is not None and continuing:
-            if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1:
+            if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1 + has_pointers:
                 raise ValueError(
                     "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
                     "marker. Run the whole row without a cache instead."
@@ -144,9 +155,11 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         embeddings = gather_tokens(embeddings, layout.columns)
         clip = NodeGradientClip(self)
         if found is None:
-            found = self._search(embeddings, layout, options, clip)
+            found, memory = self._search(_prompts(embeddings, inputs.input_ids, layout), options, clip)
+            places = memory.places if has_pointers else None
         else:
             self._check_nodes(found, len(embeddings))
+            places = self.searcher.reading(*_prompts(embeddings, inputs.input_ids, layout)) if has_pointers else None
 
         caching = use_cache or cache is not None
         visible = torch.ones_like(layout.length, dtype=torch.bool)
@@ -158,14 +171,18 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         kept = layout.positions[:, keep]
         reader = OutputReader(self.output, embeddings, layout, bridge)
         heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
-        tails = reader.read_tail(found.nodes, found.node_mask.bool(), all_layers)
+        # A pointer search's nodes are weighed after the OT's blocks, and not read by them.
+        nodes = (embeddings[:, :0], present[:, :0]) if has_pointers else (found.nodes, found.node_mask.bool())
+        tails = reader.read_tail(*nodes, all_layers)
         if caching:
             cache = reader.fill(cache, present.shape[1])
+        if caching and places is not None:
+            keep_evidence(cache, Evidence.of(places, found))
         layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
-        return output, ForwardPass(layout, found, reader, layers[-1], clip)
+        return output, ForwardPass(layout, found, reader, layers[-1], clip, places)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.node_width
@@ -174,14 +191,13 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 f"`search_output` must hold `nodes` of shape ({batch}, n + 1, {width}) and `node_mask` of shape "
                 f"({batch}, n + 1), a row for each prompt. Get it from `model.search` on a batch of the same size."
             )
+        if self.config.has_pointers and any(name not in found for name in _POINTER_FIELDS):
+            raise ValueError(f"`search_output` must come from a pointer search, with {', '.join(_POINTER_FIELDS)}.")
 
     # When the whole model is compiled, the search is not: its length depends on the data.
     @torch.compiler.disable
-    def _search(
-        self, embeddings: torch.Tensor, layout: Layout, options: dict[str, Any], clip: NodeGradientClip
-    ) -> SearchOutput:
+    def _search(self, prompt: tuple[Any, ...], options: dict[str, Any], clip: NodeGradientClip) -> tuple[Any, Any]:
+        """The `SearchOutput`, and the memory that the search began with."""
         settings = SearchSettings(self.config, self.training, **given_options(options))
-        mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
-        # A shorter prompt has its answer in these columns. It is erased, and not only masked.
-        tree, memory = self.searcher.plant(embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask)
-        return run_search(self.searcher, tree, memory, settings, clip.watch_node)
+        tree, memory = self.searcher.plant(*prompt)
+        return run_search(self.searcher, tree, memory, settings, clip.watch_node), memory

@@ -9,15 +9,17 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .answer.cache import is_filled
+from .answer.cache import is_filled, kept_evidence, token_counts
 from .answer.generation import SearchGenerationMixin
-from .batch import Inputs, kept_columns, warn_of_guessed_boundary
+from .answer.mixture import Beliefs, Evidence
+from .batch import Inputs, gather_tokens, kept_columns, warn_of_guessed_boundary
 from .blocks.stack import through
 from .checkpoint.parts import PARTS, part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
-from .objectives.losses import add_up, row_losses
+from .objectives.losses import ForwardPass, add_up, row_losses
+from .objectives.pointer_losses import pointer_row_losses, step_groups
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
 
@@ -43,12 +45,14 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             module.requires_grad_(False)
         if not any(weight.requires_grad for part in PARTS[:2] for weight in getattr(searcher, part).parameters()):
             # These feed ET and TT alone, so the search would change through them.
-            searcher.prompt_projection.requires_grad_(False)
-            searcher.token_mixing.requires_grad_(False)
+            for name in ("reading",) if self.config.has_pointers else ("prompt_projection", "token_mixing"):
+                getattr(searcher, name).requires_grad_(False)
         return self
 
     def compile_search(self, **options: Any) -> Self:
         """Run the steps of each search that needs no gradient through `torch.compile`, which takes the `options`."""
+        if self.config.has_pointers:
+            raise ValueError("A pointer search's steps vary in size, and cannot be compiled. Run it as it is.")
         compile_step(self.model.searcher, options)
         return self
 
@@ -97,18 +101,47 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         wanted = cache, use_cache, output_hidden_states, output_attentions
         output, forward_pass = self.model._run(inputs, options, prompt_length, search_output, *wanted, labels, keep)
         fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
-        fields["logits"] = None if skip_logits else through(self.lm_head, output.last_hidden_state)
+        lm_head, rows = partial(through, self.lm_head), None
+        logits = None if skip_logits else lm_head(output.last_hidden_state)
         if forward_pass is None:
-            return SearchCausalLMOutput(**fields)
+            if self.config.has_pointers and logits is not None:
+                logits = self._continue_from_nodes(output.last_hidden_state, cache, inputs, keep).to(logits.dtype)
+            return SearchCausalLMOutput(**fields, logits=logits)
+        if self.config.has_pointers:
+            logits, rows = self._answer_from_nodes(forward_pass, logits, keep)
+        elif forward_pass.layout.labels is not None:
+            rows = row_losses(self.config, forward_pass, lm_head)
         layout, weights = forward_pass.layout, None
         self._check_gate_can_open(layout.length.device)
         warn_of_guessed_boundary(self, layout, keep)
-        if layout.labels is not None:
-            rows = row_losses(self.config, forward_pass, partial(through, self.lm_head))
+        if rows is not None and layout.labels is not None:
             fields["answer_correct"] = rows.pop("answer_correct")
             losses, weights = add_up(rows, layout.labels, num_items_in_batch)
             fields |= losses
-        return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields), weights)
+        return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
+
+    def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
+        """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
+        layout, mixture, lm_head = run.layout, self.model.searcher.mixture, partial(through, self.lm_head)
+        groups = step_groups(run.found) if self.training and layout.labels is not None else None
+        beliefs = self._beliefs(run, groups)
+        if logits is not None:
+            index = layout.positions[:, keep] - layout.prompt_length[:, None] + 1
+            answered = gather_tokens(beliefs.logits, index.clamp_min(0)).to(logits.dtype)
+            logits = torch.where(index[..., None] >= 0, answered, logits)
+        if layout.labels is None:
+            return logits, None
+        return logits, pointer_row_losses(self.config, run, beliefs, groups, mixture, lm_head)
+
+    def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
+        tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
+        offsets = torch.arange(tail.shape[1], device=tail.device)[None]
+        return self.model.searcher.mixture(tail, offsets, evidence, partial(through, self.lm_head), groups)
+
+    def _continue_from_nodes(self, states: Any, cache: Cache | None, inputs: Inputs, keep: Any) -> torch.Tensor:
+        evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
+        offsets = token_counts(cache)[:, -columns:][:, keep] - evidence.place_mask.sum(dim=1, keepdim=True)
+        return self.model.searcher.mixture(states, offsets, evidence, partial(through, self.lm_head)).logits
 
     def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""

@@ -17,13 +17,18 @@ class SearchOutput(ModelOutput):
         parents: (batch, n + 1). The node that was expanded; -1 for the root and for padding. Under a soft selection,
             the node with the largest weight.
         utilities: (batch, n + 1). Predicted by the TT.
-        expansion_probs: (batch, n, n + 1). The ET's distribution over the nodes, a row for each step.
+        expansion_probs: (batch, n, n + 1). The ET's distribution over the nodes, a row for each step. None in a pointer
+            search, which has the last four fields instead.
         num_nodes: (batch,). Does not count the root.
         codes: (batch, n + 1, num_codes), if the nodes are discrete. -1 for the root and for padding.
         code_losses: (batch, n + 1), if the nodes are discrete. Each one's codebook and commitment loss.
+        positions: (batch, n + 1). Each node's place in its prompt, not counting padding; -1 for the root and padding.
+        path_log_probs: (batch, n + 1). Of reaching the node, by all the paths that merge in it. 0 for the root.
+        token_ids: (batch, n + 1). The token at that place; -1 for the root and for padding.
+        steps: (batch, n + 1). The step that made the node; 0 for the root and -1 for padding.
     """
 
-    # ModelOutput needs a default for every field. A search fills them all, so they are typed as present.
+    # ModelOutput needs a default for every field. Those that a kind of search always fills are typed as present.
     nodes: torch.Tensor = None  # type: ignore[assignment]
     node_mask: torch.Tensor = None  # type: ignore[assignment]
     parents: torch.Tensor = None  # type: ignore[assignment]
@@ -32,6 +37,10 @@ class SearchOutput(ModelOutput):
     num_nodes: torch.Tensor = None  # type: ignore[assignment]
     codes: torch.Tensor | None = None
     code_losses: torch.Tensor | None = None
+    positions: torch.Tensor = None  # type: ignore[assignment]
+    path_log_probs: torch.Tensor = None  # type: ignore[assignment]
+    token_ids: torch.Tensor = None  # type: ignore[assignment]
+    steps: torch.Tensor = None  # type: ignore[assignment]
 
 
 @dataclass

@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from .arguments import SearchTrainingArguments
 
 _FINAL_LR_RATIO = 0.02
-_MUON_MODULES = {"blocks", "action", "token_mixing"}
+_MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "root", "key", "question"}
 # Beside a backbone these are wide, and one AdamW step at the rate of the small heads would swamp what they carry.
 _PROJECTIONS = {"prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"}
 
@@ -70,8 +70,9 @@ class MuonWithAdamW(torch.optim.AdamW):
                 weight.mul_(1 - rate * group["weight_decay"]).add_(update, alpha=-rate * 0.2 * max(shape) ** 0.5)
 
 
-def build_optimizer(model: nn.Module, args: SearchTrainingArguments, has_backbone: bool = False) -> MuonWithAdamW:
-    for_muon = _MUON_MODULES | _PROJECTIONS if has_backbone else _MUON_MODULES
+def build_optimizer(model: nn.Module, args: SearchTrainingArguments, projections: bool = False) -> MuonWithAdamW:
+    """With `projections`, Muon trains those between the stacks too."""
+    for_muon = _MUON_MODULES | _PROJECTIONS if projections else _MUON_MODULES
     matrices = {
         weight
         for name, module in model.named_modules()

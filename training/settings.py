@@ -47,8 +47,11 @@ def run_settings(model: Any, args: SearchTrainingArguments, survey: Survey | Non
 
 
 def has_node_budget(model: Any) -> bool:
-    """Whether a curriculum may set `train_max_nodes`. The paper's preset has no budget, and must not be given one."""
-    return model.config.train_max_nodes < MAX_NODES
+    """Whether a curriculum may set `train_max_nodes`. The paper's preset has no budget, and must not be given one.
+
+    A pointer search keeps its own, since a task's budget counts a chain's nodes.
+    """
+    return model.config.train_max_nodes < MAX_NODES and not getattr(model.config, "has_pointers", False)
 
 
 def _flatten(values: dict, prefix: str = "") -> dict[str, Any]:

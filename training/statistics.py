@@ -41,7 +41,8 @@ class Statistics:
             # Training runs to its budget, so a hit is a search that would have gone on at the test-time U.
             threshold = config.train_utility_threshold or config.utility_threshold
             rows["cap_hit_rate"] = ~reaches_threshold(found.utilities, threshold, config.halting_epsilon)
-            rows["selection_entropy"] = selection_entropy(found)
+            if found.expansion_probs is not None:
+                rows["selection_entropy"] = selection_entropy(found)
             if found.codes is not None:
                 codes = found.codes[found.parents >= 0].T
                 if self._code_counts is None:

@@ -258,7 +258,8 @@ class SearchTrainer(ResumingTrainer):
             return self.optimizer
         pretrained = pretrained_parameters(without_peft(self.model))
         if self.args.use_muon and self.optimizer_cls_and_kwargs is None:
-            self.optimizer = build_optimizer(self.model if model is None else model, self.args, bool(pretrained))
+            projections = bool(pretrained) or getattr(self.model.config, "has_pointers", False)
+            self.optimizer = build_optimizer(self.model if model is None else model, self.args, projections)
         optimizer = super().create_optimizer(model)
         if pretrained:
             default = _ADAPTER_RATE if is_peft(self.model) else _PRETRAINED_RATE

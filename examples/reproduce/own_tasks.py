@@ -38,7 +38,10 @@ COMPARED_TASKS: dict[str, tuple[list[Any], list[Any]]] = {
     ),
     "arithmetic": (["--num_attention_heads", 4, "--token_mixing_width", 5, "--curriculum_threshold", 0.8], []),
 }
-SEARCH = ["--expansion_config", json.dumps(NO_POSITIONS), "--transition_config", json.dumps(NO_POSITIONS)]
+SEARCH = [
+    *["--action_space", "latent"],
+    *["--expansion_config", json.dumps(NO_POSITIONS), "--transition_config", json.dumps(NO_POSITIONS)],
+]
 BASELINES = {
     "plain": ["--text_config", json.dumps(NO_POSITIONS)],
     "universal": ["--text_config", json.dumps(NO_POSITIONS)],

@@ -11,6 +11,40 @@ from transformers import Cache, DynamicCache, StaticCache
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
 
+class _EvidenceLayer(DynamicLayer):
+    """Holds what a pointer search answers from, so that it follows its rows. It has no slots."""
+
+    def __init__(self, evidence: Any) -> None:
+        super().__init__()
+        self.evidence = evidence
+
+    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
+        self.evidence = self.evidence[beam_idx]
+
+    batch_select_indices = reorder_cache  # type: ignore[assignment]
+
+    def batch_repeat_interleave(self, repeats: int) -> None:
+        self.reorder_cache(torch.arange(len(self.evidence.nodes)).repeat_interleave(repeats))
+
+
+def keep_evidence(cache: Any, evidence: Any) -> None:
+    cache.layers.insert(-1, _EvidenceLayer(evidence))
+
+
+def kept_evidence(cache: Any) -> Any:
+    return cache.layers[-2].evidence
+
+
+def token_counts(cache: Any) -> torch.Tensor:
+    """(batch, slots). How many real tokens there are up to each filled slot."""
+    layer = cache.layers[-1]
+    return layer.values[:, 0, : int(layer.get_seq_length()), 0].cumsum(dim=1)
+
+
+def _attention_layers(cache: Any) -> list[Any]:
+    return [layer for layer in cache.layers[:-1] if not isinstance(layer, _EvidenceLayer)]
+
+
 def is_filled(cache: Cache | None) -> bool:
     return cache is not None and bool(cache.get_seq_length() > 0)
 
@@ -56,8 +90,8 @@ def share_among_rows(cache: Any, copies: int) -> None:
 
     The rows may then be reordered only within their own run, as beam search does.
     """
-    cache._shared = [(layer.keys[:, :, :-1], layer.values[:, :, :-1]) for layer in cache.layers[:-1]]
-    for layer in cache.layers[:-1]:
+    cache._shared = [(layer.keys[:, :, :-1], layer.values[:, :, :-1]) for layer in _attention_layers(cache)]
+    for layer in _attention_layers(cache):
         # One slot stays, so that the cache still counts as filled.
         layer.keys, layer.values = layer.keys[:, :, -1:], layer.values[:, :, -1:]
     cache.batch_repeat_interleave(copies)
@@ -71,6 +105,6 @@ def shared_layers(cache: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
 def stop_sharing(cache: Any) -> None:
     """Give each row all its own keys and values, as the methods of a stock cache expect."""
     if shared_layers(cache):
-        for layer, shared in zip(cache.layers[:-1], vars(cache).pop("_shared"), strict=True):
+        for layer, shared in zip(_attention_layers(cache), vars(cache).pop("_shared"), strict=True):
             keys, values = (states.repeat_interleave(len(layer.keys) // len(states), dim=0) for states in shared)
             layer.keys, layer.values = torch.cat([keys, layer.keys], dim=2), torch.cat([values, layer.values], dim=2)

@@ -14,6 +14,8 @@ def voting_settings(config: Any, options: dict[str, Any], num_votes: int) -> dic
     check_integer("num_votes", num_votes, minimum=1)
     if num_votes == 1:
         return options
+    if config.has_pointers:
+        raise ValueError("A pointer search already sums over its paths, so `num_votes` has no effect. Leave it out.")
     options = {"node_selection": "sample", **options}
     settings = SearchSettings(config, False, **options)
     if not settings.draws_noise or settings.search_strategy in RANKINGS or settings.gumbel_noise is not None:

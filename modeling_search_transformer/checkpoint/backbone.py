@@ -54,6 +54,8 @@ def convert_backbone(
     """
     if fixed := settings.keys() & set(_OF_THE_BACKBONE):
         raise ValueError(f"`{min(fixed)}` is the backbone's own, and cannot be changed. Leave it out.")
+    if settings.get("action_space") == "pointer":
+        raise ValueError("A pointer search cannot be added to a pretrained model. Leave `action_space` out.")
     settings = plain_values(settings)
     hub, repository, files, devices = pop_loading_arguments(settings)
     if isinstance(backbone, torch.nn.Module):
@@ -207,6 +209,8 @@ def _load_search(model_class: Any, name: str | os.PathLike, encoder: Any, settin
     if fixed := [*settings.keys() & set(_SHAPE_OF_A_SEARCH), *["encoder"] * (encoder is not None)]:
         raise ValueError(f"`{min(fixed)}` shapes a new search, and cannot change that of {name}. Leave it out.")
     values, _ = PreTrainedConfig.get_config_dict(name, **hub)
+    if values.get("action_space") == "pointer":
+        raise ValueError(f"`search_from` needs a latent search, and {name} is a pointer search. Name another.")
     if values.get("model_type") != SearchTransformerConfig.model_type or any(
         values.get(setting) for setting in ("node_size", "node_gate")
     ):

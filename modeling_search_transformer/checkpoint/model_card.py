@@ -9,6 +9,8 @@ from typing import Any
 
 from huggingface_hub import ModelCard, ModelCardData
 
+from ..configuration.presets import LATENT_SETTINGS
+
 SUMMARY_NAME = "training_summary.json"
 CARD_NAME = "README.md"
 _CARD_MARK = "<!-- Written by search-transformer ({}). Once you edit this card, it is no longer rewritten. -->"
@@ -57,6 +59,9 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
     )
     settings = {setting: getattr(config, setting) for setting in _SHOWN_SETTINGS}
     settings |= {setting: value for setting in _SHOWN_IF_SET if (value := getattr(config, setting))}
+    if config.has_pointers:
+        settings = {setting: value for setting, value in settings.items() if setting not in LATENT_SETTINGS}
+        settings = {"action_space": config.action_space, "nodes_per_step": config.nodes_per_step, **settings}
     settings |= model._with_generation_defaults({})
     usage = _USAGE.format(
         name=name,

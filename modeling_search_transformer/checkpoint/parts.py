@@ -5,18 +5,22 @@ from typing import Any
 from torch import nn
 
 from ..answer.bridge import NodeBridge
+from ..answer.mixture import NodeMixture
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
 from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
 from ..search.latent import LatentSpace
+from ..search.pointer import PointerSpace
 
 PARTS = ("expansion", "transition", "output")
 
 
 def build_searcher(config: SearchTransformerConfig) -> Any:
     """Everything that a Search Transformer has beyond a causal language model, in one module for peft to keep."""
-    searcher = {"latent": LatentSpace, **USER_ACTION_SPACES}[config.action_space](config)
+    searcher = {"latent": LatentSpace, "pointer": PointerSpace, **USER_ACTION_SPACES}[config.action_space](config)
     searcher.bridge = NodeBridge(config)
+    if config.has_pointers:
+        searcher.mixture = NodeMixture(config)
     return searcher
 
 

@@ -26,6 +26,8 @@ class ForwardPass:
     reader: OutputReader
     states: torch.Tensor
     clip: NodeGradientClip
+    # The prompt as a pointer search read it.
+    places: Any = None
 
 
 def answer_loss(states: torch.Tensor, layout: Layout, lm_head: _Head) -> tuple[torch.Tensor, torch.Tensor]:

@@ -1,7 +1,7 @@
 """The paper's actions, which are free vectors: its Expansion Transformer (ET) and Transition Transformer (TT)."""
 
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Any
 
 import torch
 from torch import nn
@@ -15,16 +15,11 @@ from .loop import ActionSpace
 from .quantizer import NodeQuantizer
 from .selection import Proposals
 from .straight_through import StraightThrough
-from .tree import Choice, Nodes, Tree
-
-
-class _ByRow:
-    def __getitem__(self, rows: torch.Tensor) -> Self:
-        return type(self)(**{name: None if value is None else value[rows] for name, value in vars(self).items()})
+from .tree import ByRow, Choice, Nodes, Tree
 
 
 @dataclass
-class ExpansionCache(_ByRow):
+class ExpansionCache(ByRow):
     """The prompt as the ET read it. A causal ET adds each node's state, own score and current action."""
 
     reader: PromptReader
@@ -34,7 +29,7 @@ class ExpansionCache(_ByRow):
 
 
 @dataclass
-class LatentMemory(_ByRow):
+class LatentMemory(ByRow):
     expansion: ExpansionCache
     transition: PromptReader
     straight_through: StraightThrough
@@ -124,7 +119,7 @@ class LatentSpace(ActionSpace):
             nn.Linear(config.hidden_size, config.node_width, bias=False) if config.node_size else nn.Identity()
         )
 
-    def plant(self, prompt: torch.Tensor, mask: torch.Tensor) -> tuple[Tree, LatentMemory]:
+    def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[Tree, LatentMemory]:
         config = self.config
         if config.node_size:
             # A pretrained table's scale is arbitrary, and fresh stacks learn best from inputs as large as a node.

@@ -7,10 +7,10 @@ from typing import Any
 import torch
 from torch import nn
 
-from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
-from .selection import Proposals, draw_noise, select
+from ..configuration.configuration_search_transformer import ACTION_SPACES, USER_ACTION_SPACES
+from .selection import draw_noise, select
 from .settings import SearchSettings
-from .tree import Choice, Nodes, Tree
+from .tree import Nodes, TreeBase
 
 
 class ActionSpace(nn.Module, ABC):
@@ -20,35 +20,39 @@ class ActionSpace(nn.Module, ABC):
     """
 
     @abstractmethod
-    def plant(self, prompt: torch.Tensor, mask: torch.Tensor) -> tuple[Tree, Any]:
+    def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[TreeBase, Any]:
         """Read a right-padded prompt, (batch, length, hidden_size), and return the roots and the memory."""
 
     @abstractmethod
-    def expand(self, tree: Tree, memory: Any) -> Proposals:
-        """Propose an action for each node, and how likely each is to be taken."""
+    def expand(self, tree: Any, memory: Any) -> Any:
+        """Propose actions for the nodes, and how likely each is to be taken."""
+
+    def select(self, proposals: Any, tree: Any, settings: SearchSettings, noise: torch.Tensor | None) -> Any:
+        """Choose among the proposals: one node, as in the paper, unless a subclass says otherwise."""
+        return select(proposals, tree, settings, noise)
 
     @abstractmethod
-    def transit(self, tree: Tree, memory: Any, proposals: Proposals, chosen: Choice) -> Nodes:
-        """Make the node that the chosen action leads to, and predict its utility."""
+    def transit(self, tree: Any, memory: Any, proposals: Any, chosen: Any) -> Nodes:
+        """Make the nodes that the chosen actions lead to, and predict their utilities."""
 
     def finish(self, memory: Any) -> None:
         """Called when these rows have taken their last step together."""
 
 
 def step(
-    space: ActionSpace, tree: Tree, memory: Any, settings: SearchSettings, noise: torch.Tensor | None
-) -> tuple[Choice, Nodes]:
+    space: ActionSpace, tree: TreeBase, memory: Any, settings: SearchSettings, noise: torch.Tensor | None
+) -> tuple[Any, Nodes]:
     proposals = space.expand(tree, memory)  # a1: the ET's probabilities and actions
-    chosen = select(proposals, tree, settings, noise)
+    chosen = space.select(proposals, tree, settings, noise)
     return chosen, space.transit(tree, memory, proposals, chosen)  # a2, a3: the TT's node and its utility
 
 
 def grow(
     space: ActionSpace,
-    tree: Tree,
+    tree: TreeBase,
     memory: Any,
     settings: SearchSettings,
-    step: Callable[..., tuple[Choice, Nodes]] = step,
+    step: Callable[..., tuple[Any, Nodes]] = step,
     goes_on: Callable[[int], Any] = bool,
 ) -> None:
     """Add nodes while any row is searching. `runner.py` passes its own `step` and `goes_on`."""
@@ -61,6 +65,6 @@ def register_action_space(name: str, space: type[ActionSpace]) -> None:
     """Make `name` an `action_space`. A checkpoint saves only the name, so register it before you load the model."""
     if not (isinstance(space, type) and issubclass(space, ActionSpace)):
         raise TypeError(f"An action space must be a subclass of `LatentSpace`, but got {space!r}.")
-    if name in ("latent", *USER_ACTION_SPACES):
+    if name in (*ACTION_SPACES, *USER_ACTION_SPACES):
         raise ValueError(f"There is already an action space {name!r}. Choose another name.")
     USER_ACTION_SPACES[name] = space

@@ -6,13 +6,14 @@ from typing import Any
 from weakref import WeakKeyDictionary
 
 import torch
+import torch.nn.functional as F
 
 from ..blocks.lockstep import largest
 from ..outputs import SearchOutput
 from ..torch_internals import is_replica, is_sharded
 from .loop import ActionSpace, grow, step
 from .settings import SearchSettings
-from .tree import Choice, Nodes, Tree
+from .tree import Nodes, TreeBase
 
 # Not on the module, which could then not be pickled.
 _COMPILED_STEPS: WeakKeyDictionary[ActionSpace, Callable[..., Any]] = WeakKeyDictionary()
@@ -26,7 +27,7 @@ def compile_step(space: ActionSpace, options: dict[str, Any]) -> None:
 
 def run_search(
     space: ActionSpace,
-    tree: Tree,
+    tree: TreeBase,
     memory: Any,
     settings: SearchSettings,
     watch: Callable[[torch.Tensor, torch.Tensor], None] | None = None,
@@ -34,7 +35,7 @@ def run_search(
     """Grow what `space.plant` gave. `watch` is shown each new node, and its rows' places in the whole batch."""
     compiled = step if torch.is_grad_enabled() else _COMPILED_STEPS.get(space, step)
 
-    def wrapped_step(*arguments: Any) -> tuple[Choice, Nodes]:
+    def wrapped_step(*arguments: Any) -> tuple[Any, Nodes]:
         chosen, made = (compiled if tree.size >= _FIRST_COMPILED_SIZE else step)(*arguments)
         if watch is not None:
             watch(made.nodes, tree.rows)
@@ -43,9 +44,6 @@ def run_search(
     run = partial(grow, space, tree, settings=settings, step=wrapped_step)
     if is_sharded(space):
         run(memory, goes_on=partial(largest, module=space, device=tree.rows.device))
-    elif is_replica(space):
-        # DataParallel joins its replicas' outputs, so all must have one shape.
-        run(memory, goes_on=lambda _: tree.size <= settings.largest_budget)
     else:
         while True:
             # Dropping rows copies the others' keys and values, so it waits until half have halted.
@@ -53,4 +51,17 @@ def run_search(
             if not tree.halt(settings):
                 break
             memory = memory[tree.drop_halted_rows()]
-    return tree.output()
+    # DataParallel joins its replicas' outputs, so all must have one shape.
+    return _padded(tree.output(), settings.largest_budget + 1) if is_replica(space) else tree.output()
+
+
+def _padded(found: SearchOutput, size: int) -> SearchOutput:
+    extra = size - found.node_mask.shape[1]
+
+    def pad(name: str, values: torch.Tensor) -> torch.Tensor:
+        if name == "expansion_probs":
+            return F.pad(values, (0, extra, 0, extra))
+        fill = -1 if values.dtype == torch.long else 0
+        return values if values.ndim == 1 else F.pad(values, (0, 0) * (values.ndim - 2) + (0, extra), value=fill)
+
+    return SearchOutput(**{name: pad(name, values) for name, values in found.items()})

@@ -4,9 +4,9 @@ from dataclasses import dataclass
 
 import torch
 
-from .settings import SOFT_NODE_SELECTIONS, TEST_NODE_SELECTIONS, SearchSettings
+from .settings import TEST_NODE_SELECTIONS, SearchSettings
 from .strategies import choice_logits
-from .tree import Choice, Tree
+from .tree import Choice, Tree, TreeBase
 
 
 @dataclass
@@ -32,7 +32,7 @@ def select(proposals: Proposals, tree: Tree, settings: SearchSettings, noise: to
     weights = selection_weights(logits, method, config.gumbel_temperature, noise)
     learns = settings.learns_choice and torch.is_grad_enabled()
     parents = weights.argmax(dim=-1, keepdim=True)
-    return Choice(parents, weights, logits.softmax(dim=-1), method in SOFT_NODE_SELECTIONS, learns)
+    return Choice(parents, weights, logits.softmax(dim=-1), settings.is_soft, learns)
 
 
 def selection_weights(
@@ -60,10 +60,15 @@ def draw_gumbel(batch: int, count: int, device: torch.device) -> torch.Tensor:
     return -torch.empty(batch, count, device=device).exponential_().clamp_min(1e-20).log()
 
 
-def draw_noise(tree: Tree, settings: SearchSettings) -> torch.Tensor | None:
-    """(rows, nodes). Drawn for the whole batch, so that a row's draws do not depend on when the others halt."""
+def draw_noise(tree: TreeBase, settings: SearchSettings) -> torch.Tensor | None:
+    """(rows, choices). Drawn for the whole batch, so that a row's draws do not depend on when the others halt."""
     if not settings.draws_noise:
         return None
-    given, size = settings.gumbel_noise, tree.size
-    noise = draw_gumbel(tree.batch_size, size, tree.rows.device) if given is None else given[:, size - 1, :size]
+    given, step, count = settings.gumbel_noise, tree.num_steps, tree.num_choices
+    if given is not None and (given.ndim != 3 or given.shape[1] <= step or given.shape[2] < count):
+        raise ValueError(
+            f"`gumbel_noise` is {tuple(given.shape)}, but must be at least (batch, {step + 1}, {count}): a row for "
+            "each step and a column for each choice."
+        )
+    noise = draw_gumbel(tree.batch_size, count, tree.rows.device) if given is None else given[:, step, :count]
     return noise.expand(tree.batch_size, -1)[tree.rows]

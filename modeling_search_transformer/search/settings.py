@@ -7,7 +7,7 @@ from typing import Any
 import torch
 
 from ..configuration import SearchTransformerConfig
-from ..configuration.checks import check_choice, check_node_count, check_positive
+from ..configuration.checks import MAX_NODES, check_choice, check_node_count, check_positive
 from ..configuration.configuration_search_transformer import TRAIN_NODE_SELECTIONS, check_strategy
 from ..configuration.stacks_config import StacksConfig
 from .strategies import DEFAULT_MAX_CHILDREN, RANKINGS, nodes_that_fit
@@ -16,9 +16,14 @@ TEST_NODE_SELECTIONS = ("argmax", "sample")
 SOFT_NODE_SELECTIONS = ("average", "gumbel")
 
 
+def _capped(config: StacksConfig, budget: int) -> int:
+    """A pointer search must explore in training, however few nodes it may make at test time."""
+    return min(budget, MAX_NODES if getattr(config, "has_pointers", False) else config.max_nodes)
+
+
 def draw_node_budget(config: StacksConfig, least: int) -> int:
     """The OT is tested on as many nodes as halting leaves it, so in training it must not get used to one count."""
-    return min(config.max_nodes, least + int(torch.randint(config.train_extra_nodes + 1, ())))
+    return _capped(config, least + int(torch.randint(config.train_extra_nodes + 1, ())))
 
 
 @dataclass
@@ -30,7 +35,9 @@ class SearchSettings:
         max_nodes: The most nodes to make, not counting the root.
         node_selection: "argmax" (the default in eval mode), "sample", or a `train_node_selection`.
         search_strategy: As in the config.
-        gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step.
+        gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step. For a
+            pointer search, a column for each place of the prompt.
+        nodes_per_step: The most nodes that one step of a pointer search makes.
     """
 
     config: SearchTransformerConfig
@@ -42,6 +49,7 @@ class SearchSettings:
     node_selection: str = None  # type: ignore[assignment]
     search_strategy: str = None  # type: ignore[assignment]
     gumbel_noise: torch.Tensor | None = None
+    nodes_per_step: int = None  # type: ignore[assignment]
 
     def __post_init__(self) -> None:
         config, is_drawn = self.config, self.training and self.max_nodes is None
@@ -51,10 +59,11 @@ class SearchSettings:
         check_choice("node_selection", self.node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
         check_strategy(self.search_strategy)
         config.check_tree_limits()
+        config.check_action_space_can(self.nodes_per_step, self.search_strategy, self.node_selection)
         if self.search_strategy == "random" and self.node_selection == "argmax":
             self.node_selection = "sample"
         self._check_noise()
-        if self.node_selection in SOFT_NODE_SELECTIONS and self.search_strategy in RANKINGS:
+        if self.node_selection in SOFT_NODE_SELECTIONS and self.search_strategy in RANKINGS and not config.has_pointers:
             # Such a strategy gives one node all the weight, so the other candidates need not be made.
             self.node_selection = "sample" if self.node_selection == "gumbel" else "argmax"
         if self.node_selection in SOFT_NODE_SELECTIONS and config.num_codes:
@@ -63,7 +72,7 @@ class SearchSettings:
             )
         self.max_depth = config.max_depth
         self.max_children = config.max_children or DEFAULT_MAX_CHILDREN.get(self.search_strategy)
-        most = min(config.max_nodes, config.train_max_nodes + config.train_extra_nodes) if is_drawn else self.max_nodes
+        most = _capped(config, config.train_max_nodes + config.train_extra_nodes) if is_drawn else self.max_nodes
         self.max_nodes = int(nodes_that_fit(self.max_nodes, self.max_depth, self.max_children))
         self.largest_budget = nodes_that_fit(most, self.max_depth, self.max_children)
 
@@ -78,12 +87,14 @@ class SearchSettings:
             self.node_selection = config.train_node_selection if training else "argmax"
         if self.search_strategy is None:
             self.search_strategy = config.search_strategy
+        if self.nodes_per_step is None:
+            self.nodes_per_step = config.nodes_per_step
 
     def _check_noise(self) -> None:
         noise, count = self.gumbel_noise, self.max_nodes
         if noise is not None and not self.draws_noise:
             raise ValueError(f"The {self.node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` too.")
-        if noise is not None and (noise.ndim != 3 or min(noise.shape[1:]) < count):
+        if noise is not None and not self.config.has_pointers and (noise.ndim != 3 or min(noise.shape[1:]) < count):
             raise ValueError(
                 f"`gumbel_noise` is {tuple(noise.shape)}, but must be (batch, {count}, {count}): a row for each step "
                 "and a column for each node."
@@ -92,6 +103,11 @@ class SearchSettings:
     @property
     def draws_noise(self) -> bool:
         return self.node_selection not in ("argmax", "average")
+
+    @property
+    def is_soft(self) -> bool:
+        """Parents are blended, as in training."""
+        return self.node_selection in SOFT_NODE_SELECTIONS
 
     @property
     def learns_choice(self) -> bool:

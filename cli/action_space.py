@@ -1,0 +1,64 @@
+"""Which kind of search `train` gives a new model, and the training arguments that suit a pointer search."""
+
+import sys
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from search_transformer import SearchTrainingArguments
+from search_transformer.configuration.presets import LATENT_SETTINGS, POINTER_STRATEGIES
+from search_transformer.training import checkpoints
+from search_transformer.training.run_state import RunState
+
+_POINTER_STEPS = 1200
+# A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
+_FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
+
+
+def choose_action_space(
+    settings: dict[str, Any], args: SearchTrainingArguments, rows: Sequence[Mapping[str, Any]] | None
+) -> str:
+    """`settings` are the model flags that were given. A choice that is not the user's is announced."""
+    if "action_space" in settings:
+        return settings["action_space"]
+    if (resumed := _of_interrupted_run(args)) is not None:
+        return resumed
+    latent_flags = settings.keys() & _FOR_LATENT
+    for name, needs_latent in {
+        "search_strategy": settings.get("search_strategy", "learned") not in POINTER_STRATEGIES,
+        "train_node_selection": settings.get("train_node_selection") == "hard_gumbel",
+        "token_mixing_width": settings.get("token_mixing_width") == 0,
+    }.items():
+        latent_flags |= {name} if needs_latent else set()
+
+    if "nodes_per_step" in settings:
+        space, reason = "pointer", "--nodes_per_step is given"
+    elif latent_flags:
+        space, reason = "latent", f"--{min(latent_flags)} is given"
+    elif rows and rows[0].get("text") is not None and rows[0].get("prompt") is None:
+        space, reason = "latent", "the rows are plain text"
+    else:
+        space, reason = "pointer", "the rows have prompts and answers"
+    if args.process_index == 0:
+        print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
+    return space
+
+
+def _of_interrupted_run(args: SearchTrainingArguments) -> str | None:
+    checkpoint: Any = args.resume_from_checkpoint
+    if checkpoint is None and not args.overwrite_output_dir:
+        checkpoint = checkpoints.last_whole(Path(str(args.output_dir)))
+    state = (checkpoint and checkpoints.read_state(checkpoint)) or {}
+    run = state.get("stateful_callbacks", {}).get(RunState.__name__)
+    # A run from before there was a choice does not name one.
+    return None if run is None else run["settings"].get("action_space", "latent")
+
+
+def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, Any]:
+    """The arguments whose defaults differ. `args` are those that were parsed without them."""
+    recipe: dict[str, Any] = {"per_device_train_batch_size": 32, "adam_beta2": 0.98, "decay_ratio": 0.4}
+    if has_rows and args.curriculum_column is None:
+        recipe["train_sampling_strategy"] = "group_by_length"
+    if args.max_cpu_minutes is None and args.num_train_epochs < 0:
+        recipe["max_steps"] = _POINTER_STEPS
+    return recipe

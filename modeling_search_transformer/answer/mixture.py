@@ -1,0 +1,156 @@
+"""How a pointer search answers: from a guess that needs no search, and from its nodes, weighted by their paths."""
+
+import math
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Self
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ..blocks.stack import ZeroLinear, through
+from ..configuration import SearchTransformerConfig
+from ..outputs import SearchOutput
+from ..search.links import SLOW
+from ..search.paths import NEVER
+from ..search.places import Places
+from ..search.tree import ByRow
+from .bridge import ZeroEmbedding
+
+# Answer tokens after this many share one position embedding.
+_ANSWER_POSITIONS = 16
+# The guess rules out the tokens that it finds less likely than this, and has no say among the others.
+_PLAUSIBLE = 0.05
+# Added to each token's probability, so that a search which missed the answer has a finite loss.
+_FLOOR = 1e-3
+# The search is trusted once it is expected to mend this share of the guess's errors: from not at all, to fully.
+_DOUBTED, _TRUSTED = 0.25, 0.75
+
+
+@dataclass
+class Evidence(ByRow):
+    """All that an answer draws on beside the OT's states.
+
+    Attributes:
+        places, place_ids, place_mask: (batch, places, ...). The prompt, for the guess to copy from.
+        nodes, node_ids, path_log_probs: (batch, n + 1, ...). The root and the padding have no probability.
+    """
+
+    places: torch.Tensor
+    place_ids: torch.Tensor
+    place_mask: torch.Tensor
+    nodes: torch.Tensor
+    node_ids: torch.Tensor
+    path_log_probs: torch.Tensor
+
+    @classmethod
+    def of(cls, places: Places, found: SearchOutput) -> Self:
+        log_probs = found.path_log_probs.float().masked_fill(~found.node_mask.bool() | (found.token_ids < 0), NEVER)
+        nodes = found.nodes.to(places.states.dtype)
+        return cls(places.states, places.token_ids, places.mask, nodes, found.token_ids.clamp_min(0), log_probs)
+
+
+@dataclass
+class Beliefs:
+    """Log-probabilities of the next token, in float32.
+
+    Attributes:
+        logits: (batch, length, vocab_size). The model's own.
+        guess: (batch, length, vocab_size).
+        searched: (batch, groups, length, vocab_size). From each group of nodes. The first holds them all.
+        shares: (batch, length, n + 1). Each node's weight in that first group.
+        forecasts: (batch, length, 2). Logits of the probability that guess and search will give the right token.
+        trust: (batch, length). From 0 to 1, as the search is expected to beat the guess.
+    """
+
+    logits: torch.Tensor
+    guess: torch.Tensor
+    searched: torch.Tensor
+    shares: torch.Tensor
+    forecasts: torch.Tensor
+    trust: torch.Tensor
+
+
+class NodeMixture(nn.Module):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__()
+        width, hidden = config.node_width, config.text_config.hidden_size
+        self.position = nn.Embedding(_ANSWER_POSITIONS + 1, hidden)
+        self.copy_query = ZeroLinear(hidden, width, initial_bias=0.0)
+        self.question = nn.Linear(hidden, width)
+        # One row says which nodes are answers, and the other which are for this token.
+        self.goal = ZeroEmbedding(2, width)
+        self.write = ZeroLinear(width, hidden)
+        self.copy_gate = ZeroLinear(hidden, 1, initial_bias=0.0)
+        self.forecast = ZeroLinear(hidden, 2, initial_bias=0.0)
+        self.lead = ZeroLinear(hidden, 1, initial_bias=-2.0)
+        # See `objectives/pointer_losses.py`.
+        self.clock = ZeroEmbedding(1, 1)
+
+    def forward(
+        self,
+        states: torch.Tensor,
+        offsets: torch.Tensor,
+        evidence: Evidence,
+        lm_head: Callable[[torch.Tensor], torch.Tensor],
+        groups: torch.Tensor | None = None,
+    ) -> Beliefs:
+        """Predict the token after each of the OT's `states`, (batch, length, hidden_size).
+
+        Args:
+            offsets: (batch or 1, length). How many answer tokens come before the one that is predicted.
+            groups: (batch, groups, n + 1). Further sets of nodes to answer from.
+        """
+        states = (states + through(self.position, offsets.clamp(0, _ANSWER_POSITIONS))) * 0.7
+        guess = self._guess(states, evidence, lm_head)
+        # Only the guess may train the OT, or the nodes would learn to repeat it.
+        states = states.detach()
+        forecasts = through(self.forecast, 0.3 * states).float()
+        of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
+        trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
+
+        probs, shares = self._from_nodes(states, trust, evidence, lm_head, groups)
+        # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
+        plausible = (1 - trust) * guess.detach().clamp_max(math.log(_PLAUSIBLE))
+        searched = ((probs + _FLOOR).log() + plausible[:, None]).log_softmax(dim=-1)
+
+        has_nodes = (evidence.path_log_probs > NEVER).any(dim=1)[:, None, None]
+        lead = torch.where(has_nodes, through(self.lead, states).float(), NEVER)
+        logits = torch.logaddexp(F.logsigmoid(lead) + searched[:, 0], F.logsigmoid(-lead) + guess)
+        return Beliefs(logits, guess, searched, shares[:, 0], forecasts, trust[..., 0])
+
+    def _guess(self, states: torch.Tensor, evidence: Evidence, lm_head: Callable[..., torch.Tensor]) -> torch.Tensor:
+        """One softmax over writing each token and copying each place."""
+        query = through(self.copy_query, states) / math.sqrt(evidence.places.shape[-1])
+        copying = (query @ evidence.places.mT).float().masked_fill(~evidence.place_mask[:, None], NEVER)
+        writing = lm_head(states).float()
+        written, copied = (
+            torch.cat([writing, copying], dim=-1).softmax(dim=-1).tensor_split([writing.shape[-1]], dim=-1)
+        )
+        return (written.scatter_add(2, evidence.place_ids[:, None].expand_as(copied), copied) + 1e-7).log()
+
+    def _from_nodes(
+        self,
+        states: torch.Tensor,
+        trust: torch.Tensor,
+        evidence: Evidence,
+        lm_head: Callable[..., torch.Tensor],
+        groups: torch.Tensor | None,
+    ) -> tuple[torch.Tensor, torch.Tensor]:
+        """Each group's probabilities, (batch, groups, length, vocab_size), and its nodes' shares in them."""
+        nodes, question = evidence.nodes, 2 * through(self.question, states)
+        always, asked = through(self.goal, torch.arange(2, device=states.device))
+        is_answer = F.logsigmoid(3 * SLOW * ((always + asked * question) @ nodes.mT).float())
+        weights = (evidence.path_log_probs[:, None] + is_answer)[:, None]
+        if groups is not None:
+            weights = torch.where(F.pad(groups, (0, 0, 1, 0), value=True)[:, :, None], weights, 2 * NEVER)
+        shares = weights.softmax(dim=-1)
+
+        # The weighted nodes write as one, since a softmax over the vocabulary for each would cost more than the search.
+        mean = (shares.flatten(1, 2).to(nodes.dtype) @ nodes).unflatten(1, shares.shape[1:3])
+        written = lm_head(through(self.write, mean * question[:, None])).float().softmax(dim=-1)
+        # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
+        copies = (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))[:, None]
+        ids = evidence.node_ids[:, None, None].expand_as(shares)
+        return ((1 - copies) * written).scatter_add(3, ids, copies * shares), shares

@@ -1,0 +1,97 @@
+"""The objective of a pointer search: the answer's likelihood, summed over the tree, and what helps it to start."""
+
+from collections.abc import Callable
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+
+from ..answer.mixture import Beliefs, NodeMixture
+from ..batch import IGNORE_INDEX, gather_tokens, length_mask
+from ..blocks.stack import through
+from ..configuration import SearchTransformerConfig
+from ..outputs import SearchOutput
+from .losses import ForwardPass
+
+_FORECAST_WEIGHT, _SPREAD_WEIGHT = 0.1, 0.1
+# With the default recipe, the clock gets here in about 60 steps.
+_SEARCH_STARTS = 0.55
+
+
+def step_groups(found: SearchOutput) -> torch.Tensor:
+    """(batch, groups, n + 1). The nodes of each step but the first, which can only have found the question."""
+    steps = torch.arange(2, max(int(found.steps.max()), 1) + 1, device=found.steps.device)
+    return found.steps[:, None] == steps[:, None]
+
+
+def pointer_row_losses(
+    config: SearchTransformerConfig,
+    run: ForwardPass,
+    beliefs: Beliefs,
+    groups: torch.Tensor | None,
+    mixture: NodeMixture,
+    lm_head: Callable[[torch.Tensor], torch.Tensor],
+) -> dict[str, torch.Tensor]:
+    """As `row_losses`. `beliefs` are those of the tail. With `groups`, as in training, `loss` has all its terms."""
+    layout, found = run.layout, run.found
+    all_labels: Any = layout.labels
+    labels = gather_tokens(all_labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
+    counted, tokens = labels != IGNORE_INDEX, (all_labels != IGNORE_INDEX).sum(dim=1)
+
+    def token_losses(log_probs: torch.Tensor) -> torch.Tensor:
+        """(batch, groups, tail, vocab_size) -> (batch, groups, tail)."""
+        wanted = labels.clamp_min(0)[:, None, :, None].expand(-1, log_probs.shape[1], -1, -1)
+        return -log_probs.gather(3, wanted)[..., 0] * counted[:, None]
+
+    def is_right(log_probs: torch.Tensor) -> torch.Tensor:
+        return ((log_probs.argmax(dim=-1) == labels) | ~counted).all(dim=1)
+
+    own, guess = token_losses(torch.stack([beliefs.logits, beliefs.guess], dim=1)).unbind(dim=1)
+    searched, in_prompt = token_losses(beliefs.searched), _prompt_loss(run, lm_head)
+    # The tokens that the guess gets wrong are those that the search is for.
+    need = F.normalize(guess.detach() + 1e-6 * counted, p=1, dim=1)
+    targets = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * is_right(beliefs.searched[:, 0])[:, None]
+    utility = _utility_loss(found, targets) / tokens
+    lm = (own.sum(dim=1) + in_prompt) / tokens
+    losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.logits)}
+    if groups is None:
+        return {"loss": lm + config.utility_loss_weight * utility, **losses}
+
+    doubt = 1 - beliefs.trust
+    each_step = (searched[:, 1:] * groups.any(dim=2)[..., None]).sum(dim=1)
+    of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
+    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run)
+    outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
+    forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
+    of_guess = (guess + _FORECAST_WEIGHT * forecasts).sum(dim=1) + in_prompt
+
+    # A search that starts before the guess is learned points at plausible answers, and stays there. So it waits for a
+    # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
+    clock = through(mixture.clock, labels.new_zeros(1))[0, 0].float()
+    has_started = clock.detach() >= _SEARCH_STARTS
+    ticking = 1e-3 * (clock.detach() - clock) * (clock.detach() < 2 * _SEARCH_STARTS)
+    loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility + ticking
+    return {"loss": loss, **losses}
+
+
+def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """(batch,). Summed over the labelled tokens of the prompt itself, which plain text has. The OT predicts them."""
+    labels: Any = run.layout.labels
+    labelled = (labels != IGNORE_INDEX) & length_mask(run.layout.prompt_length - 1, labels.shape[1])
+    losses = F.cross_entropy(lm_head(run.states[labelled]).float(), labels[labelled], reduction="none")
+    return losses.new_zeros(labels.shape).masked_scatter(labelled, losses).sum(dim=1)
+
+
+def _utility_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
+    """(batch,). A node's target is its share of a right answer. Cross-entropy, since nearly all targets are 0."""
+    predicted = found.utilities.float().clamp(1e-7, 1 - 1e-6)
+    losses = -(targets * predicted.log() + (1 - targets) * (-predicted).log1p())
+    return (losses * (found.node_mask & (found.steps > 0))).sum(dim=1)
+
+
+def _spread_loss(run: ForwardPass) -> torch.Tensor:
+    """(batch,). Keeps the first step open to every word of the question, until the search knows which to start from."""
+    found, places = run.found, run.places
+    is_question = places.is_question.gather(1, found.positions.clamp(0, places.mask.shape[1] - 1))
+    counted = (found.steps == 1) & is_question
+    return -(found.path_log_probs * counted).sum(dim=1) / counted.sum(dim=1).clamp_min(1)

@@ -1,0 +1,154 @@
+"""The tree of a pointer search, and how its paths are merged, pruned and chosen."""
+
+import math
+from dataclasses import dataclass
+
+import torch
+
+from ..batch import gather_tokens, length_mask
+from ..outputs import SearchOutput
+from .halting import reaches_threshold
+from .settings import SearchSettings
+from .tree import Nodes, TreeBase, blank_padding
+
+# The log of no probability. It is finite, so that no gradient is NaN.
+NEVER = -1e4
+# A place that gets less than this share of the likeliest node's probability counts as not reached.
+_LEAST_REACH = 1e-12
+# At test time, an action is dropped if the node's best option, which may be to stop, is this many times as likely.
+_PRUNING_RATIO = 30
+# A place is expanded again only if its path's log-probability is higher by this much.
+_REVISIT_MARGIN = 0.1
+
+
+@dataclass
+class Moves:
+    """The ET's distribution for each of the newest nodes: `probs` is (rows, nodes, places), `stop` (rows, nodes)."""
+
+    probs: torch.Tensor
+    stop: torch.Tensor
+
+
+@dataclass
+class PlaceChoice:
+    """The places to expand. A row with fewer than another has slots that hold no node.
+
+    Attributes:
+        positions, is_node, path_log_probs, parents: (rows, slots).
+        blend: (rows, slots, newest nodes). Each parent's share, under a soft selection.
+        waiting, waiting_parents: For the tree to keep.
+    """
+
+    positions: torch.Tensor
+    is_node: torch.Tensor
+    path_log_probs: torch.Tensor
+    parents: torch.Tensor
+    blend: torch.Tensor | None
+    waiting: torch.Tensor
+    waiting_parents: torch.Tensor
+
+
+class PathTree(TreeBase):
+    """Each step adds a slot for each chosen place. `output` removes those that hold no node.
+
+    Attributes:
+        positions, path_log_probs: (rows, slots), of the newest step alone.
+        expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
+        waiting, waiting_parents: (rows, places). Paths that were worth following, but found no room in their step.
+    """
+
+    def __init__(self, root: Nodes, start: torch.Tensor, num_places: int) -> None:
+        super().__init__(root, start)
+        zeros = self.depths
+        self.positions, self.path_log_probs, self.num_nodes = zeros - 1, zeros.float(), zeros[:, 0]
+        self.expanded = self.waiting = self.path_log_probs.expand(-1, num_places) + NEVER
+        self.waiting_parents = zeros.expand(-1, num_places)
+        self._record_paths(zeros == 0)
+
+    @property
+    def num_choices(self) -> int:
+        return self.waiting.shape[1]
+
+    @property
+    def first_of_newest(self) -> int:
+        return self.size - self.positions.shape[1]
+
+    def halt(self, settings: SearchSettings) -> int:
+        """Halt the rows whose utilities sum to U, that have `max_nodes`, or that have no path left to follow."""
+        searching = self.searching & (self.num_nodes < settings.max_nodes)
+        # A short prompt cannot fill a step, and would otherwise be searched deeper in training than a long one.
+        if settings.is_soft and self.num_steps >= math.ceil(settings.max_nodes / settings.nodes_per_step):
+            searching = torch.zeros_like(searching)
+        if self.num_steps:
+            epsilon = settings.config.halting_epsilon
+            searching = searching & ~reaches_threshold(self.utilities, settings.utility_threshold, epsilon)
+        self.searching = searching & (self.path_log_probs > NEVER).any(dim=1)
+        return int(self.searching.sum())
+
+    def add(self, chosen: PlaceChoice, made: Nodes) -> None:
+        super().add(chosen, made)
+        self.positions, self.path_log_probs = chosen.positions, chosen.path_log_probs
+        self.num_nodes = self.num_nodes + chosen.is_node.sum(dim=1)
+        self.expanded = self.expanded.scatter_reduce(1, chosen.positions, chosen.path_log_probs.detach(), "amax")
+        self.waiting, self.waiting_parents = chosen.waiting, chosen.waiting_parents
+        self._record_paths(chosen.is_node)
+
+    def _record_paths(self, is_node: torch.Tensor) -> None:
+        steps = torch.full_like(self.positions, self.num_steps)
+        self._record(positions=self.positions, path_log_probs=self.path_log_probs, steps=steps, node_mask=is_node)
+
+    def output(self) -> SearchOutput:
+        fields = {name: self._joined(name) for name in self._steps[0]}
+        is_node = fields.pop("node_mask")
+        counts, numbers = is_node.sum(dim=1), is_node.cumsum(dim=1) - 1
+        fields["parents"] = numbers.gather(1, fields["parents"].clamp_min(0)).masked_fill(fields["parents"] < 0, -1)
+        mask = length_mask(counts, int(counts.max()))
+        slots = (~is_node).to(torch.uint8).argsort(dim=1, stable=True)[:, : mask.shape[1]]
+        fields = {name: blank_padding(gather_tokens(values, slots), mask) for name, values in fields.items()}
+        return SearchOutput(**fields, node_mask=mask, num_nodes=counts - 1)
+
+
+def select_places(moves: Moves, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None) -> PlaceChoice:
+    """Paths to one place merge, and the likeliest places are chosen. With `noise`, they are sampled."""
+    probs, first = moves.probs, tree.first_of_newest
+    if not settings.is_soft:
+        probs = probs * (probs * _PRUNING_RATIO >= torch.maximum(probs.amax(dim=2), moves.stop)[..., None])
+    can_grow = tree.path_log_probs > NEVER
+    if settings.max_depth is not None:
+        can_grow = can_grow & (tree.depths[:, first:] < settings.max_depth)
+    # Relative to the likeliest node, so that a long path does not underflow.
+    likeliest = tree.path_log_probs.detach().amax(dim=1, keepdim=True)
+    masses = (tree.path_log_probs - likeliest).exp() * can_grow
+    reach = (masses[..., None] * probs).sum(dim=1)
+    log_reach = torch.where(reach > _LEAST_REACH, reach.clamp_min(_LEAST_REACH).log() + likeliest, NEVER)
+
+    if settings.is_soft:
+        positions, is_node = _likeliest(log_reach, tree, settings, noise)
+        inflow = probs.gather(2, positions[:, None].expand(-1, probs.shape[1], -1)) * masses[..., None]
+        blend = (inflow / reach.gather(1, positions).clamp_min(_LEAST_REACH)[:, None]).mT
+        chosen = log_reach.gather(1, positions).masked_fill(~is_node, NEVER)
+        parents = first + inflow.detach().max(dim=1).indices
+        return PlaceChoice(positions, is_node, chosen, parents, blend, tree.waiting, tree.waiting_parents)
+
+    # Depth-first search never goes back to a path that it has passed over.
+    waiting = tree.waiting if settings.search_strategy == "learned" else torch.full_like(tree.waiting, NEVER)
+    is_better = (log_reach > tree.expanded + _REVISIT_MARGIN) & (log_reach > waiting)
+    waiting = torch.where(is_better, log_reach, waiting)
+    parents = torch.where(is_better, first + (masses[..., None] * probs).argmax(dim=1), tree.waiting_parents)
+    positions, is_node = _likeliest(waiting, tree, settings, noise)
+    chosen, left = waiting.gather(1, positions).masked_fill(~is_node, NEVER), waiting.scatter(1, positions, NEVER)
+    return PlaceChoice(positions, is_node, chosen, parents.gather(1, positions), None, left, parents)
+
+
+def _likeliest(
+    log_probs: torch.Tensor, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    """The places that each row has room for, and which slots hold one. Both are (rows, slots)."""
+    is_reached = log_probs > NEVER
+    counts = torch.minimum(is_reached.sum(dim=1), settings.max_nodes - tree.num_nodes)
+    counts = counts.clamp_max(settings.nodes_per_step) * tree.searching
+    ranks = log_probs.detach() if noise is None else log_probs.detach() + noise
+    # Stable, so that a tie is broken alike however long the batch's other prompts are.
+    order = ranks.masked_fill(~is_reached, -torch.inf).argsort(dim=1, descending=True, stable=True)
+    slots = max(int(counts.max()), 1)
+    return order[:, :slots], length_mask(counts, slots)

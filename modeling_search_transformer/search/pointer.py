@@ -1,0 +1,156 @@
+"""Actions that point into the prompt: their Expansion Transformer (ET) and Transition Transformer (TT)."""
+
+import math
+from dataclasses import dataclass
+from typing import Any
+
+import torch
+from torch import nn
+
+from ..batch import gather_tokens
+from ..blocks.reader import PromptReader
+from ..blocks.stack import Stack, ZeroLinear, normalize, through
+from ..configuration import SearchTransformerConfig
+from .links import SLOW, LinkHeads, Links
+from .loop import ActionSpace
+from .paths import NEVER, Moves, PathTree, PlaceChoice, select_places
+from .places import QUESTION_TOKENS, PlaceReading, Places
+from .settings import SearchSettings
+from .tree import ByRow, Nodes
+
+# The logs of the weights that an untrained ET gives to stopping, and to a first step into the question.
+_STOP_PRIOR, _QUESTION_PRIOR = 4.0, 3.0
+# The weight that all places without a link share, however long the prompt is.
+_UNLINKED_WEIGHT = 64.0
+# A place's weight is divided by its word's number of mentions, to this power.
+_RARITY = 2.0
+# The blocks' results are added to a node at these scales. Muon moves them as fast on noise as on signal.
+_EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.5
+
+
+@dataclass
+class PointerMemory(ByRow):
+    """What a search keeps of its prompt.
+
+    Attributes:
+        expansion, transition: The question, as ET and TT read it.
+        keys: (rows, node_width + 1, places). What a node's query is matched with.
+        prior: (rows, 1, places). The logits of a node that has no preference.
+    """
+
+    places: Places
+    links: Links
+    expansion: PromptReader
+    transition: PromptReader
+    keys: torch.Tensor
+    prior: torch.Tensor
+
+
+class PointerExpansion(nn.Module):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__()
+        width = config.node_width
+        self.stack = Stack(config.expansion_config, width)
+        self.to_node = _to_width(self.stack.width, width)
+        self.root = nn.Linear(width, width)
+        self.key = nn.Linear(width, width, bias=False)
+        self.links = LinkHeads(config)
+        # A query, the liking for late places and for those before the node's own, stopping, and each kind of link.
+        self.sizes = [width + 1, 1, 1, LinkHeads.KINDS]
+        self.policy = ZeroLinear(width, sum(self.sizes), initial_bias=0.0)
+
+    def forward(self, tree: PathTree, memory: PointerMemory) -> Moves:
+        """Action selection (a1): each of the newest nodes weighs every place, and stopping."""
+        nodes, places = tree.nodes[:, tree.first_of_newest :], memory.places
+        states = nodes + _EXPANSION_SCALE * through(self.to_node, memory.expansion.read(nodes, "none"))
+        query, backwards, stop, kinds = (SLOW * through(self.policy, states).float()).split(self.sizes, dim=-1)
+        with torch.autocast(nodes.device.type, enabled=False):
+            logits = torch.baddbmm(memory.prior, query, memory.keys)
+            if tree.num_steps == 0:
+                probs = (logits + _QUESTION_PRIOR * places.is_question[:, None]).softmax(dim=-1)
+                # The root follows no link, but DDP waits for a gradient of every weight, also after a single step.
+                return Moves(probs + 0 * (memory.links.own.sum() + memory.links.likeness.sum()), 0 * stop[..., 0])
+            is_before = torch.arange(tree.num_choices, device=nodes.device) < tree.positions[..., None]
+            logits = torch.addcmul(logits, 2 * backwards, is_before.float())
+            unlinked = _UNLINKED_WEIGHT / places.mask.sum(dim=1)[:, None, None]
+            weights = (memory.links.weights(tree.positions, kinds) + unlinked) * logits.clamp(-60, 30).exp()
+            stop = (stop[..., 0] + _STOP_PRIOR).clamp(-30, 30).exp()
+            scale = (weights.sum(dim=2) + stop).reciprocal()
+            return Moves(weights * scale[..., None], stop * scale)
+
+    def read(self, places: Places) -> tuple[torch.Tensor, torch.Tensor]:
+        """The `keys` and the `prior` of `PointerMemory`."""
+        mask = places.mask
+        lateness = (torch.arange(mask.shape[1], device=mask.device) - mask.sum(dim=1, keepdim=True)) / 32
+        keys = through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
+        mentions = torch.zeros_like(places.words).scatter_add(1, places.words, torch.ones_like(places.words))
+        prior = (-_RARITY * mentions.gather(1, places.words).float().log()).masked_fill(~mask, NEVER)
+        return torch.cat([keys, lateness[..., None]], dim=-1).mT, prior[:, None]
+
+
+class PointerTransition(nn.Module):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__()
+        width = config.node_width
+        self.action = nn.Linear(2 * width, width, bias=False)
+        self.stack = Stack(config.transition_config, width)
+        self.to_node = _to_width(self.stack.width, width)
+        # A low first guess keeps an untrained model from halting at once.
+        self.utility = ZeroLinear(width + 1, 1, initial_bias=-3.0)
+
+    def next_nodes(self, reader: PromptReader, nodes: torch.Tensor, actions: torch.Tensor) -> torch.Tensor:
+        """Node transition (a2): an action is its place's state. All are (rows, count, node_width)."""
+        pairs = through(self.action, torch.cat([nodes, actions], dim=-1))
+        change = through(self.to_node, reader.read(pairs, "none"))
+        return normalize(nodes + actions + _TRANSITION_SCALE * change)
+
+    def predict_utility(self, nodes: torch.Tensor, path_log_probs: torch.Tensor) -> torch.Tensor:
+        """(rows, count). From each node and its share of its step's probability. Halting must not shape the nodes."""
+        shares = path_log_probs.log_softmax(dim=1).clamp_min(-10)
+        inputs = torch.cat([nodes, shares[..., None].to(nodes.dtype)], dim=-1).detach()
+        return through(self.utility, inputs)[..., 0].float().sigmoid()
+
+
+def _to_width(size: int, width: int) -> nn.Module:
+    return nn.Identity() if size == width else nn.Linear(size, width, bias=False)
+
+
+class PointerSpace(ActionSpace):
+    """An action is a place in the prompt. `docs/pointer.md` explains the method."""
+
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__()
+        self.config = config
+        self.reading = PlaceReading(config)
+        self.expansion = PointerExpansion(config)
+        self.transition = PointerTransition(config)
+
+    def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[PathTree, PointerMemory]:
+        places, expansion = self.reading(prompt, mask, token_ids), self.expansion
+        order = (~places.is_question).to(torch.uint8).argsort(dim=1, stable=True)[:, : 2 * QUESTION_TOKENS]
+        question = gather_tokens(places.states, order), places.is_question.gather(1, order)
+        both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
+        et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
+        memory = PointerMemory(places, expansion.links(places), et_reader, tt_reader, *expansion.read(places))
+
+        last = mask.sum(dim=1, keepdim=True) - 1
+        root = normalize(through(expansion.root, gather_tokens(places.states, last)))
+        no_token = torch.full_like(last, -1)
+        return PathTree(Nodes(root, 0.0 * last, {"token_ids": no_token}), root, mask.shape[1]), memory
+
+    def expand(self, tree: PathTree, memory: PointerMemory) -> Moves:
+        return self.expansion(tree, memory)
+
+    def select(self, proposals: Moves, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None) -> Any:
+        return select_places(proposals, tree, settings, noise)
+
+    def transit(self, tree: PathTree, memory: PointerMemory, proposals: Moves, chosen: PlaceChoice) -> Nodes:
+        """Next node generation (a3): from the parents' weighted average, or from the likeliest alone."""
+        if chosen.blend is None:
+            parents = gather_tokens(tree.nodes, chosen.parents)
+        else:
+            parents = chosen.blend.to(tree.nodes.dtype) @ tree.nodes[:, tree.first_of_newest :]
+        actions = gather_tokens(memory.places.states, chosen.positions)
+        nodes = self.transition.next_nodes(memory.transition, parents, actions).to(tree.nodes.dtype)
+        utilities = self.transition.predict_utility(nodes, chosen.path_log_probs) * chosen.is_node
+        return Nodes(nodes, utilities, {"token_ids": memory.places.token_ids.gather(1, chosen.positions)})
