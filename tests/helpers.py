@@ -34,6 +34,22 @@ def scrambled_model(**settings):
     return model.eval()
 
 
+def scrambled_pointer_model(**settings):
+    """Its search has started to learn, and is partly trusted."""
+    sizes = {"action_space": "pointer", "num_hidden_layers": 1, "nodes_per_step": 4, "max_nodes": 12}
+    model = SearchTransformerForCausalLM(tiny_config(**{**sizes, "train_max_nodes": 12, **settings}))
+    searcher = model.model.searcher
+    with torch.no_grad():
+        for weight in model.parameters():
+            weight.add_(0.15 * torch.randn_like(weight))
+        searcher.expansion.policy.weight.mul_(5)
+        searcher.transition.utility.bias.zero_()
+        searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
+        searcher.mixture.lead.bias.zero_()
+        searcher.mixture.clock.weight.fill_(1)
+    return model.eval()
+
+
 def random_pairs(lengths=((5, 2), (1, 3), (8, 1), (3, 4))):
     return [tuple(torch.randint(1, MARKER, (n,)).tolist() for n in pair) for pair in lengths]
 

@@ -10,6 +10,7 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
+from .default_recipe import default_runs
 from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
 from .public_benchmarks import babi_runs, blocksworld_runs, maths_runs, prosqa_runs
 from .runner import complete
@@ -25,6 +26,7 @@ def main() -> None:
         "strategies": strategy_runs,
     }
     public = {
+        "default": lambda data: default_runs(data, root),
         "babi": lambda data: babi_runs(data, root),
         "prosqa": prosqa_runs,
         "blocksworld": blocksworld_runs,

@@ -4,6 +4,7 @@ import json
 import re
 import sys
 from collections import Counter
+from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -96,13 +97,17 @@ def commonest_colour(test_file: Path) -> float:
     return fmean(row["completion"] == colour for row, colour in zip(rows, colours, strict=True))
 
 
+def babi_shortcut(task: str, train: Path, test: Path) -> Callable[[], float]:
+    return partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
+
+
 def babi_runs(data: Path, root: Path) -> list[Run]:
     runs = []
     for task in (task for task in BABI_TASKS if (data / task).is_dir()):
         train, validation, test = (
             existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
         )
-        rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
+        rule = babi_shortcut(task, train, test)
         copies = root / f"{task}_train.jsonl"
         files = {copies: partial(training_rows, task, train, [validation, test])} if task in NAMES else {}
         # With the fraction stated, qa19 has the recipe of compare_with_backbone.py, and the two commands share the run.

@@ -22,8 +22,8 @@ from .bridge import ZeroEmbedding
 _ANSWER_POSITIONS = 16
 # The guess rules out the tokens that it finds less likely than this, and has no say among the others.
 _PLAUSIBLE = 0.05
-# Added to each token's probability, so that a search which missed the answer has a finite loss.
-_FLOOR = 1e-3
+# Spread over the vocabulary, so that a search which missed the answer has a finite loss. And the most for one token.
+_FLOOR, _TOKEN_FLOOR = 0.1, 1e-3
 # The search is trusted once it is expected to mend this share of the guess's errors: from not at all, to fully.
 _DOUBTED, _TRUSTED = 0.25, 0.75
 
@@ -113,7 +113,8 @@ class NodeMixture(nn.Module):
         probs, shares = self._from_nodes(states, trust, evidence, lm_head, groups)
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
         plausible = (1 - trust) * guess.detach().clamp_max(math.log(_PLAUSIBLE))
-        searched = ((probs + _FLOOR).log() + plausible[:, None]).log_softmax(dim=-1)
+        floor = min(_TOKEN_FLOOR, _FLOOR / probs.shape[-1]) * (1 - 0.9 * trust)
+        searched = ((probs + floor[:, None]).log() + plausible[:, None]).log_softmax(dim=-1)
 
         has_nodes = (evidence.path_log_probs > NEVER).any(dim=1)[:, None, None]
         lead = torch.where(has_nodes, through(self.lead, states).float(), NEVER)

@@ -13,7 +13,7 @@ from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from .losses import ForwardPass
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT = 0.1, 0.1
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.1, 0.2
 # With the default recipe, the clock gets here in about 60 steps.
 _SEARCH_STARTS = 0.55
 
@@ -61,6 +61,10 @@ def pointer_row_losses(
     each_step = (searched[:, 1:] * groups.any(dim=2)[..., None]).sum(dim=1)
     of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
     of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run)
+    # Shares are relative, so wrong turns cost nothing. This makes the paths that gave a right answer likely.
+    path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
+    focus = -path_log_probs * beliefs.trust * (-searched[:, 0].detach()).exp() * counted
+    of_search = of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
     of_guess = (guess + _FORECAST_WEIGHT * forecasts).sum(dim=1) + in_prompt

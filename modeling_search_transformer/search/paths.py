@@ -16,7 +16,7 @@ NEVER = -1e4
 # A place that gets less than this share of the likeliest node's probability counts as not reached.
 _LEAST_REACH = 1e-12
 # At test time, an action is dropped if the node's best option, which may be to stop, is this many times as likely.
-_PRUNING_RATIO = 30
+_PRUNING_RATIO = 100
 # A place is expanded again only if its path's log-probability is higher by this much.
 _REVISIT_MARGIN = 0.1
 

@@ -81,7 +81,8 @@ class PointerExpansion(nn.Module):
     def read(self, places: Places) -> tuple[torch.Tensor, torch.Tensor]:
         """The `keys` and the `prior` of `PointerMemory`."""
         mask = places.mask
-        lateness = (torch.arange(mask.shape[1], device=mask.device) - mask.sum(dim=1, keepdim=True)) / 32
+        # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
+        lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
         keys = through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
         mentions = torch.zeros_like(places.words).scatter_add(1, places.words, torch.ones_like(places.words))
         prior = (-_RARITY * mentions.gather(1, places.words).float().log()).masked_fill(~mask, NEVER)
@@ -105,9 +106,8 @@ class PointerTransition(nn.Module):
         return normalize(nodes + actions + _TRANSITION_SCALE * change)
 
     def predict_utility(self, nodes: torch.Tensor, path_log_probs: torch.Tensor) -> torch.Tensor:
-        """(rows, count). From each node and its share of its step's probability. Halting must not shape the nodes."""
-        shares = path_log_probs.log_softmax(dim=1).clamp_min(-10)
-        inputs = torch.cat([nodes, shares[..., None].to(nodes.dtype)], dim=-1).detach()
+        """(rows, count). From each node and its path's probability. Halting must not shape the nodes."""
+        inputs = torch.cat([nodes, path_log_probs.clamp_min(-10)[..., None].to(nodes.dtype)], dim=-1).detach()
         return through(self.utility, inputs)[..., 0].float().sigmoid()
 
 

@@ -1,0 +1,70 @@
+"""`train` chooses the kind of search, and a pointer search explains itself."""
+
+import json
+import shutil
+
+import pytest
+import torch
+from transformers import AutoConfig
+
+from helpers import lookup_rows, write_jsonl
+from search_transformer_cli import main
+
+
+@pytest.fixture
+def train(tmp_path, capsys):
+    def run(*flags, rows=None):
+        file = write_jsonl(tmp_path / "rows.jsonl", rows or lookup_rows())
+        common = ["--train_file", file, "--validation_fraction", "0", "--hidden_size", "16", "--max_steps", "2"]
+        assert main(["train", *common, "--output_dir", str(tmp_path / "run"), *flags]) == 0
+        args = torch.load(tmp_path / "run" / "training_args.bin", weights_only=False)
+        return AutoConfig.from_pretrained(tmp_path / "run"), args, capsys.readouterr().err
+
+    return run
+
+
+def test_pairs_get_a_pointer_search_and_its_recipe_unless_a_flag_says_otherwise(train):
+    config, args, messages = train("--decay_ratio", "0.6")
+
+    assert config.action_space == "pointer"
+    assert "Training a pointer search" in messages
+    assert (args.per_device_train_batch_size, args.train_sampling_strategy) == (32, "group_by_length")
+    assert (args.decay_ratio, args.max_steps) == (0.6, 2)
+
+
+@pytest.mark.parametrize(
+    "flag", [["--prompt_dropout", "0"], ["--train_max_nodes", "4"], ["--search_strategy", "best_first"]], ids=str
+)
+def test_a_setting_of_the_latent_search_chooses_it(train, flag):
+    config, args, messages = train(*flag)
+
+    assert (config.action_space, args.per_device_train_batch_size) == ("latent", 128)
+    assert f"Training a latent search, since {flag[0]} is given" in messages
+
+
+def test_plain_text_gets_a_latent_search(train):
+    config, _, _ = train(rows=[{"text": f"a line of {count} words"} for count in range(8)])
+
+    assert config.action_space == "latent"
+
+
+def test_a_run_that_began_before_there_was_a_choice_resumes_as_a_latent_search(train, tmp_path):
+    train("--action_space", "latent", "--save_steps", "1")
+    (tmp_path / "run" / "train_results.json").unlink()
+    shutil.rmtree(tmp_path / "run" / "checkpoint-2")
+    file = tmp_path / "run" / "checkpoint-1" / "trainer_state.json"
+    state = json.loads(file.read_text())
+    for name in ("action_space", "nodes_per_step"):
+        del state["stateful_callbacks"]["RunState"]["settings"][name]
+    file.write_text(json.dumps(state))
+
+    config, _, _ = train()
+
+    assert config.action_space == "latent"
+
+
+def test_a_latent_search_refuses_to_explain(train, tmp_path, capsys):
+    train("--action_space", "latent")
+
+    assert main(["generate", "--model_name_or_path", str(tmp_path / "run"), "--prompt", "where", "--explain"]) != 0
+    assert "Only a pointer search can be explained" in capsys.readouterr().err

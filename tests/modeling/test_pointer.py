@@ -1,0 +1,186 @@
+"""The pointer search against its reference, and the five facts."""
+
+import math
+
+import pointer_reference as reference
+import pytest
+import torch
+
+from helpers import MARKER, gradients, pair_batch, prompt_batch, scrambled_pointer_model
+
+CLOSE = {"atol": 2e-4, "rtol": 2e-3}
+
+
+@pytest.fixture
+def pairs():
+    """Few words, so that they repeat. One prompt is longer than both ends of a question, and one is a single token."""
+    lengths = (9, 2), (40, 3), (1, 1), (14, 4)
+    return [tuple(torch.randint(1, 12, (count,)).tolist() for count in pair) for pair in lengths]
+
+
+def assert_is_tree(found, row, tree):
+    count = len(tree)
+    assert found.num_nodes[row] == count - 1
+    for field, name in {"positions": "position", "parents": "parent", "steps": "step"}.items():
+        assert found[field][row].tolist() == [node[name] for node in tree] + [-1] * (found.nodes.shape[1] - count)
+    for field, name in {"nodes": "node", "path_log_probs": "log_prob", "utilities": "utility"}.items():
+        torch.testing.assert_close(found[field][row, :count], torch.stack([node[name] for node in tree]), **CLOSE)
+        assert not found[field][row, count:].any()
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+@pytest.mark.parametrize(
+    ("per_step", "threshold", "strategy"),
+    [
+        (3, math.inf, "learned"),
+        (4, 2.5, "learned"),
+        (1, 3, "learned"),
+        (1, math.inf, "depth_first"),
+        (64, 99, "learned"),
+    ],
+)
+@torch.no_grad()
+def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(pairs, side, per_step, threshold, strategy):
+    model, prompts = scrambled_pointer_model(), [prompt for prompt, _ in pairs]
+    options = {"nodes_per_step": per_step, "utility_threshold": threshold, "search_strategy": strategy}
+    cap = 50 if per_step == 64 else 11
+
+    found = model.search(**prompt_batch(prompts, side), max_nodes=cap, **options)
+
+    assert len(set(found.num_nodes.tolist())) > 1
+    for row, prompt in enumerate(prompts):
+        tree = reference.search(model, prompt, cap, per_step, threshold, goes_back=strategy == "learned")
+        assert_is_tree(found, row, tree)
+        assert found.token_ids[row, 1 : len(tree)].tolist() == [prompt[node["position"]] for node in tree[1:]]
+
+
+@pytest.mark.parametrize("block_type", ["gpt_neox", "llama", "gpt2"])
+def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type):
+    model = scrambled_pointer_model(block_type=block_type).train()
+    noise = torch.distributions.Gumbel(0.0, 1.0).sample((len(pairs), 3, 40))
+
+    output = model(**pair_batch(pairs), gumbel_noise=noise, max_nodes=11)
+
+    total = 0
+    for row, (prompt, answer) in enumerate(pairs):
+        tree = reference.search(model, prompt, 11, 4, noise=noise[row])
+        assert_is_tree(output.search_output, row, tree)
+        expected = reference.answer_log_probs(model, prompt, answer, tree)
+        torch.testing.assert_close(output.logits[row, len(prompt) - 1 :][: len(answer)], expected, **CLOSE)
+        total = total - expected[range(len(answer)), answer].sum()
+    total = total / sum(len(answer) for _, answer in pairs)
+    torch.testing.assert_close(output.lm_loss, total, **CLOSE)
+    expected = gradients(model, total)
+    assert all(expected[name].any() for name in expected if ".links." in name or name.endswith("policy.weight"))
+    torch.testing.assert_close(gradients(model, output.lm_loss), expected, **CLOSE)
+
+
+@pytest.mark.parametrize("side", ["left", "right"])
+def test_a_batch_has_the_loss_and_the_gradient_of_its_rows_alone(pairs, side):
+    model = scrambled_pointer_model(train_node_selection="average").train()
+    tokens = sum(len(answer) for _, answer in pairs)
+
+    together = model(**pair_batch(pairs, side)).loss
+    apart = sum(model(**pair_batch([pair]), num_items_in_batch=tokens).loss for pair in pairs)
+
+    torch.testing.assert_close(together, apart, **CLOSE)
+    torch.testing.assert_close(gradients(model, together), gradients(model, apart), **CLOSE)
+
+
+@torch.no_grad()
+def test_the_search_and_the_first_answer_token_never_see_the_answer(pairs):
+    model = scrambled_pointer_model()
+    others = [(prompt, [prompt[0]] * len(answer)) for prompt, answer in pairs]
+
+    first, second = (model(**pair_batch(rows)) for rows in (pairs, others))
+
+    torch.testing.assert_close(dict(first.search_output), dict(second.search_output), atol=0, rtol=0)
+    for row, (prompt, _) in enumerate(pairs):
+        torch.testing.assert_close(first.logits[row, : len(prompt)], second.logits[row, : len(prompt)])
+
+
+@torch.no_grad()
+def test_a_pair_sees_no_other_pair():
+    model, ids = scrambled_pointer_model(), torch.randint(1, 12, (1, 9))
+    searcher = model.model.searcher
+    _, memory = searcher.plant(model.model.embed_tokens(ids), ids > 0, ids)
+    nodes, actions = torch.randn(2, 1, 3, model.config.node_width)
+
+    together = searcher.transition.next_nodes(memory.transition, nodes, actions)
+
+    alone = searcher.transition.next_nodes(memory.transition, nodes[:, 1:2], actions[:, 1:2])
+    torch.testing.assert_close(together[:, 1:2], alone)
+
+
+@pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"cache_implementation": "static"}], ids=str)
+@pytest.mark.parametrize("marker", [[], [MARKER]], ids=["bare", "marked"])
+@torch.no_grad()
+def test_generate_gives_the_logits_that_training_scored(pairs, options, marker):
+    model, prompts = scrambled_pointer_model(), [prompt for prompt, _ in pairs]
+    inputs = prompt_batch([prompt + marker for prompt in prompts])
+
+    output = model.generate(**inputs, max_new_tokens=4, output_logits=True, return_dict_in_generate=True, **options)
+
+    for row, prompt in enumerate(prompts):
+        scored = model(**pair_batch([(prompt, output.sequences[row, -4:].tolist())])).logits[0, -5:-1]
+        torch.testing.assert_close(torch.stack(output.logits, dim=1)[row], scored, **CLOSE)
+
+
+def test_beams_with_a_cache_equal_those_without(pairs):
+    model, inputs = scrambled_pointer_model(), prompt_batch([prompt for prompt, _ in pairs])
+    options = {"max_new_tokens": 4, "num_beams": 3, "num_return_sequences": 2}
+
+    assert model.generate(**inputs, **options).equal(model.generate(**inputs, **options, use_cache=False))
+
+
+@torch.no_grad()
+def test_a_cropped_cache_keeps_its_nodes():
+    model, ids = scrambled_pointer_model(), torch.randint(1, 12, (2, 12))
+    whole = model(ids, prompt_length=8, use_cache=True)
+
+    whole.cache.crop(-3)
+
+    torch.testing.assert_close(model(ids[:, -3:], cache=whole.cache).logits, whole.logits[:, -3:], **CLOSE)
+
+
+@torch.no_grad()
+def test_the_answer_follows_the_nodes_that_are_given():
+    model, (ids, other) = scrambled_pointer_model(), torch.randint(1, 12, (2, 1, 9))
+
+    own, given, swapped, none = (
+        model(ids, logits_to_keep=1, **options).logits
+        for options in (
+            {},
+            {"search_output": model.search(ids)},
+            {"search_output": model.search(other)},
+            {"max_nodes": 0},
+        )
+    )
+
+    torch.testing.assert_close(own, given)
+    assert (own - swapped).abs().max() > 0.01
+    torch.testing.assert_close(none.logsumexp(dim=-1), torch.zeros(1, 1), atol=1e-4, rtol=0)
+    assert (own - none).abs().max() > 0.01
+
+
+@torch.no_grad()
+def test_a_place_is_expanded_again_only_by_a_likelier_path_so_the_search_ends():
+    found = scrambled_pointer_model().search(torch.randint(1, 12, (6, 30)), max_nodes=4096, utility_threshold=math.inf)
+
+    assert found.num_nodes.max() < 4 * 30
+    for positions, log_probs in zip(found.positions, found.path_log_probs, strict=True):
+        assert all((log_probs[positions == place].diff() > 0).all() for place in range(30))
+
+
+@torch.no_grad()
+def test_no_node_lies_deeper_than_max_depth():
+    ids, depths = torch.randint(1, 12, (1, 30)), {}
+    for limit in (2, None):
+        found = scrambled_pointer_model(max_depth=limit).search(
+            ids, search_strategy="depth_first", utility_threshold=math.inf
+        )
+        depths[limit] = [0]
+        for parent in found.parents[0, 1:]:
+            depths[limit].append(depths[limit][parent] + 1)
+
+    assert max(depths[2]) == 2 < max(depths[None])

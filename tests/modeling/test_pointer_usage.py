@@ -1,0 +1,150 @@
+"""What works for the latent search works for a pointer search, or raises."""
+
+import pytest
+import torch
+from peft import get_peft_model
+from transformers import AutoModel, AutoModelForCausalLM
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
+
+from backbones import save_backbone
+from helpers import MARKER, VOCAB, pair_batch, random_pairs, scrambled_model, scrambled_pointer_model, tiny_config
+from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, lora_config
+
+IDS = torch.tensor([[3, 4, 5, 3, 6, 7, 4]])
+
+
+def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_path):
+    config = SearchTransformerConfig(action_space="pointer", nodes_per_step=16, utility_threshold=2.0)
+    config.save_pretrained(tmp_path)
+
+    loaded = SearchTransformerConfig.from_pretrained(tmp_path)
+
+    assert (loaded.nodes_per_step, loaded.train_max_nodes, loaded.utility_threshold) == (16, 96, 2.0)
+    assert (loaded.node_width, loaded.hidden_size, loaded.expansion_config.hidden_size) == (32, 64, 32)
+    assert (SearchTransformerConfig().action_space, SearchTransformerConfig().nodes_per_step) == ("latent", 1)
+
+
+@pytest.mark.parametrize(
+    ("settings", "message"),
+    [
+        ({"child_penalty": 5.0}, "no use for `child_penalty`"),
+        ({"num_codes": 2}, "no use for `num_codes`"),
+        ({"max_children": 2}, "no use for `max_children`"),
+        ({"preset": "paper"}, "no use for"),
+        ({"search_strategy": "best_first"}, "cannot follow the 'best_first' strategy"),
+        ({"train_node_selection": "hard_gumbel"}, "straight-through"),
+        ({"token_mixing_width": 0}, "token_mixing_width"),
+        ({"nodes_per_step": 0}, "`nodes_per_step` must be an integer"),
+        ({"action_space": "latent", "nodes_per_step": 2}, "one node a step"),
+    ],
+    ids=str,
+)
+def test_a_setting_that_cannot_work_raises(settings, message):
+    with pytest.raises(ValueError, match=message):
+        tiny_config(**{"action_space": "pointer", **settings})
+
+
+@pytest.mark.parametrize(
+    ("call", "message"),
+    [
+        (lambda model: model.generate(IDS, num_votes=3), "already sums over its paths"),
+        (lambda model: model.search(IDS, search_strategy="random"), "cannot follow"),
+        (lambda model: model.search(inputs_embeds=torch.randn(1, 4, 16)), "needs `input_ids`"),
+        (lambda model: model.compile_search(), "cannot be compiled"),
+        (lambda model: model(IDS, search_output=scrambled_model(node_size=8).search(IDS)), "from a pointer search"),
+        (lambda model: model.search(IDS, node_selection="sample", gumbel_noise=torch.zeros(1, 9, 2)), "at least"),
+    ],
+)
+def test_a_call_that_cannot_work_raises(call, message):
+    with pytest.raises(ValueError, match=message):
+        call(scrambled_pointer_model())
+
+
+def test_a_backbone_takes_no_pointer_search(tmp_path):
+    backbone = save_backbone(tmp_path / "backbone", "gpt2")
+    scrambled_pointer_model().save_pretrained(tmp_path / "search")
+
+    for options in ({"action_space": "pointer"}, {"search_from": tmp_path / "search"}):
+        with pytest.raises(ValueError, match="pointer search"):
+            SearchTransformerForCausalLM.from_backbone(backbone, **options)
+
+
+@torch.no_grad()
+def test_the_auto_classes_and_the_saved_code_load_it(tmp_path):
+    model = scrambled_pointer_model()
+    model.generation_config.nodes_per_step = 2
+    model.save_pretrained(tmp_path)
+
+    loaded = AutoModelForCausalLM.from_pretrained(tmp_path)
+
+    torch.testing.assert_close(loaded(IDS).logits, model(IDS).logits)
+    assert loaded.search(IDS).steps[0].bincount().max() == 2
+    assert AutoModel.from_pretrained(tmp_path)(IDS).search_output.positions.equal(model.model.search(IDS).positions)
+    own_code = get_class_from_dynamic_module(loaded.config.auto_map["AutoModelForCausalLM"], str(tmp_path))
+    remote = own_code.from_pretrained(tmp_path)
+    assert type(remote) is not SearchTransformerForCausalLM
+    assert remote.generate(IDS, max_new_tokens=3).equal(model.generate(IDS, max_new_tokens=3))
+
+
+@pytest.mark.parametrize("max_nodes", [1, 12])
+def test_every_weight_of_a_new_model_gets_a_gradient_as_ddp_needs(max_nodes):
+    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer"))
+
+    model(**pair_batch(random_pairs()), max_nodes=max_nodes).loss.backward()
+
+    assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
+
+
+def test_the_search_learns_nothing_until_the_optimiser_has_run_its_clock_up():
+    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer"))
+    optimizer, learns = torch.optim.AdamW(model.parameters(), lr=0.1), []
+    for _ in range(9):
+        model(**pair_batch(random_pairs())).loss.backward()
+        learns.append(bool(model.model.searcher.expansion.policy.weight.grad.any()))
+        optimizer.step()
+        optimizer.zero_grad()
+
+    assert learns == [False] * 6 + [True] * 3
+
+
+@pytest.mark.parametrize("how", ["autocast", "bfloat16", "float16", "checkpointing", "clip", "plain text"])
+def test_training_gives_finite_gradients(how):
+    model, batch = (
+        scrambled_pointer_model(node_gradient_clip=0.25 if how == "clip" else None).train(),
+        pair_batch(random_pairs()),
+    )
+    if how.endswith("float16"):
+        model.to(getattr(torch, how))
+    elif how == "checkpointing":
+        model.activation_checkpointing_enable()
+    elif how == "plain text":
+        batch = {"input_ids": IDS, "labels": IDS}
+
+    with torch.autocast("cpu", enabled=how == "autocast"):
+        loss = model(**batch).loss
+    loss.backward()
+
+    assert model.model.searcher.expansion.policy.weight.grad.any()
+    assert all(weight.grad.isfinite().all() for weight in model.parameters())
+
+
+@torch.no_grad()
+def test_a_token_that_is_added_can_be_copied():
+    model = scrambled_pointer_model()
+    model.resize_token_embeddings(VOCAB + 2)
+
+    probs = model(torch.tensor([[VOCAB + 1, 3, VOCAB + 1, MARKER]]), logits_to_keep=1).logits[0, 0].exp()
+
+    assert probs[VOCAB + 1] > probs[VOCAB]
+
+
+def test_freezing_et_and_tt_fixes_the_tree_and_adapters_train_it():
+    frozen = scrambled_pointer_model().freeze("expansion", "transition", "output").train()
+    assert not frozen.search(IDS).nodes.requires_grad
+
+    model = scrambled_pointer_model()
+    adapted = get_peft_model(model, lora_config(model)).train()
+    adapted(**pair_batch(random_pairs())).loss.backward()
+
+    trained = {name for name, weight in adapted.named_parameters() if weight.grad is not None and weight.grad.any()}
+    assert all(any(part in name for name in trained) for part in ("policy", "reading", "goal", "lora_B"))

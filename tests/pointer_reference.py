@@ -1,0 +1,143 @@
+"""A pointer search and its answer for one example, with no padding, no tables and a loop for each sum."""
+
+import math
+
+import torch
+import torch.nn.functional as F
+
+from reference import StockStack
+
+ENDS = 16
+
+
+def rms(states):
+    return states / (states.square().mean(dim=-1, keepdim=True) + 1e-6).sqrt()
+
+
+def run_blocks(stack, inputs, sees):
+    return StockStack(stack, stack.blocks.config)(inputs, list(range(len(inputs))), sees)[0]
+
+
+def read(model, prompt):
+    """Each place's state, and its word's embedding."""
+    reading, length = model.model.searcher.reading, len(prompt)
+    words = rms(reading.projection(model.model.embed_tokens(torch.tensor(prompt))))
+    distances = torch.arange(length).clamp_max(ENDS)
+    states = words + reading.from_start(distances) + reading.from_end(distances.flip(0))
+    mixing = reading.token_mixing
+    padded = F.pad(states, (0, 0, mixing.width - 1, mixing.lookahead))
+    windows = torch.stack(
+        [padded[place : place + mixing.width + mixing.lookahead].flatten() for place in range(length)]
+    )
+    states = states + F.linear(windows, mixing.taps.weight)
+    states = rms(states + reading.alone(rms(states)))
+    features = reading.mention(states).relu()
+    pooled = [features[[other == token for other in prompt]].amax(dim=0) for token in prompt]
+    return rms(states + reading.together(torch.cat([states, torch.stack(pooled)], dim=1))), words
+
+
+def through_blocks(part, question, vector):
+    """The question's places see each other. The vector sees them and itself."""
+    count = len(question)
+    mask = torch.ones(count + 1, count + 1, dtype=torch.bool)
+    mask[:count, count] = False
+    return part.to_node(run_blocks(part.stack, torch.cat([question, vector[None]]), mask)[-1])
+
+
+def moves(model, prompt, places, words, node, position):
+    """The node's probability of going to each place, and of stopping."""
+    expansion, length, width = model.model.searcher.expansion, len(prompt), places.shape[1]
+    in_question = torch.tensor([min(place, length - 1 - place) < ENDS for place in range(length)])
+    policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, places[in_question], node))
+    query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
+    logits = expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
+    logits = logits - 2 * torch.tensor([math.log(prompt.count(token)) for token in prompt])
+    if position < 0:
+        return (logits + 3 * in_question).softmax(dim=0), torch.tensor(0.0)
+
+    heads, links = expansion.links, [torch.tensor(64 / length)] * length
+    for mention in set(range(length)) - {position}:
+        likeness = 0.4 * heads.alike(words[position]) @ heads.word(words[mention]) / width**0.5 - 4
+        match = 1 if prompt[mention] == prompt[position] else likeness.clamp_max(0).exp() / len(set(prompt))
+        strengths = heads.strength(0.2 * places[mention]).view(2, -1).T
+        for offset, strength in zip(heads.offsets, strengths, strict=True):
+            if 0 <= mention + offset < length:
+                leaning = math.copysign(0.1, offset) * torch.tensor([1, -1])
+                link = ((4 * (strength + leaning)).clamp_max(8) + kinds + 4).exp().mean()
+                links[mention + offset] = links[mention + offset] + match * link
+    weights = torch.stack(links) * (logits + 2 * backwards * (torch.arange(length) < position)).exp()
+    total = weights.sum() + (stop + 4).exp()
+    return weights / total, (stop + 4).exp() / total
+
+
+def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, goes_back=True):
+    """The nodes, as dicts. With `noise`, (steps, places), as in training."""
+    searcher, (places, words) = model.model.searcher, read(model, prompt)
+    question = places[[min(place, len(prompt) - 1 - place) < ENDS for place in range(len(prompt))]]
+    zero = torch.tensor(0.0)
+    root = rms(searcher.expansion.root(places[-1]))
+    tree = [{"node": root, "position": -1, "log_prob": zero, "parent": -1, "utility": zero, "step": 0}]
+    newest, waiting, step = [0], {}, 0
+    while newest and len(tree) <= max_nodes and (noise is None or step < math.ceil(max_nodes / per_step)):
+        if step and sum(node["utility"] for node in tree) >= threshold - model.config.halting_epsilon:
+            break
+        flows = []
+        for node in (tree[index] for index in newest):
+            probs, stop = moves(model, prompt, places, words, node["node"], node["position"])
+            kept = probs if noise is not None else probs * (100 * probs >= max(probs.max(), stop))
+            flows.append(node["log_prob"].exp() * kept)
+        waiting = waiting if noise is None and goes_back else {}
+        for place, inflow in enumerate(torch.stack(flows).T):
+            if inflow.sum() == 0:
+                continue
+            log_prob, parent = inflow.sum().log(), newest[int(inflow.argmax())]
+            blend = sum(share * tree[index]["node"] for share, index in zip(inflow / inflow.sum(), newest, strict=True))
+            earlier = [node["log_prob"] + 0.1 for node in tree if node["position"] == place]
+            if noise is not None:
+                waiting[place] = log_prob, parent, blend
+            elif all(log_prob > other for other in [*earlier, *waiting.get(place, ())[:1]]):
+                waiting[place] = log_prob, parent, tree[parent]["node"]
+        ranked = sorted(
+            waiting, key=lambda place: -waiting[place][0].item() - (0 if noise is None else noise[step, place])
+        )
+        chosen = {place: waiting.pop(place) for place in ranked[: min(per_step, max_nodes + 1 - len(tree))]}
+        newest, step = list(range(len(tree), len(tree) + len(chosen))), step + 1
+        for place, (log_prob, parent, state) in chosen.items():
+            transition = searcher.transition
+            change = through_blocks(transition, question, transition.action(torch.cat([state, places[place]])))
+            node = rms(state + places[place] + 0.5 * change)
+            utility = transition.utility(torch.cat([node, log_prob.clamp_min(-10)[None]]).detach())[0].sigmoid()
+            made = {"node": node, "position": place, "log_prob": log_prob, "parent": parent, "utility": utility}
+            tree.append({**made, "step": step})
+    return tree
+
+
+def answer_log_probs(model, prompt, answer, tree):
+    """(answer tokens, vocab_size). For each token of the answer, given those before it."""
+    mixture, places, row = model.model.searcher.mixture, read(model, prompt)[0], prompt + answer[:-1]
+    causal = torch.ones(len(row), len(row), dtype=torch.bool).tril()
+    embeddings = model.model.embed_tokens(torch.tensor(row))
+    states = run_blocks(model.model.output, embeddings, causal)[len(prompt) - 1 :]
+    one_hot, (always, asked), results = torch.eye(model.config.vocab_size), mixture.goal.weight, []
+    for offset, state in enumerate(states):
+        state = 0.7 * (state + mixture.position.weight[min(offset, ENDS)])
+        copying = places @ mixture.copy_query(state) / places.shape[1] ** 0.5
+        choices = torch.cat([model.lm_head(state), copying]).softmax(dim=0)
+        guess = choices @ torch.cat([one_hot, one_hot[prompt]]) + 1e-7
+
+        state = state.detach()
+        of_guess, of_search = mixture.forecast(0.3 * state).detach().sigmoid()
+        trust = (2 * (of_search - of_guess) / (1.02 - of_guess) - 0.5).clamp(0, 1)
+        question = 2 * mixture.question(state)
+        nodes = torch.stack([node["node"] for node in tree[1:]])
+        weights = torch.stack([node["log_prob"].exp() for node in tree[1:]])
+        weights = weights * (0.6 * nodes @ (always + asked * question)).sigmoid()
+        shares = weights / weights.sum()
+        copied = shares @ one_hot[[prompt[node["position"]] for node in tree[1:]]]
+        written = model.lm_head(mixture.write(shares @ nodes * question)).softmax(dim=0)
+        copies = 0.5 + trust * ((0.6 * mixture.copy_gate(state)).sigmoid() - 0.5)
+        floor = min(1e-3, 0.1 / len(guess)) * (1 - 0.9 * trust)
+        searched = (copies * copied + (1 - copies) * written + floor) * guess.detach().clamp_max(0.05) ** (1 - trust)
+        lead = mixture.lead(state).sigmoid()
+        results.append((lead * searched / searched.sum() + (1 - lead) * guess).log())
+    return torch.stack(results)
