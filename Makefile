@@ -16,7 +16,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/installed
 	test -f $(DEMO_DIR)/train_results.json || $(BIN)/search-transformer train --config examples/demo.yaml --output_dir $(DEMO_DIR)
-	$(BIN)/search-transformer generate --model_name_or_path $(DEMO_DIR) --task chains --task_size 8
+	$(BIN)/search-transformer generate --model_name_or_path $(DEMO_DIR) --task prosqa --task_size 4 --explain
 
 test: lint
 	$(BIN)/pytest $(WORKERS) -m "not slow"

@@ -1,4 +1,4 @@
-# ProsQA, from generated problems. This made examples/checkpoints/prosqa.
+# ProsQA, from generated problems. This made examples/checkpoints/prosqa_latent.
 action_space: latent
 task: prosqa
 task_size: 5

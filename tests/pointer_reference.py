@@ -93,10 +93,9 @@ def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, g
             log_prob, parent = inflow.sum().log(), newest[int(inflow.argmax())]
             blend = sum(share * tree[index]["node"] for share, index in zip(inflow / inflow.sum(), newest, strict=True))
             earlier = [node["log_prob"] + 0.1 for node in tree if node["position"] == place]
-            if noise is not None:
+            is_new = noise is not None or len(earlier) < 4 or log_prob > max(earlier)
+            if is_new and (place not in waiting or log_prob > waiting[place][0]):
                 waiting[place] = log_prob, parent, blend
-            elif all(log_prob > other for other in [*earlier, *waiting.get(place, ())[:1]]):
-                waiting[place] = log_prob, parent, tree[parent]["node"]
         ranked = sorted(
             waiting, key=lambda place: -waiting[place][0].item() - (0 if noise is None else noise[step, place])
         )

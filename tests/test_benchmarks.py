@@ -196,12 +196,13 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 
 @pytest.mark.parametrize(
     ("name", "accuracy", "swapped", "further"),
-    [("prosqa", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
+    [("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
 )
 def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
     """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""
     folder = EXAMPLES / "checkpoints" / name
-    scoring = ["--task", name, "--task_size", "5", "--num_examples", "200", "--sweeps", "false"]
+    task = name.removesuffix("_latent")
+    scoring = ["--task", task, "--task_size", "5", "--num_examples", "200", "--sweeps", "false"]
 
     assert main(["evaluate", "--model_name_or_path", str(folder), *scoring, "--only_controls", "swapped_nodes"]) == 0
 

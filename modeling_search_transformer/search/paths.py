@@ -9,7 +9,7 @@ from ..batch import gather_tokens, length_mask
 from ..outputs import SearchOutput
 from .halting import reaches_threshold
 from .settings import SearchSettings
-from .tree import Nodes, TreeBase, blank_padding
+from .tree import ByRow, Nodes, TreeBase, blank_padding
 
 # The log of no probability. It is finite, so that no gradient is NaN.
 NEVER = -1e4
@@ -17,7 +17,9 @@ NEVER = -1e4
 _LEAST_REACH = 1e-12
 # At test time, an action is dropped if the node's best option, which may be to stop, is this many times as likely.
 _PRUNING_RATIO = 100
-# A place is expanded again only if its path's log-probability is higher by this much.
+# A later path to a place may carry what the first did not, such as where it began. So a place gets this many nodes.
+_VISITS = 4
+# After that, it gets one only from a path whose log-probability is higher by this much.
 _REVISIT_MARGIN = 0.1
 
 
@@ -30,22 +32,35 @@ class Moves:
 
 
 @dataclass
-class PlaceChoice:
-    """The places to expand. A row with fewer than another has slots that hold no node.
+class Paths(ByRow):
+    """The paths that merge in each of some places. All are (rows, count, ...).
 
     Attributes:
-        positions, is_node, path_log_probs, parents: (rows, slots).
-        blend: (rows, slots, newest nodes). Each parent's share, under a soft selection.
-        waiting, waiting_parents: For the tree to keep.
+        parents: The node from which the likeliest comes.
+        states: The weighted average of all the nodes from which they come.
+    """
+
+    log_probs: torch.Tensor
+    parents: torch.Tensor
+    states: torch.Tensor
+
+
+@dataclass
+class PlaceChoice:
+    """The places to expand, (rows, slots). A row with fewer than another has slots that hold no node.
+
+    Attributes:
+        waiting: For the tree to keep.
     """
 
     positions: torch.Tensor
     is_node: torch.Tensor
-    path_log_probs: torch.Tensor
-    parents: torch.Tensor
-    blend: torch.Tensor | None
-    waiting: torch.Tensor
-    waiting_parents: torch.Tensor
+    paths: Paths
+    waiting: Paths | None
+
+    @property
+    def parents(self) -> torch.Tensor:
+        return self.paths.parents
 
 
 class PathTree(TreeBase):
@@ -54,20 +69,22 @@ class PathTree(TreeBase):
     Attributes:
         positions, path_log_probs: (rows, slots), of the newest step alone.
         expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
-        waiting, waiting_parents: (rows, places). Paths that were worth following, but found no room in their step.
+        visits: (rows, places). How many nodes each has.
+        waiting: For each place, a path that was worth following, but found no room in its step.
     """
 
     def __init__(self, root: Nodes, start: torch.Tensor, num_places: int) -> None:
         super().__init__(root, start)
         zeros = self.depths
         self.positions, self.path_log_probs, self.num_nodes = zeros - 1, zeros.float(), zeros[:, 0]
-        self.expanded = self.waiting = self.path_log_probs.expand(-1, num_places) + NEVER
-        self.waiting_parents = zeros.expand(-1, num_places)
+        self.expanded = self.path_log_probs.expand(-1, num_places) + NEVER
+        self.visits = zeros.expand(-1, num_places)
+        self.waiting: Paths | None = None
         self._record_paths(zeros == 0)
 
     @property
     def num_choices(self) -> int:
-        return self.waiting.shape[1]
+        return self.visits.shape[1]
 
     @property
     def first_of_newest(self) -> int:
@@ -87,10 +104,10 @@ class PathTree(TreeBase):
 
     def add(self, chosen: PlaceChoice, made: Nodes) -> None:
         super().add(chosen, made)
-        self.positions, self.path_log_probs = chosen.positions, chosen.path_log_probs
+        self.positions, self.path_log_probs, self.waiting = chosen.positions, chosen.paths.log_probs, chosen.waiting
         self.num_nodes = self.num_nodes + chosen.is_node.sum(dim=1)
-        self.expanded = self.expanded.scatter_reduce(1, chosen.positions, chosen.path_log_probs.detach(), "amax")
-        self.waiting, self.waiting_parents = chosen.waiting, chosen.waiting_parents
+        self.expanded = self.expanded.scatter_reduce(1, self.positions, self.path_log_probs.detach(), "amax")
+        self.visits = self.visits.scatter_add(1, self.positions, chosen.is_node.long())
         self._record_paths(chosen.is_node)
 
     def _record_paths(self, is_node: torch.Tensor) -> None:
@@ -122,22 +139,32 @@ def select_places(moves: Moves, tree: PathTree, settings: SearchSettings, noise:
     reach = (masses[..., None] * probs).sum(dim=1)
     log_reach = torch.where(reach > _LEAST_REACH, reach.clamp_min(_LEAST_REACH).log() + likeliest, NEVER)
 
+    def merged(flows: torch.Tensor, totals: torch.Tensor, log_probs: torch.Tensor) -> Paths:
+        shares = (flows * masses[..., None] / totals.clamp_min(_LEAST_REACH)[:, None]).mT
+        return Paths(log_probs, first + shares.argmax(dim=2), shares.to(tree.nodes.dtype) @ tree.nodes[:, first:])
+
     if settings.is_soft:
         positions, is_node = _likeliest(log_reach, tree, settings, noise)
-        inflow = probs.gather(2, positions[:, None].expand(-1, probs.shape[1], -1)) * masses[..., None]
-        blend = (inflow / reach.gather(1, positions).clamp_min(_LEAST_REACH)[:, None]).mT
-        chosen = log_reach.gather(1, positions).masked_fill(~is_node, NEVER)
-        parents = first + inflow.detach().max(dim=1).indices
-        return PlaceChoice(positions, is_node, chosen, parents, blend, tree.waiting, tree.waiting_parents)
+        flows = probs.gather(2, positions[:, None].expand(-1, probs.shape[1], -1))
+        paths = merged(flows, reach.gather(1, positions), log_reach.gather(1, positions).masked_fill(~is_node, NEVER))
+        return PlaceChoice(positions, is_node, paths, None)
 
+    is_new = (tree.visits < _VISITS) | (log_reach > tree.expanded + _REVISIT_MARGIN)
+    waiting = merged(probs, reach, log_reach.masked_fill(~is_new, NEVER))
     # Depth-first search never goes back to a path that it has passed over.
-    waiting = tree.waiting if settings.search_strategy == "learned" else torch.full_like(tree.waiting, NEVER)
-    is_better = (log_reach > tree.expanded + _REVISIT_MARGIN) & (log_reach > waiting)
-    waiting = torch.where(is_better, log_reach, waiting)
-    parents = torch.where(is_better, first + (masses[..., None] * probs).argmax(dim=1), tree.waiting_parents)
-    positions, is_node = _likeliest(waiting, tree, settings, noise)
-    chosen, left = waiting.gather(1, positions).masked_fill(~is_node, NEVER), waiting.scatter(1, positions, NEVER)
-    return PlaceChoice(positions, is_node, chosen, parents.gather(1, positions), None, left, parents)
+    if tree.waiting is not None and settings.search_strategy == "learned":
+        waiting = _likelier(waiting, tree.waiting)
+    positions, is_node = _likeliest(waiting.log_probs, tree, settings, noise)
+    paths = Paths(*(gather_tokens(values, positions) for values in vars(waiting).values()))
+    paths.log_probs = paths.log_probs.masked_fill(~is_node, NEVER)
+    waiting.log_probs = waiting.log_probs.scatter(1, positions, NEVER)
+    return PlaceChoice(positions, is_node, paths, waiting)
+
+
+def _likelier(new: Paths, old: Paths) -> Paths:
+    wins = new.log_probs > old.log_probs
+    states = torch.where(wins[..., None], new.states, old.states)
+    return Paths(torch.where(wins, new.log_probs, old.log_probs), torch.where(wins, new.parents, old.parents), states)
 
 
 def _likeliest(

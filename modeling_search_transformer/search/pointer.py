@@ -145,12 +145,9 @@ class PointerSpace(ActionSpace):
         return select_places(proposals, tree, settings, noise)
 
     def transit(self, tree: PathTree, memory: PointerMemory, proposals: Moves, chosen: PlaceChoice) -> Nodes:
-        """Next node generation (a3): from the parents' weighted average, or from the likeliest alone."""
-        if chosen.blend is None:
-            parents = gather_tokens(tree.nodes, chosen.parents)
-        else:
-            parents = chosen.blend.to(tree.nodes.dtype) @ tree.nodes[:, tree.first_of_newest :]
+        """Next node generation (a3): from the weighted average of the nodes that lead to each chosen place."""
+        parents = chosen.paths.states.to(tree.nodes.dtype)
         actions = gather_tokens(memory.places.states, chosen.positions)
         nodes = self.transition.next_nodes(memory.transition, parents, actions).to(tree.nodes.dtype)
-        utilities = self.transition.predict_utility(nodes, chosen.path_log_probs) * chosen.is_node
+        utilities = self.transition.predict_utility(nodes, chosen.paths.log_probs) * chosen.is_node
         return Nodes(nodes, utilities, {"token_ids": memory.places.token_ids.gather(1, chosen.positions)})

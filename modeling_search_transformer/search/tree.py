@@ -106,7 +106,7 @@ class TreeBase(ABC):
         """Returns the indices of the rows that stay. Each public tensor has one entry for each row."""
         kept = self.searching.nonzero()[:, 0]
         for name, values in list(vars(self).items()):
-            if torch.is_tensor(values) and not name.startswith("_"):
+            if isinstance(values, torch.Tensor | ByRow) and not name.startswith("_"):
                 setattr(self, name, values[kept])
         return kept
 

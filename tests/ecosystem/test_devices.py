@@ -23,7 +23,7 @@ from peft import get_peft_model
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
-from helpers import gradients, lookup_rows, prompt_batch, scrambled_model
+from helpers import gradients, lookup_rows, prompt_batch, scrambled_model, scrambled_pointer_model
 from search_transformer import (
     DataCollatorForSearch,
     SearchTrainer,
@@ -97,6 +97,11 @@ def from_scratch(**settings):
     return scrambled_model(**{**defaults, **settings})
 
 
+def pointer(**settings):
+    sizes = {"vocab_size": len(TOKENIZER), "prompt_end_token_id": None, "max_nodes": 4, "train_max_nodes": 4}
+    return scrambled_pointer_model(**sizes, nodes_per_step=2, **settings)
+
+
 def converted(**settings):
     backbone = tiny_backbone("qwen3", vocab_size=len(TOKENIZER), num_hidden_layers=2)
     sizes = {"hidden_size": 8, "num_attention_heads": 2, "max_nodes": 3, "train_max_nodes": 2}
@@ -106,7 +111,7 @@ def converted(**settings):
 @torch.no_grad()
 def threshold_that_halts_all_but_one(model):
     """A U at which all rows of `BATCH` halt after one node, but for those of the lowest utility."""
-    totals = model.eval()(**BATCH, max_nodes=1).search_output.utilities.sum(dim=1)
+    totals = model.eval()(**BATCH, max_nodes=model.config.nodes_per_step).search_output.utilities.sum(dim=1)
     lowest = totals.round(decimals=4).unique()[:2]
     return float(lowest.mean()) + model.config.halting_epsilon
 
@@ -135,6 +140,7 @@ MODELS = {
     "full": functools.partial(from_scratch, expansion_attention="full", node_size=8, root_utility=True),
     "discrete": functools.partial(from_scratch, num_codes=2, codebook_size=32, expansion_config={"hidden_size": 8}),
     "converted": converted,
+    "pointer": pointer,
 }
 
 
@@ -273,6 +279,7 @@ RUNS = {
     "lora": (with_lora, {}),
     "curriculum": (lambda: from_scratch(**NO_NOISE), {"task": "chains", "task_size": 2, "curriculum_threshold": 0.0}),
     "baseline": (baseline, {}),
+    "pointer": (lambda: pointer(train_node_selection="average"), {}),
 }
 
 

@@ -26,7 +26,9 @@ def free_port():
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "wrapper"), [("ddp", "DistributedDataParallel"), ("fsdp2", "FSDP")])
 def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_path):
-    runpy.run_path(str(HERE / "train_in_parallel.py"))["train"](tmp_path / "one", "exact", 1)
+    cases = "exact", "pointer"
+    for case in cases:
+        runpy.run_path(str(HERE / "train_in_parallel.py"))["train"](tmp_path / "one", case, 1)
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
     environment["PYTHONPATH"] = os.pathsep.join(filter(None, [str(HERE.parent), os.environ.get("PYTHONPATH")]))
     launch = ["-m", "torch.distributed.run", "--nproc_per_node", 2, "--master_addr", "127.0.0.1"]
@@ -37,17 +39,18 @@ def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_pa
     )
 
     assert result.returncode == 0, result.stderr[-6000:]
-    one, first, second, noisy = (
-        json.loads((tmp_path / f"{name}.json").read_text())
-        for name in ("one/exact-0", "two/exact-0", "two/exact-1", "two/noisy-0")
-    )
-    assert first["wrapper"].startswith(wrapper)
-    assert first["nodes"] != second["nodes"]
-    assert first["losses"] == pytest.approx(one["losses"], rel=1e-4)
-    assert first["eval"]["eval_num_nodes"] == one["eval"]["eval_num_nodes"]
-    weights = [AutoModelForCausalLM.from_pretrained(tmp_path / run / "exact").state_dict() for run in ("one", "two")]
-    torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
-    assert len(noisy["losses"]) == 3
+    for case in cases:
+        one, first, second = (
+            json.loads((tmp_path / run / f"{case}-{rank}.json").read_text())
+            for run, rank in [("one", 0), ("two", 0), ("two", 1)]
+        )
+        assert first["wrapper"].startswith(wrapper)
+        assert first["nodes"] != second["nodes"]
+        assert first["losses"] == pytest.approx(one["losses"], rel=1e-4)
+        assert first["eval"]["eval_num_nodes"] == one["eval"]["eval_num_nodes"]
+        weights = [AutoModelForCausalLM.from_pretrained(tmp_path / run / case).state_dict() for run in ("one", "two")]
+        torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
+    assert len(json.loads((tmp_path / "two" / "noisy-0.json").read_text())["losses"]) == 3
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.name)

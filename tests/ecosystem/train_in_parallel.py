@@ -10,7 +10,7 @@ from accelerate import DistributedType
 from accelerate.state import AcceleratorState
 from datasets import Dataset
 
-from helpers import scrambled_model
+from helpers import scrambled_model, scrambled_pointer_model
 from search_transformer import SearchTrainer, SearchTrainingArguments, build_tokenizer
 
 ROWS = [
@@ -19,6 +19,7 @@ ROWS = [
 CASES = {
     # Noise is off, so that the split of a batch among processes changes nothing.
     "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
+    "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
 
@@ -26,7 +27,8 @@ CASES = {
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS)
-    model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
+    build = scrambled_pointer_model if case == "pointer" else scrambled_model
+    model = build(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))
     model.register_forward_hook(lambda _, __, output: seen.append(int(output.search_output.num_nodes.max())))
     rows = Dataset.from_list(ROWS)

@@ -164,12 +164,13 @@ def test_the_answer_follows_the_nodes_that_are_given():
 
 
 @torch.no_grad()
-def test_a_place_is_expanded_again_only_by_a_likelier_path_so_the_search_ends():
+def test_a_place_gets_a_fifth_node_only_from_a_likelier_path_so_the_search_ends():
     found = scrambled_pointer_model().search(torch.randint(1, 12, (6, 30)), max_nodes=4096, utility_threshold=math.inf)
 
-    assert found.num_nodes.max() < 4 * 30
+    assert 30 < found.num_nodes.max() < 6 * 30
     for positions, log_probs in zip(found.positions, found.path_log_probs, strict=True):
-        assert all((log_probs[positions == place].diff() > 0).all() for place in range(30))
+        for visits in (log_probs[positions == place] for place in range(30)):
+            assert (visits[4:] > visits.cummax(dim=0).values[3:-1]).all()
 
 
 @torch.no_grad()

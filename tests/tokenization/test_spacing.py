@@ -22,7 +22,7 @@ FACTS = [
     {"prompt": "Eve is a cat, Tom is 3. Who is a dog?", "completion": "not Eve, Tom"},
 ]
 each_kind = pytest.mark.parametrize("kind", ["word", "char", "bpe"])
-each_shipped_model = pytest.mark.parametrize("name", ["chains", "prosqa", "blocksworld"])
+each_shipped_model = pytest.mark.parametrize("name", ["chains", "prosqa", "prosqa_latent", "blocksworld"])
 
 
 def retyped(text, rng):
@@ -174,7 +174,11 @@ def assert_clean_text_is_unchanged(tokenizer, task):
 
 @each_shipped_model
 def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
-    rng, task, tokenizer = random.Random(0), get_task(name), AutoTokenizer.from_pretrained(CHECKPOINTS / name)
+    rng, task, tokenizer = (
+        random.Random(0),
+        get_task(name.removesuffix("_latent")),
+        AutoTokenizer.from_pretrained(CHECKPOINTS / name),
+    )
 
     assert_clean_text_is_unchanged(tokenizer, task)
     for prompt in (row["prompt"] for row in task.held_out("validation", 30, task.default_size)):
@@ -184,7 +188,7 @@ def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
 
 @each_shipped_model
 def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, capsys):
-    task, folder = get_task(name), str(CHECKPOINTS / name)
+    task, folder = get_task(name.removesuffix("_latent")), str(CHECKPOINTS / name)
     (row,) = task.held_out("validation", 1, task.default_size)
     typed = retyped(row["prompt"], random.Random(0))
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)

@@ -1,0 +1,123 @@
+"""A pointer search's explanations, traces and page."""
+
+import json
+import os
+import re
+import shutil
+import subprocess
+from pathlib import Path
+from urllib.parse import unquote
+
+import pytest
+import torch
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from helpers import scrambled_pointer_model
+from search_transformer import build_tokenizer
+from search_transformer.evaluation import SearchTrace, generate_answers, trace_search
+from search_transformer.evaluation.explanations import cited_sentences
+from search_transformer.tasks import get_task
+from search_transformer_cli import main
+
+ROOT = Path(__file__).parents[2]
+PROSQA = ROOT / "examples" / "checkpoints" / "prosqa"
+MARKUP = '</script><img src=x onerror="document.title=1"> <b>é😀</b>. &amp; <!-- TRACE_JSON. <i>'
+PROBE = """<script>document.title = ["PROBED", encodeURIComponent(JSON.stringify({
+  prompt: byId("prompt").textContent, markup: document.querySelectorAll("img, b, i").length,
+  nodes: document.querySelectorAll("svg g").length, onPath: document.querySelectorAll("svg g.path").length,
+  cited: [...document.querySelectorAll("li")].map((item) => item.textContent) })), "PROBED"].join("");</script>"""
+
+
+def scrambled(kind="word"):
+    tokenizer = build_tokenizer(["a b c d e f ."], kind)
+    sizes = {"vocab_size": len(tokenizer), "prompt_end_token_id": None, "max_position_embeddings": 128}
+    return scrambled_pointer_model(**sizes), tokenizer
+
+
+@pytest.mark.parametrize(
+    ("text", "words", "cited"),
+    [
+        ("Al has 3.5 kg. Bo left! Who left?", ["Who", "Bo", "kg", "Al"], ["Bo left!", "Al has 3.5 kg."]),
+        ("Al, a cat, sat\nBo ran\nWho?", ["cat", "ran"], ["Al, a cat, sat", "Bo ran"]),
+        ("v3 v17 , v9 v4 , v4 or v17 ? v9", ["or", "v4"], ["v9 v4"]),
+        ("Al sat. Bo ran.", ["."], ["Al sat."]),
+    ],
+)
+def test_each_sentence_is_cited_once_in_the_order_of_the_path(text, words, cited):
+    tokens = re.findall(r" ?\w+| ?[^\w\s]|\s", text)
+    positions = [[token.strip() for token in tokens].index(word) for word in words]
+
+    assert cited_sentences(tokens, positions) == cited
+
+
+def test_the_shipped_model_cites_a_chain_of_facts_from_the_person_to_its_answer():
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA)
+    rows, proofs = get_task("prosqa").held_out("validation", 60, 5), 0
+
+    for row, answer in zip(rows, generate_answers(model, tokenizer, rows, explain=True), strict=True):
+        assert all(sentence in row["prompt"] for sentence in answer.explanation)
+        question = row["prompt"].rpartition(". ")[2]
+        # From the cited facts alone, the verifier must reach the same answer.
+        proofs += get_task("prosqa").score({"prompt": " ".join([*answer.explanation, question])}, answer.text)
+
+    assert proofs >= 54
+
+
+def test_a_batch_a_trace_and_the_command_line_explain_alike(capsys):
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA)
+    rows = get_task("prosqa").held_out("validation", 3, 4)
+
+    answers = list(generate_answers(model, tokenizer, rows, explain=True))
+    traces = [trace_search(model, tokenizer, row["prompt"]) for row in rows]
+    main(["generate", "--model_name_or_path", str(PROSQA), "--explain", "--prompt", *(row["prompt"] for row in rows)])
+
+    lines = [json.loads(line) for line in capsys.readouterr().out.splitlines()]
+    for answer, trace, line in zip(answers, traces, lines, strict=True):
+        assert list(answer.explanation) == trace.explanation == line["explanation"] != []
+        assert (answer.num_nodes, answer.text) == (trace.num_nodes, trace.nodes[trace.num_nodes].answer)
+
+
+def test_an_answer_that_the_guess_gave_has_no_explanation():
+    model, tokenizer = scrambled()
+    with torch.no_grad():
+        model.model.searcher.mixture.forecast.bias.copy_(torch.tensor([9.0, -9.0]))
+
+    (answer,) = generate_answers(model, tokenizer, [{"prompt": "a b . c a . b d"}], explain=True, max_new_tokens=2)
+
+    assert answer.explanation == ()
+
+
+def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path):
+    trace, file = trace_search(*scrambled(), "a b . c a . b d", max_new_tokens=2), tmp_path / "trace.json"
+    trace.save(file)
+    saved = json.loads(file.read_text())
+
+    assert saved["format_version"] == 3
+    assert SearchTrace.load(file) == trace
+    assert repr(trace).count("on the winning path") == len(trace.path) > 0
+
+    saved["nodes"][1]["position"] = 99
+    file.write_text(json.dumps(saved))
+    with pytest.raises(ValueError, match="outside the prompt"):
+        SearchTrace.load(file)
+
+
+@pytest.mark.slow
+def test_the_page_draws_the_tree_and_keeps_text_as_text(tmp_path):
+    browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
+    assert browser, "Install Chromium, or set CHROMIUM to its path."
+    trace = trace_search(*scrambled("bpe"), MARKUP, max_new_tokens=2)
+    (tmp_path / "page.html").write_text(trace.to_html() + PROBE, encoding="utf-8")
+    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
+    flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
+    flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (getattr(os, "geteuid", int)() == 0)]
+
+    page = subprocess.run([browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, timeout=120).stdout
+
+    assert json.loads(unquote(page.decode().split("PROBED")[1])) == {
+        "prompt": MARKUP,
+        "markup": 0,
+        "nodes": trace.num_nodes + 1,
+        "onPath": len(trace.path) + 1,
+        "cited": trace.explanation,
+    }
