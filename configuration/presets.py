@@ -61,8 +61,9 @@ _POINTER_TRAINING_STEPS = 6
 def _with_pointer_defaults(given: dict[str, Any]) -> dict[str, Any]:
     """A step runs ET and TT on many nodes, so they are half as wide as the OT, with one head."""
     settings = {**_POINTER_DEFAULTS, **given}
-    for name in settings.keys() & {"nodes_per_step", "hidden_size"}:
-        check_integer(name, settings[name], minimum=1)
+    for name in ("nodes_per_step", "hidden_size", "node_size"):
+        if settings.get(name) is not None or name == "nodes_per_step":
+            check_integer(name, settings[name], minimum=1)
     settings.setdefault("train_max_nodes", min(_POINTER_TRAINING_STEPS * settings["nodes_per_step"], MAX_NODES))
     width = settings.get("hidden_size", 64)
     # A multiple of 4, for rotary positions.

@@ -160,7 +160,7 @@ def _prefixes(found: SearchOutput, counts: list[int]) -> SearchOutput:
     """A row for each of `counts`, in which the one search has stopped after that many nodes."""
     mask = length_mask(found.parents.new_tensor(counts) + 1, found.nodes.shape[1])
     fields = {name: values.expand(len(counts), *values.shape[1:]) for name, values in found.items()}
-    return SearchOutput(**{**fields, "node_mask": mask, "expansion_probs": None})
+    return SearchOutput(**{**fields, "node_mask": mask})
 
 
 def _answers(

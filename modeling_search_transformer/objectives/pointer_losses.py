@@ -51,7 +51,7 @@ def pointer_row_losses(
     # The tokens that the guess gets wrong are those that the search is for.
     need = F.normalize(guess.detach() + 1e-6 * counted, p=1, dim=1)
     targets = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * is_right(beliefs.searched[:, 0])[:, None]
-    utility = _utility_loss(found, targets) / tokens
+    utility = _share_loss(found, targets) / tokens
     lm = (own.sum(dim=1) + in_prompt) / tokens
     losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.logits)}
     if groups is None:
@@ -86,7 +86,7 @@ def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tenso
     return losses.new_zeros(labels.shape).masked_scatter(labelled, losses).sum(dim=1)
 
 
-def _utility_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
+def _share_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
     """(batch,). A node's target is its share of a right answer. Cross-entropy, since nearly all targets are 0."""
     predicted = found.utilities.float().clamp(1e-7, 1 - 1e-6)
     losses = -(targets * predicted.log() + (1 - targets) * (-predicted).log1p())

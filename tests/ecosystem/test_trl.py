@@ -35,7 +35,7 @@ def test_a_step_of_trl_follows_both_losses_from_a_search_on_the_prompt_alone(row
     grads = gradients(model, output.loss)
     expected = {name: weight.detach() - grads[name] for name, weight in model.named_parameters()}
     plant = model.model.searcher.plant
-    model.model.searcher.plant = lambda prompt, mask: searched.extend(mask.sum(1).tolist()) or plant(prompt, mask)
+    model.model.searcher.plant = lambda *given: searched.extend(given[1].sum(1).tolist()) or plant(*given)
 
     trainer.train()
 

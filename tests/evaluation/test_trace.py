@@ -105,7 +105,7 @@ def test_a_released_trace_opens_whole_and_a_later_or_damaged_one_is_refused(tmp_
     SearchTrace.load(released).save(tmp_path / "again.json")
 
     assert json.loads((tmp_path / "again.json").read_text()) == values
-    for change, message in [({"format_version": 3}, "Upgrade"), ({"nodes": values["nodes"][1:]}, "form no tree")]:
+    for change, message in [({"format_version": 4}, "Upgrade"), ({"nodes": values["nodes"][1:]}, "form no tree")]:
         (tmp_path / "bad.json").write_text(json.dumps(values | change))
         with pytest.raises(ValueError, match=message):
             SearchTrace.load(tmp_path / "bad.json")
