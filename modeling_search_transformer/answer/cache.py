@@ -19,7 +19,7 @@ class _EvidenceLayer(DynamicLayer):
         self.evidence = evidence
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        self.evidence = self.evidence[beam_idx]
+        self.evidence = self.evidence[beam_idx.to(self.evidence.nodes.device)]
 
     batch_select_indices = reorder_cache  # type: ignore[assignment]
 

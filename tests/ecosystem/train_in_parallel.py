@@ -30,7 +30,12 @@ def train(folder, case, processes, method="ddp"):
     build = scrambled_pointer_model if case == "pointer" else scrambled_model
     model = build(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))
-    model.register_forward_hook(lambda _, __, output: seen.append(int(output.search_output.num_nodes.max())))
+
+    def note_nodes(module, _, output):
+        if module.training:
+            seen.append(int(output.search_output.num_nodes.max()))
+
+    model.register_forward_hook(note_nodes)
     rows = Dataset.from_list(ROWS)
     if case == "noisy":
         rows = rows.to_iterable_dataset()
