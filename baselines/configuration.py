@@ -22,6 +22,8 @@ class BaselineConfig(StacksConfig):
             learned filler tokens before the answer. "continuous" feeds the last state back as the next input.
         ponder_loss_weight: Weight of the universal baseline's cost for each loop.
         pause_on_last_token: Add the prompt's last token to each pause token, as the search starts from that token.
+        word_devices: "matching" gives a baseline the word matching and the copying of a pointer search, and "all" also
+            the guess.
     """
 
     model_type = "search_transformer_baseline"
@@ -30,10 +32,12 @@ class BaselineConfig(StacksConfig):
     architecture: str = "plain"
     ponder_loss_weight: float = 1e-3
     pause_on_last_token: bool = False
+    word_devices: str = "none"
 
     def validate(self) -> None:
         super().validate()
         check_choice("architecture", self.architecture, ARCHITECTURES)
+        check_choice("word_devices", self.word_devices, ("none", "matching", "all"))
         if self.pause_on_last_token and self.architecture != "pause":
             raise ValueError("`pause_on_last_token` applies to the pause baseline alone. Leave it out.")
         check_range("ponder_loss_weight", self.ponder_loss_weight, 0)

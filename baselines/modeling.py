@@ -4,21 +4,23 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
 from ..answer.generation import eval_mode, prepare_generation
 from ..answer.transformers_internals import StacksGenerationMixin
-from ..batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns
+from ..batch import IGNORE_INDEX, Inputs, Layout, check_lengths, find_layout, gather_tokens, kept_columns
 from ..blocks.token_mixing import TokenMixing
 from ..checkpoint.pretrained import StacksPreTrainedModel
 from ..configuration.checks import check_node_count
 from ..objectives.gradient_clip import NodeGradientClip
-from ..objectives.losses import add_up, answer_loss
+from ..objectives.losses import add_up, all_correct, answer_loss
 from ..search.settings import draw_node_budget
 from .configuration import BaselineConfig
 from .cores import CausalCore, UniversalCore
+from .devices import WordDevices
 
 
 @dataclass
@@ -30,6 +32,14 @@ class BaselineOutput(ModelOutput):
     num_steps: torch.Tensor | None = None
     lm_loss: torch.Tensor | None = None
     answer_correct: torch.Tensor | None = None
+
+
+def _tail_loss(log_probs: torch.Tensor, layout: Layout) -> tuple[torch.Tensor, torch.Tensor]:
+    """As `answer_loss`, from (batch, tail, vocab_size)."""
+    labels = layout.tail_labels
+    counted = labels != IGNORE_INDEX
+    losses = F.nll_loss(log_probs.mT, labels, reduction="none")
+    return losses.sum(dim=1) / counted.sum(dim=1), all_correct(log_probs[counted], labels)
 
 
 class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
@@ -45,6 +55,7 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.token_mixing = TokenMixing(config.hidden_size, width) if width else nn.Identity()
         self.core = UniversalCore(config) if config.architecture == "universal" else CausalCore(config)
+        self.devices = None if config.word_devices == "none" else WordDevices(config)
         self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
         self._tied_weights_keys = {"lm_head.weight": "embed_tokens.weight"}
         self.generation_config.use_cache = False
@@ -72,14 +83,26 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         check_lengths(self.config, layout.prompt_length, layout.length)
         kept, clip = layout.positions[:, kept_columns(logits_to_keep, skip_logits)], NodeGradientClip(self)
 
-        inputs = self.token_mixing(gather_tokens(embeddings, layout.columns))
+        embeddings = gather_tokens(embeddings, layout.columns)
+        inputs, places = self.token_mixing(embeddings), None
+        if self.devices is not None and input_ids is not None:
+            places, added = self.devices.read(embeddings, input_ids.gather(1, layout.columns), layout)
+            inputs = inputs + added
         core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(kept), clip)
         logits = None if skip_logits else self.lm_head(gather_tokens(core.states, kept))
+        if self.devices is not None and places is not None:
+            answers, guess = self.devices.answer(core.states, embeddings, places, layout, self.lm_head)
+            logits = None if logits is None else layout.with_answers(logits, kept, answers)
         if layout.labels is None:
             return clip.watch_outputs(BaselineOutput(logits=logits, num_steps=core.num_steps))
 
-        lm, correct = answer_loss(core.states, layout, self.lm_head)
-        total = lm + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
+        if places is None:
+            lm, correct = answer_loss(core.states, layout, self.lm_head)
+            total = lm
+        else:
+            lm, correct = _tail_loss(answers, layout)
+            total = lm if guess is None else lm + _tail_loss(guess, layout)[0]
+        total = total + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
         losses, weights = add_up({"loss": total, "lm_loss": lm}, layout.labels, num_items_in_batch)
         output = BaselineOutput(**losses, logits=logits, num_steps=core.num_steps, answer_correct=correct)
         return clip.watch_outputs(output, weights)

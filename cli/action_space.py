@@ -1,16 +1,21 @@
-"""Which kind of search `train` gives a new model, and the training arguments that suit a pointer search."""
+"""Which kind of search `train` gives a new model, and the sizes and training arguments that suit a pointer search."""
 
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from statistics import fmean
 from typing import Any
+
+from transformers import PreTrainedTokenizerBase
 
 from search_transformer import SearchTrainingArguments
 from search_transformer.configuration.presets import LATENT_SETTINGS, POINTER_STRATEGIES
+from search_transformer.data.chats import all_turns
 from search_transformer.training import checkpoints
 from search_transformer.training.run_state import RunState
 
 _POINTER_STEPS = 1200
+_LONG_ANSWER, _SAMPLED_ROWS = 32, 200
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
 
@@ -52,6 +57,28 @@ def _of_interrupted_run(args: SearchTrainingArguments) -> str | None:
     run = state.get("stateful_callbacks", {}).get(RunState.__name__)
     # A run from before there was a choice does not name one.
     return None if run is None else run["settings"].get("action_space", "latent")
+
+
+def pointer_sizes(
+    settings: dict[str, Any],
+    args: SearchTrainingArguments,
+    rows: Sequence[Mapping[str, Any]],
+    tokenizer: PreTrainedTokenizerBase,
+) -> dict[str, Any]:
+    """The `settings` of a new pointer search. Long answers are mostly the OT's work, so it then gets the time."""
+    turns = all_turns(rows[:: max(len(rows) // _SAMPLED_ROWS, 1)])
+    answers = [turn["completion"] for turn in turns if isinstance(turn.get("completion"), str)]
+    length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
+    if length <= _LONG_ANSWER or settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}:
+        return settings
+    if args.process_index == 0:
+        print(
+            f"The answers have about {length:.0f} tokens, so the search is narrow and the Output Transformer deep. "
+            "--nodes_per_step 48 gives the usual sizes.",
+            file=sys.stderr,
+        )
+    text_config = {"num_hidden_layers": 3, **settings.get("text_config", {})}
+    return {**settings, "nodes_per_step": 4, "train_max_nodes": 8, "text_config": text_config}
 
 
 def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, Any]:

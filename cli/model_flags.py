@@ -36,6 +36,7 @@ STRUCTURAL = (
     "codebook_size",
     "expansion_source",
     "transition_source",
+    "word_devices",
 )
 
 

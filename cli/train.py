@@ -22,7 +22,7 @@ from search_transformer.tasks import get_task
 from search_transformer.tokenization import prepare_tokenizer
 from search_transformer.training.curriculum import final_size
 
-from .action_space import choose_action_space, pointer_recipe
+from .action_space import choose_action_space, pointer_recipe, pointer_sizes
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
 from .loading import load_tokenizer
 from .model_flags import add_model_flags
@@ -99,6 +99,8 @@ def run(arguments: Sequence[str]) -> None:
     tokenizer = _tokenizer(source, choice.model_name_or_path, texts)
     if choice.model_name_or_path is None and choice.architecture == "search":
         model_settings["action_space"] = choose_action_space(model_settings, args, train)
+        if model_settings["action_space"] == "pointer":
+            model_settings = pointer_sizes(model_settings, args, train or validation or [], tokenizer)
     model = build_model(choice, tokenizer, model_settings)
     if getattr(model.config, "has_pointers", False):
         # As defaults, so that the flags and the YAML file still win.

@@ -16,7 +16,7 @@ class Family:
     """What a stack must know about its blocks.
 
     Attributes:
-        mlp_output: Ends the name of each block's last projection, which starts at zero.
+        mlp_output, attention_output: End the names of the last projections of each block's MLP and attention.
         is_encoder: ET and TT read the prompt in both directions.
         first_position: The position id of a text's first token.
         mlp_size: The config field for the MLP's width.
@@ -24,6 +24,7 @@ class Family:
     """
 
     mlp_output: str
+    attention_output: str = "o_proj"
     is_encoder: bool = False
     first_position: int = 0
     mlp_size: str = "intermediate_size"
@@ -31,11 +32,13 @@ class Family:
 
 
 _NO_BERT_DROPOUT = {"hidden_dropout_prob": 0.0, "attention_probs_dropout_prob": 0.0}
-_ROBERTA = Family(r"\d\.output\.dense", is_encoder=True, first_position=2, defaults=_NO_BERT_DROPOUT)
+_BERT_OUTPUTS = r"\d\.output\.dense", r"attention\.output\.dense"
+_ROBERTA = Family(*_BERT_OUTPUTS, is_encoder=True, first_position=2, defaults=_NO_BERT_DROPOUT)
 
 FAMILIES = {
     "gpt_neox": Family(
         "dense_4h_to_h",
+        r"attention\.dense",
         defaults={
             "use_parallel_residual": False,
             "attention_bias": False,
@@ -48,9 +51,12 @@ FAMILIES = {
     "qwen2": Family("down_proj"),
     "qwen3": Family("down_proj"),
     "gpt2": Family(
-        r"mlp\.c_proj", mlp_size="n_inner", defaults={"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0}
+        r"mlp\.c_proj",
+        r"attn\.c_proj",
+        mlp_size="n_inner",
+        defaults={"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
     ),
-    "bert": Family(r"\d\.output\.dense", is_encoder=True, defaults=_NO_BERT_DROPOUT),
+    "bert": Family(*_BERT_OUTPUTS, is_encoder=True, defaults=_NO_BERT_DROPOUT),
     "roberta": _ROBERTA,
     "xlm-roberta": _ROBERTA,
     "eurobert": Family("down_proj", is_encoder=True, defaults={"mask_token_id": 0}),

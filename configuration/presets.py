@@ -68,11 +68,15 @@ def _with_pointer_defaults(given: dict[str, Any]) -> dict[str, Any]:
     width = settings.get("hidden_size", 64)
     # A multiple of 4, for rotary positions.
     settings.setdefault("node_size", max(width // 8, 1) * 4)
-    sizes = {"hidden_size": settings["node_size"] or width, "num_attention_heads": 1}
+    sizes: dict[str, Any] = {"hidden_size": settings["node_size"] or width, "num_attention_heads": 1}
     sizes |= dict.fromkeys(settings.keys() & {"num_key_value_heads"}, 1)
     for stack in ("expansion_config", "transition_config"):
         if isinstance(settings.get(stack), dict | None):
-            settings[stack] = {**sizes, **(settings.get(stack) or {})}
+            own = {**sizes, **(settings.get(stack) or {})}
+            if own.get("model_type", settings.get("block_type", "gpt_neox")) == "gpt_neox":
+                # A place's state already says where it stands, and turning each node's heads is slow.
+                own.setdefault("rope_parameters", {"rope_type": "default", "partial_rotary_factor": 0.0})
+            settings[stack] = own
     return settings
 
 

@@ -73,6 +73,17 @@ class Layout:
         lengths = self.length - self.prompt_length + 1
         return length_mask(lengths, int(lengths.max()))
 
+    @property
+    def tail_labels(self) -> torch.Tensor:
+        """(batch, tail)."""
+        labels: Any = self.labels
+        return gather_tokens(labels, self.tail_positions).masked_fill(~self.tail_mask, IGNORE_INDEX)
+
+    def with_answers(self, logits: torch.Tensor, positions: torch.Tensor, answers: torch.Tensor) -> torch.Tensor:
+        """The `logits` at `positions`, with the tail's replaced by `answers`, (batch, tail, vocab_size)."""
+        index = positions - self.prompt_length[:, None] + 1
+        return torch.where(index[..., None] >= 0, gather_tokens(answers, index.clamp_min(0)).to(logits.dtype), logits)
+
     def needs_head(self, positions: torch.Tensor) -> bool:
         """Whether `positions` or the labels reach before the tail."""
         return bool((positions < self.prompt_length[:, None] - 1).any() or self.prompt_is_labelled.any())

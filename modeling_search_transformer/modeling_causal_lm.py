@@ -122,16 +122,15 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
 
     def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
         """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
-        layout, mixture, lm_head = run.layout, self.model.searcher.mixture, partial(through, self.lm_head)
-        groups = step_groups(run.found) if self.training and layout.labels is not None else None
+        layout, lm_head = run.layout, partial(through, self.lm_head)
+        groups = step_groups(run.found, self.config) if self.training and layout.labels is not None else None
         beliefs = self._beliefs(run, groups)
         if logits is not None:
-            index = layout.positions[:, keep] - layout.prompt_length[:, None] + 1
-            answered = gather_tokens(beliefs.logits, index.clamp_min(0)).to(logits.dtype)
-            logits = torch.where(index[..., None] >= 0, answered, logits)
+            logits = layout.with_answers(logits, layout.positions[:, keep], beliefs.logits)
         if layout.labels is None:
             return logits, None
-        return logits, pointer_row_losses(self.config, run, beliefs, groups, mixture, lm_head)
+        progress = self.model.searcher.read_progress(layout.length.device)
+        return logits, pointer_row_losses(self.config, run, beliefs, groups, progress, lm_head)
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)

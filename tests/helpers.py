@@ -1,4 +1,5 @@
 import json
+from pathlib import Path
 
 import torch
 
@@ -45,8 +46,9 @@ def scrambled_pointer_model(**settings):
         searcher.expansion.policy.weight.mul_(5)
         searcher.transition.utility.bias.zero_()
         searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
+        searcher.reading.spellings.word_ids[9] = 2
         searcher.mixture.lead.bias.zero_()
-        searcher.mixture.clock.weight.fill_(1)
+        searcher.progress.weight.fill_(1)
     return model.eval()
 
 
@@ -106,3 +108,9 @@ def write_jsonl(path, rows):
 def lookup_rows():
     """Eight pairs that a tiny model memorises in a few dozen steps."""
     return [{"prompt": f"where is room{i} ?", "completion": "nsew"[i % 4] + "," + "ns"[i // 4]} for i in range(8)]
+
+
+def trained_model(name):
+    """The folder of a shipped model, or of one that a release shipped."""
+    root = Path(__file__).parents[1]
+    return root / ("tests/modeling" if name == "prosqa_latent" else "examples") / "checkpoints" / name

@@ -19,11 +19,12 @@ def run_blocks(stack, inputs, sees):
 
 
 def read(model, prompt):
-    """Each place's state, and its word's embedding."""
+    """Each place's state, and its word."""
     reading, length = model.model.searcher.reading, len(prompt)
-    words = rms(reading.projection(model.model.embed_tokens(torch.tensor(prompt))))
+    words = reading.spellings.word_ids[prompt].tolist()
+    alone = model.model.embed_tokens(torch.tensor(prompt))[:, : model.config.node_width]
     distances = torch.arange(length).clamp_max(ENDS)
-    states = words + reading.from_start(distances) + reading.from_end(distances.flip(0))
+    states = alone + reading.from_start(distances) + reading.from_end(distances.flip(0))
     mixing = reading.token_mixing
     padded = F.pad(states, (0, 0, mixing.width - 1, mixing.lookahead))
     windows = torch.stack(
@@ -32,7 +33,7 @@ def read(model, prompt):
     states = states + F.linear(windows, mixing.taps.weight)
     states = rms(states + reading.alone(rms(states)))
     features = reading.mention(states).relu()
-    pooled = [features[[other == token for other in prompt]].amax(dim=0) for token in prompt]
+    pooled = [features[[other == word for other in words]].amax(dim=0) for word in words]
     return rms(states + reading.together(torch.cat([states, torch.stack(pooled)], dim=1))), words
 
 
@@ -51,21 +52,22 @@ def moves(model, prompt, places, words, node, position):
     policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, places[in_question], node))
     query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
     logits = expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
-    logits = logits - 2 * torch.tensor([math.log(prompt.count(token)) for token in prompt])
+    logits = logits - torch.tensor([2 * math.log(max(count / 4, 1)) for count in map(words.count, words)])
     if position < 0:
-        return (logits + 3 * in_question).softmax(dim=0), torch.tensor(0.0)
+        is_last = torch.arange(length) >= length - 8
+        return (logits + 3 * in_question + math.log(3) * is_last).softmax(dim=0), torch.tensor(0.0)
 
-    heads, links = expansion.links, [torch.tensor(64 / length)] * length
-    for mention in set(range(length)) - {position}:
-        likeness = 0.4 * heads.alike(words[position]) @ heads.word(words[mention]) / width**0.5 - 4
-        match = 1 if prompt[mention] == prompt[position] else likeness.clamp_max(0).exp() / len(set(prompt))
+    heads, links, logits = expansion.links, [torch.tensor(64 / length)] * length, list(logits)
+    for mention, word in enumerate(words):
+        likeness = 0.8 * heads.alike.weight[words[position]] @ heads.word.weight[word] / width**0.5
         strengths = heads.strength(0.2 * places[mention]).view(2, -1).T
         for offset, strength in zip(heads.offsets, strengths, strict=True):
-            if 0 <= mention + offset < length:
-                leaning = math.copysign(0.1, offset) * torch.tensor([1, -1])
-                link = ((4 * (strength + leaning)).clamp_max(8) + kinds + 4).exp().mean()
-                links[mention + offset] = links[mention + offset] + match * link
-    weights = torch.stack(links) * (logits + 2 * backwards * (torch.arange(length) < position)).exp()
+            if 0 <= (place := mention + offset) < length:
+                logits[place] = logits[place] + likeness * (1 + strength.mean())
+                if word == words[position] and mention != position:
+                    leaning = math.copysign(0.1, offset) * torch.tensor([1, -1])
+                    links[place] = links[place] + ((4 * (strength + leaning)).clamp_max(8) + kinds + 4).exp().mean()
+    weights = torch.stack(links) * (torch.stack(logits) + 2 * backwards * (torch.arange(length) < position)).exp()
     total = weights.sum() + (stop + 4).exp()
     return weights / total, (stop + 4).exp() / total
 
@@ -104,7 +106,7 @@ def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, g
         for place, (log_prob, parent, state) in chosen.items():
             transition = searcher.transition
             change = through_blocks(transition, question, transition.action(torch.cat([state, places[place]])))
-            node = rms(state + places[place] + 0.5 * change)
+            node = rms(state + places[place] + change)
             utility = transition.utility(torch.cat([node, log_prob.clamp_min(-10)[None]]).detach())[0].sigmoid()
             made = {"node": node, "position": place, "log_prob": log_prob, "parent": parent, "utility": utility}
             tree.append({**made, "step": step})
@@ -119,7 +121,8 @@ def answer_log_probs(model, prompt, answer, tree):
     states = run_blocks(model.model.output, embeddings, causal)[len(prompt) - 1 :]
     one_hot, (always, asked), results = torch.eye(model.config.vocab_size), mixture.goal.weight, []
     for offset, state in enumerate(states):
-        state = 0.7 * (state + mixture.position.weight[min(offset, ENDS)])
+        position = mixture.position.weight[min(offset, ENDS)]
+        context, state = (position + 0.3 * state).detach(), 0.7 * (state + position)
         copying = places @ mixture.copy_query(state) / places.shape[1] ** 0.5
         choices = torch.cat([model.lm_head(state), copying]).softmax(dim=0)
         guess = choices @ torch.cat([one_hot, one_hot[prompt]]) + 1e-7
@@ -133,7 +136,8 @@ def answer_log_probs(model, prompt, answer, tree):
         weights = weights * (0.6 * nodes @ (always + asked * question)).sigmoid()
         shares = weights / weights.sum()
         copied = shares @ one_hot[[prompt[node["position"]] for node in tree[1:]]]
-        written = model.lm_head(mixture.write(shares @ nodes * question)).softmax(dim=0)
+        features = torch.cat([shares @ nodes, F.gelu(mixture.features(shares @ nodes))])
+        written = model.lm_head(mixture.write(0.3 * features * context)).softmax(dim=0)
         copies = 0.5 + trust * ((0.6 * mixture.copy_gate(state)).sigmoid() - 0.5)
         floor = min(1e-3, 0.1 / len(guess)) * (1 - 0.9 * trust)
         searched = (copies * copied + (1 - copies) * written + floor) * guess.detach().clamp_max(0.05) ** (1 - trust)

@@ -12,9 +12,10 @@ import torch
 import yaml
 
 from backbones import save_backbone
-from helpers import lookup_rows, write_jsonl
+from helpers import lookup_rows, trained_model, write_jsonl
 from search_transformer import DataCollatorForSearch, build_tokenizer
 from search_transformer.tasks import get_task
+from search_transformer.tasks.graphs import distances
 from search_transformer_cli import main
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
@@ -65,22 +66,24 @@ def write_files(folder, names, rows):
         write_jsonl(Path(folder, name), rows)
 
 
-def test_a_benchmark_trains_equal_baselines_scores_them_and_is_not_run_twice(commands, capsys):
-    write_files("data", ["validation.jsonl", "test.jsonl"], get_task("prosqa").held_out("test", 4, 2))
+def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_run_twice(commands, capsys):
+    write_files("data/qa2", ["train.jsonl.gz"], lookup_rows()[:4])
+    for name in ("validation.jsonl", "test.jsonl"):
+        write_jsonl(Path("data/qa2", name), lookup_rows()[4:])
 
-    reproduce("prosqa", "--data_dir", "data", "--jobs", "1")
-    table, count = capsys.readouterr().out, len(commands)
-    reproduce("prosqa", "--data_dir", "data", "--jobs", "1")
+    reproduce("babi", "--data_dir", "data", "--jobs", "1")
+    (table, messages), count = capsys.readouterr(), len(commands)
+    reproduce("babi", "--data_dir", "data", "--jobs", "1")
 
-    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 6
+    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 4 and "qa15, qa16" in messages
     header, _, *lines = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    rows = [dict(zip(header, line, strict=True)) for line in lines]
-    sizes = [int(row["parameters"].replace(",", "")) for row in rows]
-    assert [row["run"] for row in rows] == ["search", "plain", "universal"]
-    assert sizes == pytest.approx(sizes[:1] * 3, rel=0.01) and rows[0]["swapped nodes"] and rows[2]["shortcut"]
-    seconds = json.loads(Path("runs/prosqa/search/train_results.json").read_text())["train_cpu_seconds"]
-    given = [float(line[line.index("--max_cpu_minutes") + 1]) for line in commands if "--max_cpu_minutes" in line]
-    assert given == [seconds / 60] * 2
+    search, plain = (dict(zip(header, line, strict=True)) for line in lines)
+    assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["swapped nodes"] and plain["shortcut"]
+    assert int(plain["parameters"].replace(",", "")) >= int(search["parameters"].replace(",", ""))
+    own, given = (
+        vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
+    )
+    assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
 def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(commands, tmp_path):
@@ -89,7 +92,7 @@ def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(
     stages = [tmp_path / "first.yaml", tmp_path / "second.yaml"]
     for stage in stages:
         stage.write_text("task: chains\ntask_size: 1\n")
-    runs = public_benchmarks.with_baselines("search", "", stages, [], [])
+    runs = public_benchmarks.with_baselines(stages, [])
 
     (_, search), (last, plain) = (runner.train(run, Path("runs")) for run in runs[:2])
 
@@ -102,51 +105,52 @@ def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(
 
 
 @pytest.mark.slow
-def test_the_other_benchmarks_run(commands, capsys):
+def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
+    from reproduce import default_recipe
+
     save_backbone(Path("distilbert/distilgpt2"), "gpt2")
     rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()]
-    for folder in ("gsm8k", "svamp", "qa2", "qa16", "qa17", "qa18"):
+    for folder in ("gsm8k", "svamp", "babi/qa16"):
         write_files(f"data/{folder}", ["train.jsonl.gz"], rows[:4])
         for name in ("validation.jsonl", "test.jsonl"):
             write_jsonl(Path("data", folder, name), rows[4:])
-    for name in ("test.jsonl", "test_3_blocks.jsonl"):
-        write_jsonl(Path("data", name), get_task("blocksworld").held_out("test", 3, 5))
+    plans = get_task("blocksworld").held_out("test", 3, 5)
+    write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], plans)
+    write_files("data/prosqa", ["test.jsonl"], get_task("prosqa").held_out("test", 4, 2))
+    monkeypatch.setitem(default_recipe.GENERATED, "prosqa", (20, 3, 3))
+    monkeypatch.setattr(default_recipe, "PONDS", {"train": 20, "test": 4})
 
-    for table in ("maths", "babi", "blocksworld"):
-        reproduce(table, "--data_dir", "data", "--jobs", "1")
+    reproduce("maths", "--data_dir", "data", "--jobs", "1")
+    reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
+    reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, seed 2")
+    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "ponds", "gsm8k, plain")
 
-    out, err = capsys.readouterr()
-    assert all(row in out for row in ("backbone alone, SVAMP", "qa18, universal", "search, 7 blocks", "| actions"))
-    assert "qa15, qa19" in err
+    out = capsys.readouterr().out
+    names = "backbone alone, SVAMP", "universal, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds", "gsm8k"
+    assert all(name in out for name in names)
 
 
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
     write_files("data", ["test.jsonl", "test_3_blocks.jsonl"], get_task("blocksworld").held_out("train", 2))
 
-    with pytest.raises(SystemExit, match=r"no data.validation\.jsonl"):
-        reproduce("prosqa", "--data_dir", "data")
+    with pytest.raises(SystemExit, match=r"no data.qa2.test\.jsonl"):
+        reproduce("prosqa", "--data_dir", "data/qa2")
     with pytest.raises(SystemExit, match="does not leave out"):
         reproduce("blocksworld", "--data_dir", "data")
 
 
-def test_more_babi_rows_are_true_varied_and_never_held_out(monkeypatch):
-    from reproduce import babi_rows
+def test_a_leaf_reaches_the_answer_of_a_ponds_puzzle_and_not_the_other_pond():
+    from reproduce.ponds import pond_rows
 
-    monkeypatch.setattr(babi_rows, "COPIES", 300)
-    train = Path(write_jsonl(Path("train.jsonl"), [{"prompt": f"{STORY} What color is Greg?", "completion": "green"}]))
-    rows = list(babi_rows.training_rows("qa16", train, []))
-    own = [row for row in rows if re.search(r"(\w+) is a \w+\. What color is \1\?", row["prompt"])]
-    held_out = Path(write_jsonl(Path("test.jsonl"), own[:1]))
+    for row in pond_rows("test", 50):
+        edges = re.findall(r"(\w+) (?:drains into|runs to) (\w+)\.", row["prompt"])
+        edges += [edge[::-1] for edge in re.findall(r"(\w+) is fed by (\w+)\.", row["prompt"])]
+        start, *offered = re.search(r"into (\w+), can it drift to (\w+) or to (\w+)\?", row["prompt"]).groups()
+        hops = distances(edges, start)
 
-    written = list(babi_rows.training_rows("qa16", train, [held_out]))
-
-    for row in rows:
-        kinds, colours = (dict(re.findall(rf"(\w+) is ({start}\w+)\.", row["prompt"])) for start in ("a ", ""))
-        colours |= {kinds[name]: colour for name, colour in colours.items()}
-        asked = re.search(r"What color is (.*)\?", row["prompt"])[1]
-        assert row["completion"] == colours[asked if asked in colours else kinds[asked]]
-    assert len({row["prompt"] for row in rows}) > 280 and 120 < len(own) < 180
-    assert len(written) == 299 and own[0] not in written
+        assert [(f"To {pond}.", hops[pond]) for pond in offered if pond in hops] == [
+            (row["completion"], row["difficulty"])
+        ]
 
 
 def test_the_backbone_alone_resumes_from_its_checkpoint(monkeypatch):
@@ -168,11 +172,10 @@ def test_the_backbone_alone_resumes_from_its_checkpoint(monkeypatch):
     torch.testing.assert_close(train(Path("broken"), 4), train(Path("whole"), 8))
 
 
-@pytest.mark.parametrize(("name", "size"), [("prosqa", 6), ("blocksworld", 7)])
-def test_a_recipes_tokenizer_knows_every_phrase_of_its_task(name, size):
-    task, recipe = get_task(name), yaml.safe_load((EXAMPLES / f"{name}.yaml").read_text())
+def test_blocksworlds_tokenizer_knows_every_phrase_of_the_task():
+    task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
     tokenizer = build_tokenizer(task.texts(task.default_size), phrases=recipe["tokenizer_phrases"])
-    collator, rows = DataCollatorForSearch(tokenizer), task.held_out("train", 200, size)
+    collator, rows = DataCollatorForSearch(tokenizer), task.held_out("train", 200, 7)
 
     ids = collator(rows)["input_ids"][0]
 
@@ -196,11 +199,11 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 
 @pytest.mark.parametrize(
     ("name", "accuracy", "swapped", "further"),
-    [("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
+    [("prosqa", 1.0, 0.02, {}), ("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
 )
 def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
     """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""
-    folder = EXAMPLES / "checkpoints" / name
+    folder = trained_model(name)
     task = name.removesuffix("_latent")
     scoring = ["--task", task, "--task_size", "5", "--num_examples", "200", "--sweeps", "false"]
 

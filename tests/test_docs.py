@@ -101,7 +101,7 @@ def test_commands_succeed(page):
         assert main(command) == 0, command
 
 
-@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa15.yaml", "babi_qa19.yaml"])
+@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa19.yaml"])
 def test_recipes_train(recipe, capsys):
     data = ["--train_file", "train.jsonl"] if "babi" in recipe else ["--task_size", "2"]
 

@@ -159,33 +159,35 @@ def test_a_run_with_no_record_is_used_and_warned_of_every_time(interrupted, trai
     assert commands.count("train search") == trainings
 
 
-@pytest.fixture
-def babi():
-    for task in ("qa2", "qa17", "qa19"):
-        Path("data", task).mkdir(parents=True)
-        write_jsonl(Path("data", task, "train.jsonl.gz"), [ROW])
-        for name in ("validation.jsonl", "test.jsonl"):
-            write_jsonl(Path("data", task, name), [{**ROW, "prompt": "Where is Mary?"}])
-    return ["babi", "--data_dir", "data", "--only"]
+def test_each_baseline_gets_its_tuning_runs_on_validation_and_then_the_settings_of_the_best(monkeypatch, capsys):
+    from reproduce import default_recipe, runner, tree
+
+    monkeypatch.setitem(default_recipe.GENERATED, "reachability", (4, 1, 1))
+    monkeypatch.setattr(tree, "TUNING_RUNS", 3)
+    stand_in, seen = runner.command, {}
+
+    def command(run, folder, verb, *flags):
+        seen[verb, run.name] = list(flags)
+        return stand_in(run, folder, verb).replace('"accuracy": 1', f'"accuracy": {int("trial 1" in run.name)}')
+
+    monkeypatch.setattr(runner, "command", command)
+    reproduce("tree")
+
+    trials = [flags for (verb, name), flags in seen.items() if verb == "evaluate" and "trial" in name]
+    assert len(trials) == 12 and all("validation" in flags for flags in trials)
+    final, best = (seen["train", f"reachability, {name}"] for name in ("tuned pause", "pause trial 1"))
+    assert final[:-2] == [*best[: best.index("--max_cpu_minutes", 3)], "--pause_on_last_token", True]
+    assert "reachability, chain, size 15" in capsys.readouterr().out
 
 
-def test_renamed_copies_are_written_for_the_chosen_tasks_alone_and_belong_to_the_recipe(babi, monkeypatch):
-    reproduce(*babi, "qa2", "qa19")
+def test_generated_rows_are_written_for_the_chosen_runs_alone_and_belong_to_the_recipe(monkeypatch):
+    from reproduce.default_recipe import GENERATED
 
-    assert [path.name for path in Path("runs/babi").glob("*.jsonl")] == ["qa2_train.jsonl"]
-    assert len(Path("runs/babi/qa2_train.jsonl").read_text().splitlines()) == 10
-    monkeypatch.setattr("reproduce.babi_rows.COPIES", 11)
-    with pytest.raises(SystemExit, match="qa2 was made with another recipe: train_file"):
-        reproduce(*babi, "qa2")
+    monkeypatch.setitem(GENERATED, "prosqa", (10, 3, 3))
+    reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")
 
-
-def test_the_comparison_with_a_backbone_shares_the_qa19_run_unless_it_is_cut_short(babi, monkeypatch):
-    from reproduce import compare_with_backbone
-
-    reproduce(*babi, "qa19")
-    monkeypatch.setattr(compare_with_backbone, "command", lambda arguments: sys.exit(f"Training {arguments[-1]}"))
-
-    for flags, message in [([], "Training .*qa19_distilgpt2$"), (["--max_steps", "2"], r"max_steps \(1400 then, 2 n")]:
-        monkeypatch.setattr(sys, "argv", ["compare_with_backbone.py", "--data_dir", "data/qa19", *flags])
-        with pytest.raises(SystemExit, match=message):
-            compare_with_backbone.main()
+    assert [path.name for path in Path("runs/default").glob("*.jsonl")] == ["prosqa_train.jsonl"]
+    assert len(Path("runs/default/prosqa_train.jsonl").read_text().splitlines()) == 10
+    monkeypatch.setitem(GENERATED, "prosqa", (11, 3, 3))
+    with pytest.raises(SystemExit, match="prosqa was made with another recipe: train_file"):
+        reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")

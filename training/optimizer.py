@@ -12,7 +12,7 @@ from torch.optim.lr_scheduler import LambdaLR
 from .arguments import SearchTrainingArguments
 
 _FINAL_LR_RATIO = 0.02
-_MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "root", "key", "question"}
+_MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "root", "key", "question", "features"}
 # Beside a backbone these are wide, and one AdamW step at the rate of the small heads would swamp what they carry.
 _PROJECTIONS = {"prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"}
 

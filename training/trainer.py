@@ -198,6 +198,8 @@ class SearchTrainer(ResumingTrainer):
                 logger.warning(
                     f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
                 )
+        if self.model._spellings():
+            self.model.read_vocabulary(self.tokenizer)
         if config.prompt_end_token_id is None:
             config.prompt_end_token_id = marker_id
         if survey is not None and generation.max_length is None:

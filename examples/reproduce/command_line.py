@@ -10,11 +10,12 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
-from .default_recipe import default_runs
+from .default_recipe import babi_runs, default_runs, prosqa_runs
 from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
-from .public_benchmarks import babi_runs, blocksworld_runs, maths_runs, prosqa_runs
+from .public_benchmarks import blocksworld_runs, maths_runs
 from .runner import complete
 from .tables import plans_by_length, table
+from .tree import tree_runs
 
 
 def main() -> None:
@@ -24,11 +25,12 @@ def main() -> None:
         "ablations": ablation_runs,
         "comparison": comparison_runs,
         "strategies": strategy_runs,
+        "tree": lambda: tree_runs(root, args.jobs),
     }
     public = {
         "default": lambda data: default_runs(data, root),
-        "babi": lambda data: babi_runs(data, root),
-        "prosqa": prosqa_runs,
+        "babi": babi_runs,
+        "prosqa": lambda data: prosqa_runs(data, root),
         "blocksworld": blocksworld_runs,
         "maths": maths_runs,
     }
@@ -41,7 +43,8 @@ def main() -> None:
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
 
-    root = args.output_dir / args.table
+    # These share runs with the default table.
+    root = args.output_dir / ("default" if args.table in ("babi", "prosqa", "tree") else args.table)
     runs = public[args.table](args.data_dir) if args.table in public else own[args.table]()
     if unknown := set(args.only or []) - {run.name for run in runs}:
         parser.error(f"there is no run {min(unknown)!r}; the table has: {'; '.join(run.name for run in runs)}")

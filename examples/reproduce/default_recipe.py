@@ -1,19 +1,38 @@
 """The runs that train from a file of prompts and answers, with no setting but the time."""
 
 import random
+import re
+import sys
+from collections import Counter
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
+from statistics import fmean
 from typing import Any
 
+from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .public_benchmarks import BABI_TASKS, babi_shortcut, existing
+from .ponds import pond_rows
+from .public_benchmarks import commonest_answer, existing, planbench_files
 from .runner import Run, slug
 
 TIME = ["--max_cpu_minutes", 5]
+# The training arguments that `train` gives a pointer search.
+ARGUMENTS = [
+    *["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4],
+    *["--train_sampling_strategy", "group_by_length"],
+]
+BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # Each task's number of rows, its size, and its easiest problems. ProsQA's own training set starts at three hops.
-GENERATED = {"prosqa": (10_000, 5, 3), "reachability": (20_000, 4, 1), "chains": (20_000, 12, 1)}
+GENERATED = {
+    "prosqa": (10_000, 5, 3),
+    "reachability": (20_000, 4, 1),
+    "chains": (20_000, 12, 1),
+    "arithmetic": (20_000, get_task("arithmetic").default_size, 1),
+}
+PONDS = {"train": 20_000, "test": 1000}
 
 
 def generated_rows(name: str) -> Iterator[dict[str, Any]]:
@@ -32,32 +51,93 @@ def prosqa_of_all_sizes() -> Iterator[dict[str, Any]]:
         yield {"prompt": example.prompt, "completion": example.completion}
 
 
-def default_runs(data: Path, root: Path) -> list[Run]:
-    """`data` holds the folders prosqa and babi."""
+def plans() -> Iterator[dict[str, Any]]:
+    task, rng = get_task("blocksworld"), random.Random(0)
+    for _ in range(10_000):
+        example = task.sample_split(rng, None, rng.choice([4, 5, 5]), "train")
+        yield {"prompt": example.prompt, "completion": example.completion}
 
-    def generated(task: str, *scoring: Any, name: str = "", rows: Any = None, **more: Any) -> Run:
-        file = root / f"{slug(name or task)}_train.jsonl"
-        files, scoring = {file: rows or partial(generated_rows, task)}, ("--task", task, "--sweeps", False, *scoring)
-        return Run(name or task, ["--train_file", file, *TIME], list(scoring), files=files, **more)
 
-    public = ["--test_file", existing(data / "prosqa", "test.jsonl")]
+def commonest_colour(test_file: Path) -> float:
+    """For bAbI's task 16."""
+    rows = read_rows(test_file)
+    colours = [Counter(re.findall(r"is (\w+)\.", row["prompt"])).most_common(1)[0][0] for row in rows]
+    return fmean(row["completion"] == colour for row, colour in zip(rows, colours, strict=True))
+
+
+def generated(root: Path, task: str, *scoring: Any, name: str = "", rows: Any = None, **more: Any) -> Run:
+    file = root / f"{slug(name or task)}_train.jsonl"
+    files, scoring = {file: rows or partial(generated_rows, task)}, ("--task", task, "--sweeps", False, *scoring)
+    return Run(name or task, ["--train_file", file, *TIME], list(scoring), files=files, **more)
+
+
+def varied(run: Run, name: str, *flags: Any) -> Run:
+    return replace(run, name=f"{run.name}, {name}", train=[*run.train, *flags])
+
+
+def three_seeds(run: Run) -> list[Run]:
+    return [run, *(varied(run, f"seed {seed}", "--seed", seed) for seed in (1, 2))]
+
+
+def plain(run: Run) -> Run:
+    return replace(varied(run, "plain", "--architecture", "plain", "--match_parameters", *ARGUMENTS), also={})
+
+
+def reachability(root: Path) -> Run:
     problems = ["--task", "reachability", "--sweeps", False]
     further = {
         "8 times U": [*problems, "--num_examples", 1000, "--utility_threshold", 8, "--controls", False],
         "size 15": [*problems, "--num_examples", 600, "--task_size", 15],
     }
-    runs = [
-        generated("prosqa", *public),
-        generated("prosqa", *public, name="prosqa-all", rows=prosqa_of_all_sizes),
-        generated("reachability", "--num_examples", 1000, also=further),
-        generated("chains"),
+    return generated(root, "reachability", "--num_examples", 1000, also=further)
+
+
+def own_runs(root: Path) -> list[Run]:
+    files = {root / f"ponds_{split}.jsonl": partial(pond_rows, split, count) for split, count in PONDS.items()}
+    train, test = files
+    ponds = Run("ponds", ["--train_file", train, *TIME], ["--test_file", test, "--sweeps", False], files=files)
+    runs = [each for run in (reachability(root), ponds) for each in (*three_seeds(run), plain(run))]
+    once = [generated(root, task) for task in ("chains", "arithmetic")]
+    return runs + [each for run in once for each in (run, plain(run))]
+
+
+def prosqa_runs(data: Path, root: Path) -> list[Run]:
+    public = ["--test_file", existing(data, "test.jsonl")]
+    run = generated(root, "prosqa", *public)
+    return [
+        *three_seeds(run),
+        plain(run),
+        generated(root, "prosqa", *public, name="prosqa-all", rows=prosqa_of_all_sizes),
     ]
-    for task in BABI_TASKS:
-        folder = data / "babi" / task
-        train, validation, test = (existing(folder, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl"))
-        rows, scoring = (
-            ["--train_file", train, "--validation_file", validation],
-            ["--test_file", test, "--sweeps", False],
+
+
+def babi_runs(data: Path) -> list[Run]:
+    runs = []
+    for task in (task for task in BABI_TASKS if (data / task).is_dir()):
+        train, validation, test = (
+            existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
         )
-        runs.append(Run(task, [*rows, *TIME], scoring, shortcuts={"": babi_shortcut(task, train, test)}))
+        rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
+        training = ["--train_file", train, "--validation_file", validation, *TIME]
+        run = Run(task, training, ["--test_file", test, "--sweeps", False], shortcuts={"": rule})
+        runs += [run, plain(run)]
+    if not runs:
+        raise SystemExit(f"{data} holds none of the folders {', '.join(BABI_TASKS)}. Name the folder above them.")
+    if missing := [task for task in BABI_TASKS if not (data / task).is_dir()]:
+        print(f"Left out, since {data} has no folder for them: {', '.join(missing)}", file=sys.stderr)
     return runs
+
+
+def default_runs(data: Path, root: Path) -> list[Run]:
+    """`data` holds the folders prosqa, babi, planbench_blocksworld and gsm8k."""
+    problems = planbench_files(data / "planbench_blocksworld")[0]
+    blocksworld = generated(
+        root, "blocksworld", "--test_file", problems, "--only_controls", "swapped_nodes", rows=plans
+    )
+    # The few problems of four blocks repeat, and a plan is slow to write, so none are held out.
+    blocksworld.train += ["--validation_fraction", 0]
+    train, test = (existing(data / "gsm8k", name) for name in ("train.jsonl.gz", "test.jsonl"))
+    rule = {"": partial(commonest_answer, train, test)}
+    gsm8k = Run("gsm8k", ["--train_file", train, *TIME], ["--test_file", test, "--sweeps", False], shortcuts=rule)
+    public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi")]
+    return [*own_runs(root), *public, blocksworld, plain(blocksworld), gsm8k, plain(gsm8k)]

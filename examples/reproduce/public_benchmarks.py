@@ -1,10 +1,7 @@
-"""The runs that are scored on public test sets."""
+"""The latent search's runs that are scored on public test sets."""
 
 import json
-import re
-import sys
 from collections import Counter
-from collections.abc import Callable
 from dataclasses import fields
 from functools import partial
 from pathlib import Path
@@ -19,11 +16,9 @@ from search_transformer.baselines import match_parameters
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .babi_rows import NAMES, training_rows
 from .records import RESULTS_NAME
 from .runner import EXAMPLES, Run
 
-BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # What a baseline takes from the search's recipe, beside its training arguments.
 SHARED_KEYS = ("task", "tokenizer_phrases", "train_max_nodes", "train_extra_nodes")
 
@@ -47,14 +42,14 @@ def as_flags(values: dict[str, Any]) -> list[Any]:
     return flags
 
 
-def shared_flags(recipe: Path, data: list[Any], search_folder: Path) -> list[Any]:
-    """The search's data, training arguments and CPU time."""
+def shared_flags(recipe: Path, search_folder: Path) -> list[Any]:
+    """The search's task, training arguments and CPU time."""
     shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
     values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
-    return [*data, *as_flags(values | {"max_steps": -1, "max_cpu_minutes": cpu_minutes(search_folder)})]
+    return as_flags(values | {"max_steps": -1, "max_cpu_minutes": cpu_minutes(search_folder)})
 
 
-def baseline_flags(architecture: str, recipe: Path, data: list[Any], search_folder: Path) -> list[Any]:
+def baseline_flags(architecture: str, recipe: Path, search_folder: Path) -> list[Any]:
     """The shared flags, with the search's blocks and number of parameters."""
     search = AutoModelForCausalLM.from_pretrained(search_folder)
     config, blocks = search.config, search.config.text_config
@@ -69,19 +64,16 @@ def baseline_flags(architecture: str, recipe: Path, data: list[Any], search_fold
     }
     matched = match_parameters(search.num_parameters(), vocab_size=config.vocab_size, **sizes)
     sizes["intermediate_size"] = matched.text_config.intermediate_size
-    return [*shared_flags(recipe, data, search_folder), *as_flags(sizes)]
+    return [*shared_flags(recipe, search_folder), *as_flags(sizes)]
 
 
-def with_baselines(
-    name: str, prefix: str, recipes: list[str], data: list[Any], scoring: list[Any], **more: Any
-) -> list[Run]:
+def with_baselines(recipes: list[str], scoring: list[Any], **more: Any) -> list[Run]:
     """Each of the `recipes` is a stage."""
     first, *later = (EXAMPLES / recipe for recipe in recipes)
-    runs = [Run(name, ["--config", first, *data], scoring, then=[["--config", path, *data] for path in later], **more)]
+    runs = [Run("search", ["--config", first], scoring, then=[["--config", path] for path in later], **more)]
     for architecture in ("plain", "universal"):
-        train = partial(baseline_flags, architecture, first, data)
-        then = [partial(shared_flags, path, data) for path in later]
-        runs.append(Run(f"{prefix}{architecture}", train, scoring, follows=name, then=then, **more))
+        train, then = partial(baseline_flags, architecture, first), [partial(shared_flags, path) for path in later]
+        runs.append(Run(architecture, train, scoring, follows="search", then=then, **more))
     return runs
 
 
@@ -90,60 +82,19 @@ def commonest_answer(train_file: Path, test_file: Path) -> float:
     return fmean(row["completion"] == answer for row in read_rows(test_file))
 
 
-def commonest_colour(test_file: Path) -> float:
-    """For bAbI's task 16."""
-    rows = read_rows(test_file)
-    colours = [Counter(re.findall(r"is (\w+)\.", row["prompt"])).most_common(1)[0][0] for row in rows]
-    return fmean(row["completion"] == colour for row, colour in zip(rows, colours, strict=True))
-
-
-def babi_shortcut(task: str, train: Path, test: Path) -> Callable[[], float]:
-    return partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
-
-
-def babi_runs(data: Path, root: Path) -> list[Run]:
-    runs = []
-    for task in (task for task in BABI_TASKS if (data / task).is_dir()):
-        train, validation, test = (
-            existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
-        )
-        rule = babi_shortcut(task, train, test)
-        copies = root / f"{task}_train.jsonl"
-        files = {copies: partial(training_rows, task, train, [validation, test])} if task in NAMES else {}
-        # With the fraction stated, qa19 has the recipe of compare_with_backbone.py, and the two commands share the run.
-        rows = ["--train_file", copies if files else train, "--validation_file", validation, "--validation_fraction", 0]
-        scoring = ["--test_file", test, "--sweeps", False]
-        runs += with_baselines(
-            task, f"{task}, ", [f"babi_{task}.yaml"], rows, scoring, shortcuts={"": rule}, files=files
-        )
-    if not runs:
-        raise SystemExit(f"{data} holds none of the folders {', '.join(BABI_TASKS)}. Name the folder above them.")
-    if missing := [task for task in BABI_TASKS if not (data / task).is_dir()]:
-        print(f"Left out, since {data} has no folder for them: {', '.join(missing)}", file=sys.stderr)
-    return runs
-
-
-def prosqa_runs(data: Path) -> list[Run]:
-    validation = ["--validation_file", existing(data, "validation.jsonl")]
-    scoring = ["--task", "prosqa", "--test_file", existing(data, "test.jsonl"), "--sweeps", False]
-    return with_baselines("search", "", ["prosqa.yaml"], validation, scoring)
-
-
-def blocksworld_runs(data: Path) -> list[Run]:
+def planbench_files(data: Path) -> list[Path]:
     files, task = [existing(data, name) for name in ("test.jsonl", "test_3_blocks.jsonl")], get_task("blocksworld")
     for file in files:
         if any(task.split_of(row) != "test" for row in read_rows(file)):
             raise SystemExit(f"{file} has problems that training does not leave out. Use PlanBench's own.")
-    scoring = ["--task", "blocksworld", "--sweeps", False]
+    return files
+
+
+def blocksworld_runs(data: Path) -> list[Run]:
+    files, scoring = planbench_files(data), ["--task", "blocksworld", "--sweeps", False]
     three_blocks = {"3 blocks": [*scoring, "--test_file", files[1]]}
-    runs = with_baselines(
-        "search",
-        "",
-        ["blocksworld.yaml", "blocksworld_stage_2.yaml"],
-        [],
-        [*scoring, "--test_file", files[0]],
-        also=three_blocks,
-    )
+    recipes = ["blocksworld.yaml", "blocksworld_stage_2.yaml"]
+    runs = with_baselines(recipes, [*scoring, "--test_file", files[0]], also=three_blocks)
     runs[0].also = {**three_blocks, "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 300]}
     return runs
 

@@ -2,15 +2,9 @@
 
 import torch
 from torch import nn
-from transformers import initialization as init
 
-from ..blocks.stack import ZeroLinear, through
+from ..blocks.stack import ZeroEmbedding, ZeroLinear, through
 from ..configuration import SearchTransformerConfig
-
-
-class ZeroEmbedding(nn.Embedding):
-    def reset_parameters(self) -> None:
-        init.zeros_(self.weight)
 
 
 class NodeBridge(nn.Module):

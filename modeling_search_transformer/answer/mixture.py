@@ -9,19 +9,18 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
-from ..blocks.stack import ZeroLinear, through
+from ..blocks.stack import ZeroEmbedding, ZeroLinear, fit_width, through
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from ..search.links import SLOW
 from ..search.paths import NEVER
 from ..search.places import Places
 from ..search.tree import ByRow
-from .bridge import ZeroEmbedding
 
 # Answer tokens after this many share one position embedding.
-_ANSWER_POSITIONS = 16
+ANSWER_POSITIONS = 16
 # The guess rules out the tokens that it finds less likely than this, and has no say among the others.
-_PLAUSIBLE = 0.05
+PLAUSIBLE = 0.05
 # Spread over the vocabulary, so that a search which missed the answer has a finite loss. And the most for one token.
 _FLOOR, _TOKEN_FLOOR = 0.1, 1e-3
 # The search is trusted once it is expected to mend this share of the guess's errors: from not at all, to fully.
@@ -72,21 +71,29 @@ class Beliefs:
     trust: torch.Tensor
 
 
+def write_or_copy(
+    logits: torch.Tensor, queries: torch.Tensor, places: torch.Tensor, place_ids: torch.Tensor, mask: torch.Tensor
+) -> torch.Tensor:
+    """(batch, length, vocab_size). The log of one softmax over writing each token and copying each place."""
+    copying = (queries / math.sqrt(places.shape[-1]) @ places.mT).float().masked_fill(~mask[:, None], NEVER)
+    probs = torch.cat([logits.float(), copying], dim=-1).softmax(dim=-1)
+    written, copied = probs.tensor_split([logits.shape[-1]], dim=-1)
+    return (written.scatter_add(2, place_ids[:, None].expand_as(copied), copied) + 1e-7).log()
+
+
 class NodeMixture(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         width, hidden = config.node_width, config.text_config.hidden_size
-        self.position = nn.Embedding(_ANSWER_POSITIONS + 1, hidden)
+        self.position = nn.Embedding(ANSWER_POSITIONS + 1, hidden)
         self.copy_query = ZeroLinear(hidden, width, initial_bias=0.0)
         self.question = nn.Linear(hidden, width)
         # One row says which nodes are answers, and the other which are for this token.
         self.goal = ZeroEmbedding(2, width)
-        self.write = ZeroLinear(width, hidden)
+        self.features, self.write = nn.Linear(width, width), ZeroLinear(2 * width, hidden)
         self.copy_gate = ZeroLinear(hidden, 1, initial_bias=0.0)
         self.forecast = ZeroLinear(hidden, 2, initial_bias=0.0)
         self.lead = ZeroLinear(hidden, 1, initial_bias=-2.0)
-        # See `objectives/pointer_losses.py`.
-        self.clock = ZeroEmbedding(1, 1)
 
     def forward(
         self,
@@ -102,17 +109,20 @@ class NodeMixture(nn.Module):
             offsets: (batch or 1, length). How many answer tokens come before the one that is predicted.
             groups: (batch, groups, n + 1). Further sets of nodes to answer from.
         """
-        states = (states + through(self.position, offsets.clamp(0, _ANSWER_POSITIONS))) * 0.7
-        guess = self._guess(states, evidence, lm_head)
+        position = through(self.position, offsets.clamp(0, ANSWER_POSITIONS))
+        # Mostly the position, since the OT's states drift for as long as the guess is wrong.
+        context, states = (position + 0.3 * states).detach(), (states + position) * 0.7
+        prompt = evidence.places, evidence.place_ids, evidence.place_mask
+        guess = write_or_copy(lm_head(states), through(self.copy_query, states), *prompt)
         # Only the guess may train the OT, or the nodes would learn to repeat it.
         states = states.detach()
         forecasts = through(self.forecast, 0.3 * states).float()
         of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
         trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
 
-        probs, shares = self._from_nodes(states, trust, evidence, lm_head, groups)
+        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, groups)
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
-        plausible = (1 - trust) * guess.detach().clamp_max(math.log(_PLAUSIBLE))
+        plausible = (1 - trust) * guess.detach().clamp_max(math.log(PLAUSIBLE))
         floor = min(_TOKEN_FLOOR, _FLOOR / probs.shape[-1]) * (1 - 0.9 * trust)
         searched = ((probs + floor[:, None]).log() + plausible[:, None]).log_softmax(dim=-1)
 
@@ -121,19 +131,10 @@ class NodeMixture(nn.Module):
         logits = torch.logaddexp(F.logsigmoid(lead) + searched[:, 0], F.logsigmoid(-lead) + guess)
         return Beliefs(logits, guess, searched, shares[:, 0], forecasts, trust[..., 0])
 
-    def _guess(self, states: torch.Tensor, evidence: Evidence, lm_head: Callable[..., torch.Tensor]) -> torch.Tensor:
-        """One softmax over writing each token and copying each place."""
-        query = through(self.copy_query, states) / math.sqrt(evidence.places.shape[-1])
-        copying = (query @ evidence.places.mT).float().masked_fill(~evidence.place_mask[:, None], NEVER)
-        writing = lm_head(states).float()
-        written, copied = (
-            torch.cat([writing, copying], dim=-1).softmax(dim=-1).tensor_split([writing.shape[-1]], dim=-1)
-        )
-        return (written.scatter_add(2, evidence.place_ids[:, None].expand_as(copied), copied) + 1e-7).log()
-
     def _from_nodes(
         self,
         states: torch.Tensor,
+        context: torch.Tensor,
         trust: torch.Tensor,
         evidence: Evidence,
         lm_head: Callable[..., torch.Tensor],
@@ -150,7 +151,9 @@ class NodeMixture(nn.Module):
 
         # The weighted nodes write as one, since a softmax over the vocabulary for each would cost more than the search.
         mean = (shares.flatten(1, 2).to(nodes.dtype) @ nodes).unflatten(1, shares.shape[1:3])
-        written = lm_head(through(self.write, mean * question[:, None])).float().softmax(dim=-1)
+        features = torch.cat([mean, F.gelu(through(self.features, mean))], dim=-1)
+        features = 0.3 * features * fit_width(context, features.shape[-1])[:, None]
+        written = lm_head(through(self.write, features)).float().softmax(dim=-1)
         # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
         copies = (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))[:, None]
         ids = evidence.node_ids[:, None, None].expand_as(shares)

@@ -57,6 +57,11 @@ def normalize(states: torch.Tensor) -> torch.Tensor:
     return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
+def fit_width(states: torch.Tensor, width: int) -> torch.Tensor:
+    """The first `width` features, repeated if there are too few."""
+    return (states if width <= states.shape[-1] else states.tile(-(-width // states.shape[-1])))[..., :width]
+
+
 def repeat_heads(states: torch.Tensor, query: torch.Tensor) -> torch.Tensor:
     """Give grouped keys or values as many heads as `query` has."""
     groups = query.shape[1] // states.shape[1]
@@ -84,11 +89,21 @@ class ZeroLinear(nn.Linear):
             init.constant_(self.bias, self.initial_bias)
 
 
+class ZeroEmbedding(nn.Embedding):
+    def reset_parameters(self) -> None:
+        init.zeros_(self.weight)
+
+
 class Stack(nn.Module):
     """Stock blocks without their token embedding. Inputs are `input_size` wide; outputs have the blocks' width."""
 
-    def __init__(self, config: PreTrainedConfig, input_size: int, own_vocabulary: bool = False) -> None:
-        """Blocks that were pretrained on their `own_vocabulary` read through a projection, even at equal widths."""
+    def __init__(
+        self, config: PreTrainedConfig, input_size: int, own_vocabulary: bool = False, starts_alone: bool = False
+    ) -> None:
+        """Blocks that were pretrained on their `own_vocabulary` read through a projection, even at equal widths.
+
+        Each block's MLP starts at zero. With `starts_alone`, its attention does instead.
+        """
         super().__init__()
         self.family = FAMILIES[config.model_type]
         self.width: int = config.hidden_size
@@ -103,8 +118,9 @@ class Stack(nn.Module):
         self.blocks.set_input_embeddings(None)
         if hasattr(self.blocks, "pooler"):
             self.blocks.pooler = None
+        silent = self.family.attention_output if starts_alone else self.family.mlp_output
         for name, module in self.blocks.named_modules():
-            if re.search(f"{self.family.mlp_output}$", name):
+            if re.search(f"{silent}$", name):
                 init.zeros_(module.weight)
 
     def direct_pass(self, like: torch.Tensor, positions: torch.Tensor) -> DirectPass | None:

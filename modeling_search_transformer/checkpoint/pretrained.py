@@ -14,7 +14,9 @@ from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 from ..configuration import SearchTransformerConfig
 from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
+from ..search.places import Spellings
 from .remote_code import AUTO_MAP, write_code
+from .vocabulary import first_spellings
 
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
@@ -64,7 +66,7 @@ class StacksPreTrainedModel(PreTrainedModel):
         if type(module) is nn.Embedding:
             # As large as a node, so that neither drowns the other where they are added or attended to together.
             init.normal_(module.weight, std=1.0)
-        elif isinstance(module, nn.Linear | nn.Embedding):
+        elif isinstance(module, nn.Linear | nn.Embedding | Spellings):
             module.reset_parameters()
 
     @classmethod
@@ -102,6 +104,23 @@ class StacksPreTrainedModel(PreTrainedModel):
                     f"{problem} {len(names)} weight(s), such as {min(names)}. {way_out}"
                 )
         return (model, info) if wants_info else model
+
+    def _spellings(self) -> list[Spellings]:
+        return [module for module in self.modules() if isinstance(module, Spellings)]
+
+    def read_vocabulary(self, tokenizer: Any) -> None:
+        """Let a pointer search match tokens that differ only in letter case, or in the space before them."""
+        if not self._spellings():
+            raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
+        word_ids = first_spellings(tokenizer, self.config.vocab_size)
+        for spellings in self._spellings():
+            spellings.word_ids.copy_(word_ids)
+
+    def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        embeddings = super()._resize_token_embeddings(*args, **kwargs)
+        for spellings in self._spellings():
+            spellings.resize(embeddings.num_embeddings)
+        return embeddings
 
     def _tidy_generation_config(self) -> None:
         """transformers copies the overrides of `from_pretrained` into it."""

@@ -1,4 +1,4 @@
-"""Lets a search that was trained on one vocabulary read the embeddings of another."""
+"""Relates tokens by their texts: those of two vocabularies, and the spellings of one word."""
 
 from typing import Any
 
@@ -43,6 +43,21 @@ def fit_prompt_projection(
             f"relative error of {error:.2f}."
         )
     return solution.T.to(targets.dtype)
+
+
+def first_spellings(tokenizer: Any, vocab_size: int) -> torch.Tensor:
+    """(vocab_size,). For each token, the first that is the same word."""
+    if len(tokenizer) > vocab_size:
+        raise ValueError(
+            f"The tokenizer has {len(tokenizer)} tokens, but the model's `vocab_size` is {vocab_size}. Use the model's "
+            "own tokenizer, or call `resize_token_embeddings`."
+        )
+    word_ids, firsts = list(range(vocab_size)), dict[str, int]()
+    for token, text in _token_texts(tokenizer).items():
+        # A part of a character has no text of its own. Single letters keep their case, since A and a may be two things.
+        if (word := text.strip()) and "\ufffd" not in word:
+            word_ids[token] = firsts.setdefault(word.casefold() if len(word) > 1 else word, token)
+    return torch.tensor(word_ids)
 
 
 def _token_texts(tokenizer: Any) -> dict[int, str]:

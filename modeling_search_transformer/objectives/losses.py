@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 
 from ..answer.reader import OutputReader
-from ..batch import IGNORE_INDEX, Layout, gather_tokens, length_mask
+from ..batch import IGNORE_INDEX, Layout, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from .gradient_clip import NodeGradientClip
@@ -70,8 +70,7 @@ def row_losses(config: SearchTransformerConfig, run: ForwardPass, lm_head: _Head
 def _utility_loss(config: SearchTransformerConfig, run: ForwardPass, lm_head: _Head) -> torch.Tensor:
     """The squared error of the predicted utilities, against targets that the OT gives in hindsight."""
     layout, found, reader = run.layout, run.found, run.reader
-    labels: Any = layout.labels
-    tail_labels = gather_tokens(labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
+    tail_labels = layout.tail_labels
     mask = found.node_mask.clone()
     mask[:, 0] = config.root_utility
     answering = tail_labels != IGNORE_INDEX

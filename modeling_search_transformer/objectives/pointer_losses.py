@@ -1,26 +1,27 @@
 """The objective of a pointer search: the answer's likelihood, summed over the tree, and what helps it to start."""
 
+import math
 from collections.abc import Callable
 from typing import Any
 
 import torch
 import torch.nn.functional as F
 
-from ..answer.mixture import Beliefs, NodeMixture
-from ..batch import IGNORE_INDEX, gather_tokens, length_mask
-from ..blocks.stack import through
+from ..answer.mixture import Beliefs
+from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from .losses import ForwardPass
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.1, 0.2
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.1, 0.05
 # With the default recipe, the clock gets here in about 60 steps.
 _SEARCH_STARTS = 0.55
 
 
-def step_groups(found: SearchOutput) -> torch.Tensor:
-    """(batch, groups, n + 1). The nodes of each step but the first, which can only have found the question."""
-    steps = torch.arange(2, max(int(found.steps.max()), 1) + 1, device=found.steps.device)
+def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
+    """(batch, groups, n + 1). The nodes of each step before overtime, but the first, which only finds the question."""
+    last = min(int(found.steps.max()), math.ceil(config.train_max_nodes / config.nodes_per_step))
+    steps = torch.arange(2, max(last, 1) + 1, device=found.steps.device)
     return found.steps[:, None] == steps[:, None]
 
 
@@ -29,13 +30,13 @@ def pointer_row_losses(
     run: ForwardPass,
     beliefs: Beliefs,
     groups: torch.Tensor | None,
-    mixture: NodeMixture,
+    progress: torch.Tensor,
     lm_head: Callable[[torch.Tensor], torch.Tensor],
 ) -> dict[str, torch.Tensor]:
     """As `row_losses`. `beliefs` are those of the tail. With `groups`, as in training, `loss` has all its terms."""
     layout, found = run.layout, run.found
     all_labels: Any = layout.labels
-    labels = gather_tokens(all_labels, layout.tail_positions).masked_fill(~layout.tail_mask, IGNORE_INDEX)
+    labels = layout.tail_labels
     counted, tokens = labels != IGNORE_INDEX, (all_labels != IGNORE_INDEX).sum(dim=1)
 
     def token_losses(log_probs: torch.Tensor) -> torch.Tensor:
@@ -61,9 +62,10 @@ def pointer_row_losses(
     each_step = (searched[:, 1:] * groups.any(dim=2)[..., None]).sum(dim=1)
     of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
     of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run)
-    # Shares are relative, so wrong turns cost nothing. This makes the paths that gave a right answer likely.
+    # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
     path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
-    focus = -path_log_probs * beliefs.trust * (-searched[:, 0].detach()).exp() * counted
+    path_lengths = (beliefs.shares * found.steps[:, None]).sum(dim=2)
+    focus = (path_lengths - path_log_probs) * beliefs.trust * (-searched[:, 0].detach()).exp() * counted
     of_search = of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
@@ -71,11 +73,13 @@ def pointer_row_losses(
 
     # A search that starts before the guess is learned points at plausible answers, and stays there. So it waits for a
     # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
-    clock = through(mixture.clock, labels.new_zeros(1))[0, 0].float()
+    clock, mean_trust = progress
     has_started = clock.detach() >= _SEARCH_STARTS
     ticking = 1e-3 * (clock.detach() - clock) * (clock.detach() < 2 * _SEARCH_STARTS)
-    loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility + ticking
-    return {"loss": loss, **losses}
+    # Likewise, a weight follows the trust, for the search to read. Neither term changes the loss's value.
+    following = 1e-3 * (mean_trust - mean_trust.detach()) * (mean_trust.detach() - (beliefs.trust * need).sum(dim=1))
+    loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility
+    return {"loss": loss + ticking + following, **losses}
 
 
 def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
@@ -96,6 +100,5 @@ def _share_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
 def _spread_loss(run: ForwardPass) -> torch.Tensor:
     """(batch,). Keeps the first step open to every word of the question, until the search knows which to start from."""
     found, places = run.found, run.places
-    is_question = places.is_question.gather(1, found.positions.clamp(0, places.mask.shape[1] - 1))
-    counted = (found.steps == 1) & is_question
-    return -(found.path_log_probs * counted).sum(dim=1) / counted.sum(dim=1).clamp_min(1)
+    weights = (found.steps == 1) * places.question.gather(1, found.positions.clamp(0, places.mask.shape[1] - 1))
+    return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1)

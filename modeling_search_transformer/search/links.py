@@ -7,7 +7,7 @@ import torch
 from torch import nn
 
 from ..batch import gather_tokens
-from ..blocks.stack import ZeroLinear, through
+from ..blocks.stack import ZeroEmbedding, ZeroLinear, through
 from ..configuration import SearchTransformerConfig
 from .places import Places
 from .tree import ByRow
@@ -16,6 +16,8 @@ from .tree import ByRow
 SLOW = 0.2
 # The log of an untrained link's weight, and the factor on what a link learns.
 _LINK_PRIOR, _LINK_SCALE = 4.0, 4.0
+# Likeness has a row for each word, since in a shared matrix the common words drown the rare. Later words share rows.
+_LIKENESS_ROWS = 512
 
 
 @dataclass
@@ -26,18 +28,24 @@ class Links(ByRow):
         neighbours: (rows, places, window). The places that each place links to.
         own: (rows, places, kinds, window). The weights of those links.
         by_word: (rows, words * kinds, places). The same, summed over each word's mentions.
-        likeness: (rows, places, words). 1 for a place's own word, and learned for the others, as for mouse and mice.
+        words: (rows, places). As in `Places`.
+        wanted: (rows, places, node_width). Stands for the words that are like each place's, as mice is like mouse.
+        nearby: (rows, node_width, places). The words that link to each place. With `wanted` it gives a logit.
     """
 
     neighbours: torch.Tensor
     own: torch.Tensor
     by_word: torch.Tensor
-    likeness: torch.Tensor
+    words: torch.Tensor
+    wanted: torch.Tensor
+    nearby: torch.Tensor
 
     def weights(self, positions: torch.Tensor, kinds: torch.Tensor) -> torch.Tensor:
         """(rows, nodes, places), for nodes at `positions` that give each kind of link the logits `kinds`."""
         kinds = (kinds + _LINK_PRIOR).clamp_max(10).exp() / kinds.shape[-1]
-        total = (gather_tokens(self.likeness, positions)[..., None] * kinds[:, :, None]).flatten(2) @ self.by_word
+        count = kinds.shape[-1]
+        cells = self.words.gather(1, positions)[..., None] * count + torch.arange(count, device=kinds.device)
+        total = kinds.new_zeros(*positions.shape, self.by_word.shape[1]).scatter(2, cells, kinds) @ self.by_word
         # A node has already read the neighbours of its own place.
         own = (gather_tokens(self.own, positions) * kinds[..., None]).sum(dim=2)
         return total.scatter_add(2, gather_tokens(self.neighbours, positions), -own).relu()
@@ -51,7 +59,7 @@ class LinkHeads(nn.Module):
         width, reach = config.node_width, max(config.token_mixing_width - 1, config.token_mixing_lookahead, 1)
         self.offsets = [*range(-reach, 0), *range(1, reach + 1)]
         self.strength = ZeroLinear(width, self.KINDS * len(self.offsets), initial_bias=0.0)
-        self.alike, self.word = ZeroLinear(width, width), nn.Linear(width, width, bias=False)
+        self.alike, self.word = ZeroEmbedding(_LIKENESS_ROWS, width), nn.Embedding(_LIKENESS_ROWS, width)
 
     def forward(self, places: Places) -> Links:
         (rows, length), device = places.mask.shape, places.mask.device
@@ -65,15 +73,17 @@ class LinkHeads(nn.Module):
         strength = strength + 0.1 * torch.stack([offsets, -offsets]).sign()
         own = (_LINK_SCALE * strength).clamp_max(8).exp() * exists[:, :, None]
 
-        count, kinds = places.vocabulary.shape[1], torch.arange(self.KINDS, device=device)[:, None]
-        cells = (places.words[..., None, None] * self.KINDS + kinds) * length + neighbours[:, None]
-        by_word = own.new_zeros(rows, count * self.KINDS * length).scatter_add(1, cells.flatten(1), own.flatten(1))
+        count = int(places.words.max()) + 1
 
-        scores = (through(self.alike, places.vocabulary) @ through(self.word, places.vocabulary).mT).float()
-        scores = 2 * SLOW / math.sqrt(places.vocabulary.shape[-1]) * scores - _LINK_PRIOR
-        # Divided by the number of words, so that a long prompt's other words do not outweigh a node's own.
-        own_count = (places.words * places.mask).amax(dim=1) - (~places.mask).any(dim=1).long() + 1
-        likeness = scores.clamp_max(0).exp() / own_count[:, None, None]
-        likeness = torch.where(torch.eye(count, dtype=torch.bool, device=device), 1.0, likeness)
-        by_place = gather_tokens(likeness, places.words)
-        return Links(neighbours.expand(rows, -1, -1), own, by_word.view(rows, -1, length), by_place)
+        def by_word(weights: torch.Tensor) -> torch.Tensor:
+            """(rows, places, kinds, window) -> (rows, words * kinds, places)."""
+            kinds = torch.arange(weights.shape[2], device=device)[:, None]
+            cells = (places.words[..., None, None] * len(kinds) + kinds) * length + neighbours[:, None]
+            sums = weights.new_zeros(rows, count * len(kinds) * length)
+            return sums.scatter_add(1, cells.flatten(1), weights.flatten(1)).view(rows, -1, length)
+
+        ids = places.word_ids % _LIKENESS_ROWS
+        each_word = through(self.word, ids.new_zeros(rows, count).scatter(1, places.words, ids)).float()
+        nearby = each_word.mT @ by_word((1 + strength.mean(dim=2, keepdim=True)) * exists[:, :, None])
+        wanted = _LINK_SCALE * SLOW / math.sqrt(nearby.shape[1]) * through(self.alike, ids).float()
+        return Links(neighbours.expand(rows, -1, -1), own, by_word(own), places.words, wanted, nearby.float())

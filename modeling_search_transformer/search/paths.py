@@ -21,6 +21,8 @@ _PRUNING_RATIO = 100
 _VISITS = 4
 # After that, it gets one only from a path whose log-probability is higher by this much.
 _REVISIT_MARGIN = 0.1
+# Overtime ends once no path is this likely.
+_WORTH_OVERTIME = math.log(0.01)
 
 
 @dataclass
@@ -71,10 +73,12 @@ class PathTree(TreeBase):
         expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
         visits: (rows, places). How many nodes each has.
         waiting: For each place, a path that was worth following, but found no room in its step.
+        is_trusted: The search has learned to beat the guess, and so is worth overtime.
     """
 
-    def __init__(self, root: Nodes, start: torch.Tensor, num_places: int) -> None:
+    def __init__(self, root: Nodes, start: torch.Tensor, num_places: int, is_trusted: bool) -> None:
         super().__init__(root, start)
+        self.is_trusted = is_trusted
         zeros = self.depths
         self.positions, self.path_log_probs, self.num_nodes = zeros - 1, zeros.float(), zeros[:, 0]
         self.expanded = self.path_log_probs.expand(-1, num_places) + NEVER
@@ -90,12 +94,23 @@ class PathTree(TreeBase):
     def first_of_newest(self) -> int:
         return self.size - self.positions.shape[1]
 
+    def is_in_overtime(self, settings: SearchSettings) -> bool:
+        # In steps, since a short prompt cannot fill one, and would be searched deeper in training than a long one.
+        return settings.is_soft and self.num_steps >= math.ceil(settings.max_nodes / settings.nodes_per_step)
+
+    def room(self, settings: SearchSettings) -> torch.Tensor:
+        """(rows,). The most nodes that the next step may make."""
+        if not self.is_in_overtime(settings):
+            return (settings.max_nodes - self.num_nodes).clamp_max(settings.nodes_per_step)
+        # Rows that are too deep for the budget would otherwise teach the search to jump to a guess.
+        config, steps = settings.config, self.num_steps - math.ceil(settings.max_nodes / settings.nodes_per_step)
+        is_due = self.is_trusted and steps * settings.overtime_width < settings.overtime_nodes
+        has_answer = reaches_threshold(self.utilities, config.utility_threshold, config.halting_epsilon)
+        return is_due * settings.overtime_width * (~has_answer & (self.path_log_probs > _WORTH_OVERTIME).any(dim=1))
+
     def halt(self, settings: SearchSettings) -> int:
         """Halt the rows whose utilities sum to U, that have `max_nodes`, or that have no path left to follow."""
-        searching = self.searching & (self.num_nodes < settings.max_nodes)
-        # A short prompt cannot fill a step, and would otherwise be searched deeper in training than a long one.
-        if settings.is_soft and self.num_steps >= math.ceil(settings.max_nodes / settings.nodes_per_step):
-            searching = torch.zeros_like(searching)
+        searching = self.searching & (self.room(settings) > 0)
         if self.num_steps:
             epsilon = settings.config.halting_epsilon
             searching = searching & ~reaches_threshold(self.utilities, settings.utility_threshold, epsilon)
@@ -172,8 +187,7 @@ def _likeliest(
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """The places that each row has room for, and which slots hold one. Both are (rows, slots)."""
     is_reached = log_probs > NEVER
-    counts = torch.minimum(is_reached.sum(dim=1), settings.max_nodes - tree.num_nodes)
-    counts = counts.clamp_max(settings.nodes_per_step) * tree.searching
+    counts = torch.minimum(is_reached.sum(dim=1), tree.room(settings)) * tree.searching
     ranks = log_probs.detach() if noise is None else log_probs.detach() + noise
     # Stable, so that a tie is broken alike however long the batch's other prompts are.
     order = ranks.masked_fill(~is_reached, -torch.inf).argsort(dim=1, descending=True, stable=True)

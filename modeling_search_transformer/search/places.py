@@ -4,62 +4,78 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
+from transformers import initialization as init
 
 from ..batch import gather_tokens
-from ..blocks.stack import normalize, through
+from ..blocks.stack import fit_width, normalize, through
 from ..blocks.token_mixing import TokenMixing
-from ..configuration import SearchTransformerConfig
 from .tree import ByRow
 
 # The question is looked for within this many tokens of the prompt's start or end.
 QUESTION_TOKENS = 16
+# Most questions come last, so this many of the last tokens count this many times.
+_LAST_TOKENS, _LAST_WEIGHT = 8, 3
 
 
 @dataclass
 class Places(ByRow):
-    """A batch of right-padded prompts. The first five are (rows, places, ...).
+    """A batch of right-padded prompts. All are (rows, places, ...).
 
     Attributes:
-        is_question: The place is near one of the prompt's ends.
-        words: Numbers the distinct tokens of each row. The padding has a number of its own.
-        vocabulary: (rows, words, node_width). Each word's embedding.
+        question: How likely the place is to be part of the question, as a whole number. 0 far from the prompt's ends.
+        words: Numbers the distinct words of each row. The padding has a number of its own.
+        word_ids: Each place's word in the vocabulary: one id for all its spellings.
     """
 
     states: torch.Tensor
     token_ids: torch.Tensor
     mask: torch.Tensor
-    is_question: torch.Tensor
+    question: torch.Tensor
     words: torch.Tensor
-    vocabulary: torch.Tensor
+    word_ids: torch.Tensor
 
 
 def _feed_forward(input_size: int, width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(input_size, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
 
-def first_mentions(token_ids: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Number the distinct tokens of each row of (batch, length).
-
-    Returns:
-        Each place's word number, (batch, length), and each word's first place, (batch, words). A row with fewer words
-        than another is filled with 0.
-    """
-    ranked, order = token_ids.sort(dim=1, stable=True)
+def number_words(word_ids: torch.Tensor) -> torch.Tensor:
+    """Number the distinct values of each row of (batch, length), from 0."""
+    ranked, order = word_ids.sort(dim=1)
     numbers = (ranked.diff(dim=1, prepend=ranked[:, :1]) != 0).cumsum(dim=1)
-    firsts = order.new_zeros(len(order), int(numbers.max()) + 1)
-    firsts = firsts.scatter_reduce(1, numbers, order, "amin", include_self=False)
-    return torch.empty_like(numbers).scatter_(1, order, numbers), firsts
+    return torch.empty_like(numbers).scatter_(1, order, numbers)
+
+
+class Spellings(nn.Module):
+    """Maps each token to the first that spells the same word. Until `read_vocabulary` is called, that is itself."""
+
+    word_ids: torch.Tensor
+
+    def __init__(self, vocab_size: int) -> None:
+        super().__init__()
+        self.register_buffer("word_ids", torch.arange(vocab_size))
+
+    def reset_parameters(self) -> None:
+        init.copy_(self.word_ids, torch.arange(len(self.word_ids)))
+
+    def resize(self, vocab_size: int) -> None:
+        word_ids = torch.arange(vocab_size, device=self.word_ids.device)
+        word_ids[: len(self.word_ids)] = self.word_ids[:vocab_size]
+        self.word_ids = word_ids
+
+    def forward(self, token_ids: torch.Tensor) -> torch.Tensor:
+        return self.word_ids[token_ids]
 
 
 class PlaceReading(nn.Module):
     """Mixes each token with its neighbours, and then with the other mentions of its word."""
 
-    def __init__(self, config: SearchTransformerConfig) -> None:
+    def __init__(self, vocab_size: int, width: int, before: int, after: int) -> None:
+        """A place sees `before` tokens up to its own, and `after` more."""
         super().__init__()
-        width = config.node_width
-        self.projection = nn.Linear(config.hidden_size, width, bias=False)
+        self.width, self.spellings = width, Spellings(vocab_size)
         self.from_start, self.from_end = (nn.Embedding(QUESTION_TOKENS + 1, width) for _ in range(2))
-        self.token_mixing = TokenMixing(width, config.token_mixing_width, config.token_mixing_lookahead)
+        self.token_mixing = TokenMixing(width, before, after)
         self.alone = _feed_forward(width, width)
         self.mention = nn.Linear(width, width)
         self.together = _feed_forward(2 * width, width)
@@ -70,8 +86,10 @@ class PlaceReading(nn.Module):
             raise ValueError(
                 "A pointer search matches and copies tokens, so it needs `input_ids`, not `inputs_embeds`."
             )
-        words, firsts = first_mentions(token_ids.masked_fill(~mask, -1))
-        alone = normalize(through(self.projection, embeddings))
+        word_ids = through(self.spellings, token_ids * mask)
+        words = number_words(word_ids.masked_fill(~mask, -1))
+        # Not a learned projection, whose drift would undo what has been learned about each word.
+        alone = fit_width(embeddings, self.width)
         to_start = torch.arange(mask.shape[1], device=mask.device)
         to_end = mask.sum(dim=1, keepdim=True) - 1 - to_start
         to_start, to_end = (distance.clamp(0, QUESTION_TOKENS) for distance in (to_start, to_end))
@@ -81,8 +99,9 @@ class PlaceReading(nn.Module):
 
         # The largest value of each feature, so that one mention in the question marks all the others.
         features = through(self.mention, states).relu()
-        pooled = features.new_zeros(*firsts.shape, features.shape[-1])
+        pooled = features.new_zeros(len(words), int(words.max()) + 1, self.width)
         pooled = pooled.scatter_reduce(1, words[..., None].expand_as(features), features, "amax")
         states = normalize(states + through(self.together, torch.cat([states, gather_tokens(pooled, words)], dim=-1)))
         is_question = mask & (torch.minimum(to_start, to_end) < QUESTION_TOKENS)
-        return Places(states, token_ids * mask, mask, is_question, words, gather_tokens(alone, firsts))
+        question = is_question * torch.where(to_end < _LAST_TOKENS, _LAST_WEIGHT, 1)
+        return Places(states, token_ids * mask, mask, question, words, word_ids)

@@ -9,7 +9,7 @@ from torch import nn
 
 from ..batch import gather_tokens
 from ..blocks.reader import PromptReader
-from ..blocks.stack import Stack, ZeroLinear, normalize, through
+from ..blocks.stack import Stack, ZeroEmbedding, ZeroLinear, normalize, through
 from ..configuration import SearchTransformerConfig
 from .links import SLOW, LinkHeads, Links
 from .loop import ActionSpace
@@ -22,10 +22,12 @@ from .tree import ByRow, Nodes
 _STOP_PRIOR, _QUESTION_PRIOR = 4.0, 3.0
 # The weight that all places without a link share, however long the prompt is.
 _UNLINKED_WEIGHT = 64.0
-# A place's weight is divided by its word's number of mentions, to this power.
-_RARITY = 2.0
-# The blocks' results are added to a node at these scales. Muon moves them as fast on noise as on signal.
-_EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.5
+# A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
+_COMMON_MENTIONS = 4
+# The ET's result is added to a node at this scale. Muon moves it as fast on noise as on signal.
+_EXPANSION_SCALE = 0.25
+# The mean trust above which training gives overtime.
+_LEAST_TRUST = 0.1
 
 
 @dataclass
@@ -34,7 +36,7 @@ class PointerMemory(ByRow):
 
     Attributes:
         expansion, transition: The question, as ET and TT read it.
-        keys: (rows, node_width + 1, places). What a node's query is matched with.
+        keys: (rows, 2 * node_width + 1, places). What a node's query, and the words that it wants, are matched with.
         prior: (rows, 1, places). The logits of a node that has no preference.
     """
 
@@ -50,7 +52,7 @@ class PointerExpansion(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         width = config.node_width
-        self.stack = Stack(config.expansion_config, width)
+        self.stack = Stack(config.expansion_config, width, starts_alone=True)
         self.to_node = _to_width(self.stack.width, width)
         self.root = nn.Linear(width, width)
         self.key = nn.Linear(width, width, bias=False)
@@ -65,11 +67,11 @@ class PointerExpansion(nn.Module):
         states = nodes + _EXPANSION_SCALE * through(self.to_node, memory.expansion.read(nodes, "none"))
         query, backwards, stop, kinds = (SLOW * through(self.policy, states).float()).split(self.sizes, dim=-1)
         with torch.autocast(nodes.device.type, enabled=False):
-            logits = torch.baddbmm(memory.prior, query, memory.keys)
+            wanted = gather_tokens(memory.links.wanted, tree.positions.clamp_min(0)) * (tree.num_steps > 0)
+            logits = torch.baddbmm(memory.prior, torch.cat([query, wanted], dim=-1), memory.keys)
             if tree.num_steps == 0:
-                probs = (logits + _QUESTION_PRIOR * places.is_question[:, None]).softmax(dim=-1)
-                # The root follows no link, but DDP waits for a gradient of every weight, also after a single step.
-                return Moves(probs + 0 * (memory.links.own.sum() + memory.links.likeness.sum()), 0 * stop[..., 0])
+                prior = (_QUESTION_PRIOR + places.question.log()).clamp_min(0)
+                return Moves((logits + prior[:, None]).softmax(dim=-1), 0 * stop[..., 0])
             is_before = torch.arange(tree.num_choices, device=nodes.device) < tree.positions[..., None]
             logits = torch.addcmul(logits, 2 * backwards, is_before.float())
             unlinked = _UNLINKED_WEIGHT / places.mask.sum(dim=1)[:, None, None]
@@ -78,15 +80,16 @@ class PointerExpansion(nn.Module):
             scale = (weights.sum(dim=2) + stop).reciprocal()
             return Moves(weights * scale[..., None], stop * scale)
 
-    def read(self, places: Places) -> tuple[torch.Tensor, torch.Tensor]:
+    def read(self, places: Places, links: Links) -> tuple[torch.Tensor, torch.Tensor]:
         """The `keys` and the `prior` of `PointerMemory`."""
         mask = places.mask
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
         lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
         keys = through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
         mentions = torch.zeros_like(places.words).scatter_add(1, places.words, torch.ones_like(places.words))
-        prior = (-_RARITY * mentions.gather(1, places.words).float().log()).masked_fill(~mask, NEVER)
-        return torch.cat([keys, lateness[..., None]], dim=-1).mT, prior[:, None]
+        mentions = mentions.gather(1, places.words).float()
+        prior = (-2 * (mentions / _COMMON_MENTIONS).clamp_min(1).log()).masked_fill(~mask, NEVER)
+        return torch.cat([keys.mT, lateness[:, None], links.nearby], dim=1), prior[:, None]
 
 
 class PointerTransition(nn.Module):
@@ -94,7 +97,7 @@ class PointerTransition(nn.Module):
         super().__init__()
         width = config.node_width
         self.action = nn.Linear(2 * width, width, bias=False)
-        self.stack = Stack(config.transition_config, width)
+        self.stack = Stack(config.transition_config, width, starts_alone=True)
         self.to_node = _to_width(self.stack.width, width)
         # A low first guess keeps an untrained model from halting at once.
         self.utility = ZeroLinear(width + 1, 1, initial_bias=-3.0)
@@ -103,7 +106,7 @@ class PointerTransition(nn.Module):
         """Node transition (a2): an action is its place's state. All are (rows, count, node_width)."""
         pairs = through(self.action, torch.cat([nodes, actions], dim=-1))
         change = through(self.to_node, reader.read(pairs, "none"))
-        return normalize(nodes + actions + _TRANSITION_SCALE * change)
+        return normalize(nodes + actions + change)
 
     def predict_utility(self, nodes: torch.Tensor, path_log_probs: torch.Tensor) -> torch.Tensor:
         """(rows, count). From each node and its path's probability. Halting must not shape the nodes."""
@@ -121,22 +124,30 @@ class PointerSpace(ActionSpace):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         self.config = config
-        self.reading = PlaceReading(config)
+        window = config.token_mixing_width, config.token_mixing_lookahead
+        self.reading = PlaceReading(config.vocab_size, config.node_width, *window)
         self.expansion = PointerExpansion(config)
         self.transition = PointerTransition(config)
+        # How long the model has trained, and how far it trusts its search. See `objectives/pointer_losses.py`.
+        self.progress = ZeroEmbedding(1, 2)
 
     def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[PathTree, PointerMemory]:
         places, expansion = self.reading(prompt, mask, token_ids), self.expansion
-        order = (~places.is_question).to(torch.uint8).argsort(dim=1, stable=True)[:, : 2 * QUESTION_TOKENS]
-        question = gather_tokens(places.states, order), places.is_question.gather(1, order)
+        order = (places.question == 0).to(torch.uint8).argsort(dim=1, stable=True)[:, : 2 * QUESTION_TOKENS]
+        question = gather_tokens(places.states, order), places.question.gather(1, order) > 0
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
-        memory = PointerMemory(places, expansion.links(places), et_reader, tt_reader, *expansion.read(places))
+        links = expansion.links(places)
+        memory = PointerMemory(places, links, et_reader, tt_reader, *expansion.read(places, links))
 
         last = mask.sum(dim=1, keepdim=True) - 1
         root = normalize(through(expansion.root, gather_tokens(places.states, last)))
         no_token = torch.full_like(last, -1)
-        return PathTree(Nodes(root, 0.0 * last, {"token_ids": no_token}), root, mask.shape[1]), memory
+        is_trusted = self.training and bool(self.read_progress(mask.device)[1] > _LEAST_TRUST)
+        return PathTree(Nodes(root, 0.0 * last, {"token_ids": no_token}), root, mask.shape[1], is_trusted), memory
+
+    def read_progress(self, device: torch.device) -> torch.Tensor:
+        return through(self.progress, torch.zeros((), dtype=torch.long, device=device)).float()
 
     def expand(self, tree: PathTree, memory: PointerMemory) -> Moves:
         return self.expansion(tree, memory)

@@ -13,8 +13,10 @@ STEPS = 4
 each_architecture = pytest.mark.parametrize("architecture", ARCHITECTURES)
 
 
-def scrambled_baseline(architecture):
-    config = BaselineConfig(architecture=architecture, train_max_nodes=STEPS, ponder_loss_weight=0.1, **SIZES)
+def scrambled_baseline(architecture, **settings):
+    config = BaselineConfig(
+        architecture=architecture, train_max_nodes=STEPS, ponder_loss_weight=0.1, **SIZES, **settings
+    )
     model = BaselineForCausalLM(config)
     with torch.no_grad():
         for name, weight in model.named_parameters():
@@ -80,8 +82,9 @@ def test_a_batch_equals_the_plain_reference_on_outputs_and_gradients(architectur
 
 
 @each_architecture
-def test_a_reloaded_baseline_generates_from_what_it_was_trained_on(architecture, tmp_path):
-    model, prompts = scrambled_baseline(architecture), [prompt for prompt, _ in random_pairs()]
+@pytest.mark.parametrize("devices", ["none", "all"])
+def test_a_reloaded_baseline_generates_from_what_it_was_trained_on(architecture, devices, tmp_path):
+    model, prompts = scrambled_baseline(architecture, word_devices=devices), [prompt for prompt, _ in random_pairs()]
     model.save_pretrained(tmp_path)
 
     result = AutoModelForCausalLM.from_pretrained(tmp_path).generate(
@@ -111,3 +114,30 @@ def test_pauses_can_start_from_the_prompts_last_token():
     model(torch.tensor([[1, 2, 3]]), max_nodes=2)
 
     torch.testing.assert_close(inputs[-1][0, 1:], model.core.pauses.weight[:2] + model.embed_tokens.weight[3])
+
+
+@pytest.mark.parametrize("devices", ["matching", "all"])
+def test_with_word_devices_a_batch_has_the_loss_and_the_gradient_of_its_rows_alone(devices):
+    model, pairs = scrambled_baseline("continuous", word_devices=devices), random_pairs()
+    tokens = sum(len(answer) for _, answer in pairs)
+
+    together = model(**pair_batch(pairs, "left")).loss
+    apart = sum(model(**pair_batch([pair]), num_items_in_batch=tokens).loss for pair in pairs)
+
+    torch.testing.assert_close(together, apart, **CLOSE)
+    expected = gradients(model, apart)
+    assert all(gradient.any() for name, gradient in expected.items() if name.startswith("devices."))
+    torch.testing.assert_close(gradients(model, together), expected, **CLOSE)
+
+
+@torch.no_grad()
+def test_word_devices_copy_from_the_prompt_and_refuse_plain_text():
+    model, ids = scrambled_baseline("plain", word_devices="matching"), torch.tensor([[3, 4, 3]])
+    model.lm_head.weight.zero_()
+    model.devices.copy_query.reset_parameters()
+
+    probs = model(ids).logits[0, -1].exp()
+
+    torch.testing.assert_close(probs[3:6], torch.tensor([3.0, 2.0, 1.0]) / (VOCAB + 3))
+    with pytest.raises(ValueError, match="plain text"):
+        model(ids, labels=ids)

@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModel, AutoTokenizer
 
 from helpers import lookup_rows, write_jsonl
 from search_transformer_cli import main
@@ -40,6 +40,25 @@ def test_a_setting_of_the_latent_search_chooses_it(train, flag):
 
     assert (config.action_space, args.per_device_train_batch_size) == ("latent", 128)
     assert f"Training a latent search, since {flag[0]} is given" in messages
+
+
+@pytest.mark.parametrize(
+    ("words", "flags", "sizes"), [(40, [], (4, 3)), (40, ["--nodes_per_step", "6"], (6, 1)), (30, [], (48, 1))], ids=str
+)
+def test_long_answers_get_a_narrow_search_and_a_deep_output_transformer(train, words, flags, sizes):
+    config, _, messages = train(*flags, rows=[{**row, "completion": "go " * words} for row in lookup_rows()])
+
+    assert (config.nodes_per_step, config.text_config.num_hidden_layers) == sizes
+    assert ("the search is narrow" in messages) == (sizes == (4, 3))
+
+
+def test_a_word_is_matched_in_any_letter_case(train, tmp_path):
+    train(rows=[{"prompt": "Emily is in. Where is emily?", "completion": "in"}] * 4)
+
+    spellings = AutoModel.from_pretrained(tmp_path / "run").searcher.reading.spellings
+    ids = AutoTokenizer.from_pretrained(tmp_path / "run")("Emily emily Where", return_tensors="pt").input_ids
+    upper, lower, other = spellings(ids)[0, :3]
+    assert upper == lower != other
 
 
 def test_plain_text_gets_a_latent_search(train):

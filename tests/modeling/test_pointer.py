@@ -174,6 +174,34 @@ def test_a_place_gets_a_fifth_node_only_from_a_likelier_path_so_the_search_ends(
 
 
 @torch.no_grad()
+def test_training_gives_overtime_to_a_trusted_search_on_a_likely_path_that_has_no_answer():
+    model, ids = (
+        scrambled_pointer_model(train_node_selection="average", nodes_per_step=6).train(),
+        torch.tensor([[3, 4] * 3]),
+    )
+    searcher = model.model.searcher
+
+    def steps(trust=1.0, utility=-20.0, stop=-50.0, **options):
+        searcher.progress.weight[0, 1], searcher.transition.utility.bias[0] = trust, utility
+        searcher.expansion.policy.bias[-3] = stop
+        return model.search(ids, **options).steps[0].bincount()[1:].tolist()
+
+    assert steps() == [6] * 2 + [4] * 12
+    assert steps(trust=0.0) == steps(utility=20.0) == steps(stop=80.0) == steps(max_nodes=12) == [6] * 2
+
+
+def test_a_weight_follows_the_trust_and_leaves_the_loss_as_it_is(pairs):
+    model, batch = scrambled_pointer_model(train_node_selection="average").train(), pair_batch(pairs)
+    progress, slopes, losses = model.model.searcher.progress.weight, [], []
+    for value in (0.0, 1.0):
+        progress.data[0, 1] = value
+        losses.append(model(**batch, max_nodes=12).loss)
+        slopes.append(gradients(model, losses[-1])["model.searcher.progress.weight"][0, 1])
+
+    assert slopes[0] < 0 < slopes[1] and losses[0] == losses[1]
+
+
+@torch.no_grad()
 def test_no_node_lies_deeper_than_max_depth():
     ids, depths = torch.randint(1, 12, (1, 30)), {}
     for limit in (2, None):

@@ -8,7 +8,7 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from backbones import save_backbone
 from helpers import MARKER, VOCAB, pair_batch, random_pairs, scrambled_model, scrambled_pointer_model, tiny_config
-from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, lora_config
+from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, build_tokenizer, lora_config
 
 IDS = torch.tensor([[3, 4, 5, 3, 6, 7, 4]])
 
@@ -129,13 +129,41 @@ def test_training_gives_finite_gradients(how):
 
 
 @torch.no_grad()
-def test_a_token_that_is_added_can_be_copied():
+def test_a_token_that_is_added_can_be_copied(tmp_path):
     model = scrambled_pointer_model()
     model.resize_token_embeddings(VOCAB + 2)
 
     probs = model(torch.tensor([[VOCAB + 1, 3, VOCAB + 1, MARKER]]), logits_to_keep=1).logits[0, 0].exp()
 
     assert probs[VOCAB + 1] > probs[VOCAB]
+    model.save_pretrained(tmp_path)
+    word_ids = AutoModel.from_pretrained(tmp_path).searcher.reading.spellings.word_ids
+    assert word_ids.tolist() == [2 if token == 9 else token for token in range(VOCAB + 2)]
+
+
+@pytest.mark.parametrize("kind", ["word", "bpe"])
+def test_a_word_is_matched_in_any_case_and_after_any_space_but_a_letter_keeps_its_case(kind):
+    tokenizer = build_tokenizer(["Emily met (emily) and EMILY, or A met a Ωmega."] * 9, kind)
+    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
+
+    model.read_vocabulary(tokenizer)
+
+    def words(*texts):
+        ids = [tokenizer(text).input_ids[-1] for text in texts]
+        assert len(set(ids)) == len(ids)
+        return set(model.model.searcher.reading.spellings(torch.tensor(ids)).tolist())
+
+    assert len(words("Emily", "(emily", "EMILY")) == 1
+    assert len(words("A", "a", "met", "Emily")) == 4
+    assert model.model.searcher.reading.spellings.word_ids.bincount().max() == 3
+
+
+def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_large():
+    tokenizer = build_tokenizer([" ".join(f"word{number}" for number in range(VOCAB))])
+
+    for model, message in {scrambled_model(): "matches no words", scrambled_pointer_model(): "own tokenizer"}.items():
+        with pytest.raises(ValueError, match=message):
+            model.read_vocabulary(tokenizer)
 
 
 def test_freezing_et_and_tt_fixes_the_tree_and_adapters_train_it():

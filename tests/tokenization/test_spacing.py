@@ -3,19 +3,18 @@ import random
 import re
 import textwrap
 import tracemalloc
-from pathlib import Path
 
 import pytest
 from tokenizers import Tokenizer
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
+from helpers import trained_model
 from search_transformer import DataCollatorForSearch, build_tokenizer
 from search_transformer.data.chats import all_turns
 from search_transformer.tasks import get_task
 from search_transformer.tokenization import PROMPT_END_TOKEN, TextCodec
 from search_transformer_cli import main
 
-CHECKPOINTS = Path(__file__).parents[2] / "examples" / "checkpoints"
 SPACES = [" ", "  ", "\t", "\n", "\r\n", "\r", " \n ", "\n\n", "\xa0", "\u2009", "\u3000", "\u2028", " \u200b"]
 FACTS = [
     {"prompt": "Tom is a cat, Eve is a dog. Who is (now) a cat?", "completion": "Tom"},
@@ -177,7 +176,7 @@ def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
     rng, task, tokenizer = (
         random.Random(0),
         get_task(name.removesuffix("_latent")),
-        AutoTokenizer.from_pretrained(CHECKPOINTS / name),
+        AutoTokenizer.from_pretrained(trained_model(name)),
     )
 
     assert_clean_text_is_unchanged(tokenizer, task)
@@ -188,7 +187,7 @@ def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
 
 @each_shipped_model
 def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, capsys):
-    task, folder = get_task(name.removesuffix("_latent")), str(CHECKPOINTS / name)
+    task, folder = get_task(name.removesuffix("_latent")), str(trained_model(name))
     (row,) = task.held_out("validation", 1, task.default_size)
     typed = retyped(row["prompt"], random.Random(0))
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
