@@ -1,7 +1,7 @@
 """Which kind of search `train` gives a new model, and the sizes and training arguments that suit a pointer search."""
 
 import sys
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,7 +15,9 @@ from search_transformer.training import checkpoints
 from search_transformer.training.run_state import RunState
 
 _POINTER_STEPS = 1200
-_LONG_ANSWER, _SAMPLED_ROWS = 32, 200
+_BATCH_SIZE, _LONG_ANSWER, _SAMPLED_ROWS = 32, 32, 200
+# Batches of one length teach less, so they are used only if a random one would be this many times its mean row.
+_WASTEFUL_PADDING = 1.5
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
 
@@ -66,8 +68,7 @@ def pointer_sizes(
     tokenizer: PreTrainedTokenizerBase,
 ) -> dict[str, Any]:
     """The `settings` of a new pointer search. Long answers are mostly the OT's work, so it then gets the time."""
-    turns = all_turns(rows[:: max(len(rows) // _SAMPLED_ROWS, 1)])
-    answers = [turn["completion"] for turn in turns if isinstance(turn.get("completion"), str)]
+    answers = [turn["completion"] for turn in _some_turns(rows) if isinstance(turn.get("completion"), str)]
     length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
     if length <= _LONG_ANSWER or settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}:
         return settings
@@ -81,10 +82,21 @@ def pointer_sizes(
     return {**settings, "nodes_per_step": 4, "train_max_nodes": 8, "text_config": text_config}
 
 
-def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, Any]:
+def _some_turns(rows: Sequence[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
+    return all_turns(rows[:: max(len(rows) // _SAMPLED_ROWS, 1)])
+
+
+def _differ_in_length(rows: Sequence[Mapping[str, Any]]) -> bool:
+    texts = ("prompt", "completion", "text")
+    lengths = sorted(sum(len(str(turn.get(name) or "")) for name in texts) for turn in _some_turns(rows))
+    longest_of_a_batch = lengths[len(lengths) * _BATCH_SIZE // (_BATCH_SIZE + 1)]
+    return longest_of_a_batch >= _WASTEFUL_PADDING * fmean(lengths)
+
+
+def pointer_recipe(args: SearchTrainingArguments, rows: Sequence[Mapping[str, Any]] | None) -> dict[str, Any]:
     """The arguments whose defaults differ. `args` are those that were parsed without them."""
-    recipe: dict[str, Any] = {"per_device_train_batch_size": 32, "adam_beta2": 0.98, "decay_ratio": 0.4}
-    if has_rows and args.curriculum_column is None:
+    recipe: dict[str, Any] = {"per_device_train_batch_size": _BATCH_SIZE, "adam_beta2": 0.98, "decay_ratio": 0.4}
+    if rows and args.curriculum_column is None and _differ_in_length(rows):
         recipe["train_sampling_strategy"] = "group_by_length"
     if args.max_cpu_minutes is None and args.num_train_epochs < 0:
         recipe["max_steps"] = _POINTER_STEPS

@@ -104,7 +104,7 @@ def run(arguments: Sequence[str]) -> None:
     model = build_model(choice, tokenizer, model_settings)
     if getattr(model.config, "has_pointers", False):
         # As defaults, so that the flags and the YAML file still win.
-        parser.set_defaults(**pointer_recipe(args, bool(has_rows)))
+        parser.set_defaults(**pointer_recipe(args, train))
         (_, _, args), _ = parser.parse(arguments)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
     card: dict[str, Any] = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}

@@ -6,10 +6,12 @@ from itertools import accumulate
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from transformers import PreTrainedTokenizerBase
 
 from ..batch import Inputs
 from ..checkpoint.parts import without_peft
+from ..objectives.pointer_losses import growing_groups, settling_step
 from ..outputs import SearchOutput
 
 _SENTENCE_END = re.compile(r"[.!?]+[\"')\]]*(?=\s|$)|\n")
@@ -26,10 +28,11 @@ def node_shares(model: Any, prompt: list[int], answer: list[int], found: SearchO
     model = without_peft(model)
     row = Inputs(torch.tensor([prompt + answer[:-1]], device=model.device))
     _, run = model.model._run(row, {}, len(prompt), found, None, None, False, None, keep=slice(0))
-    beliefs = model._beliefs(run)
-    # As in training, a token counts as much as the guess is surprised by it.
+    beliefs = model._beliefs(run, growing_groups(found, model.config))
+    # As in training, a token counts as much as the guess is surprised by it, and a node only once the answer is there.
     need = 1e-6 - beliefs.guess[0, range(len(answer)), answer].clamp_max(0)
-    return need @ beliefs.shares[0] / need.sum(), bool(beliefs.trust.any())
+    is_late = found.steps >= settling_step(beliefs, torch.ones_like(need, dtype=torch.bool)[None])
+    return F.normalize(need @ beliefs.shares[0] * is_late[0], p=1, dim=0), bool(beliefs.trust.any())
 
 
 def winning_path(shares: torch.Tensor, found: SearchOutput) -> list[int]:

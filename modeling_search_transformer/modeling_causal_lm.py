@@ -19,7 +19,7 @@ from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .objectives.losses import ForwardPass, add_up, row_losses
-from .objectives.pointer_losses import pointer_row_losses, step_groups
+from .objectives.pointer_losses import growing_groups, pointer_row_losses, step_groups
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
 
@@ -130,7 +130,9 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if layout.labels is None:
             return logits, None
         progress = self.model.searcher.read_progress(layout.length.device)
-        return logits, pointer_row_losses(self.config, run, beliefs, groups, progress, lm_head)
+        with torch.no_grad():
+            growing = self._beliefs(run, growing_groups(run.found, self.config))
+        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, progress, lm_head)
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)

@@ -24,7 +24,7 @@ def read(model, prompt):
     words = reading.spellings.word_ids[prompt].tolist()
     alone = model.model.embed_tokens(torch.tensor(prompt))[:, : model.config.node_width]
     distances = torch.arange(length).clamp_max(ENDS)
-    states = alone + reading.from_start(distances) + reading.from_end(distances.flip(0))
+    states = alone + 0.2 * reading.from_start(distances) + reading.from_end(distances.flip(0))
     mixing = reading.token_mixing
     padded = F.pad(states, (0, 0, mixing.width - 1, mixing.lookahead))
     windows = torch.stack(
@@ -65,7 +65,7 @@ def moves(model, prompt, places, words, node, position):
             if 0 <= (place := mention + offset) < length:
                 logits[place] = logits[place] + likeness * (1 + strength.mean())
                 if word == words[position] and mention != position:
-                    leaning = math.copysign(0.1, offset) * torch.tensor([1, -1])
+                    leaning = 0.1 * torch.tensor([offset, -offset]).sign()
                     links[place] = links[place] + ((4 * (strength + leaning)).clamp_max(8) + kinds + 4).exp().mean()
     weights = torch.stack(links) * (torch.stack(logits) + 2 * backwards * (torch.arange(length) < position)).exp()
     total = weights.sum() + (stop + 4).exp()
@@ -98,6 +98,9 @@ def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, g
             is_new = noise is not None or len(earlier) < 4 or log_prob > max(earlier)
             if is_new and (place not in waiting or log_prob > waiting[place][0]):
                 waiting[place] = log_prob, parent, blend
+        candidates = [node["log_prob"].item() for node in tree if node["utility"] >= 0.1 and noise is None]
+        least = max(candidates, default=-math.inf) - threshold * math.log(100)
+        waiting = {place: path for place, path in waiting.items() if path[0] >= least}
         ranked = sorted(
             waiting, key=lambda place: -waiting[place][0].item() - (0 if noise is None else noise[step, place])
         )
@@ -106,7 +109,7 @@ def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, g
         for place, (log_prob, parent, state) in chosen.items():
             transition = searcher.transition
             change = through_blocks(transition, question, transition.action(torch.cat([state, places[place]])))
-            node = rms(state + places[place] + change)
+            node = rms(state + places[place] + 0.3 * change)
             utility = transition.utility(torch.cat([node, log_prob.clamp_min(-10)[None]]).detach())[0].sigmoid()
             made = {"node": node, "position": place, "log_prob": log_prob, "parent": parent, "utility": utility}
             tree.append({**made, "step": step})
@@ -133,10 +136,10 @@ def answer_log_probs(model, prompt, answer, tree):
         question = 2 * mixture.question(state)
         nodes = torch.stack([node["node"] for node in tree[1:]])
         weights = torch.stack([node["log_prob"].exp() for node in tree[1:]])
-        weights = weights * (0.6 * nodes @ (always + asked * question)).sigmoid()
+        weights = weights * (1.6 * nodes @ (always + asked * question)).sigmoid()
         shares = weights / weights.sum()
         copied = shares @ one_hot[[prompt[node["position"]] for node in tree[1:]]]
-        features = torch.cat([shares @ nodes, F.gelu(mixture.features(shares @ nodes))])
+        features = torch.cat([shares @ nodes, shares @ F.gelu(mixture.features(nodes))])
         written = model.lm_head(mixture.write(0.3 * features * context)).softmax(dim=0)
         copies = 0.5 + trust * ((0.6 * mixture.copy_gate(state)).sigmoid() - 0.5)
         floor = min(1e-3, 0.1 / len(guess)) * (1 - 0.9 * trust)

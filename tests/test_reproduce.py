@@ -171,13 +171,25 @@ def test_each_baseline_gets_its_tuning_runs_on_validation_and_then_the_settings_
         return stand_in(run, folder, verb).replace('"accuracy": 1', f'"accuracy": {int("trial 1" in run.name)}')
 
     monkeypatch.setattr(runner, "command", command)
-    reproduce("tree")
+    reproduce("tree", "--minutes", "10")
 
     trials = [flags for (verb, name), flags in seen.items() if verb == "evaluate" and "trial" in name]
     assert len(trials) == 12 and all("validation" in flags for flags in trials)
     final, best = (seen["train", f"reachability, {name}"] for name in ("tuned pause", "pause trial 1"))
-    assert final[:-2] == [*best[: best.index("--max_cpu_minutes", 3)], "--pause_on_last_token", True]
+    assert final[:-3] == best[:-3] and "--pause_on_last_token" in final
+    assert (final[-4:-2], best[-4:-2]) == (["--max_cpu_minutes", 10], ["--max_cpu_minutes", 2])
     assert "reachability, chain, size 15" in capsys.readouterr().out
+
+
+def test_only_the_chosen_baselines_are_tuned(monkeypatch, commands):
+    from reproduce import default_recipe, tree
+
+    monkeypatch.setitem(default_recipe.GENERATED, "reachability", (4, 1, 1))
+    monkeypatch.setattr(tree, "TUNING_RUNS", 1)
+    reproduce("tree", "--only", "reachability, chain", "reachability, tuned pause")
+
+    trained = {command.removeprefix("train reachability_") for command in commands if command.startswith("train")}
+    assert trained == {"chain", "pause_trial_0", "tuned_pause"}
 
 
 def test_generated_rows_are_written_for_the_chosen_runs_alone_and_belong_to_the_recipe(monkeypatch):

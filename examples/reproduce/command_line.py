@@ -10,12 +10,15 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
-from .default_recipe import babi_runs, default_runs, prosqa_runs
+from .default_recipe import MINUTES, babi_runs, default_runs, prosqa_runs, timed
 from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
 from .public_benchmarks import blocksworld_runs, maths_runs
 from .runner import complete
 from .tables import plans_by_length, table
 from .tree import tree_runs
+
+# These share their runs.
+DEFAULT_TABLES = ("default", "babi", "prosqa", "tree")
 
 
 def main() -> None:
@@ -25,7 +28,7 @@ def main() -> None:
         "ablations": ablation_runs,
         "comparison": comparison_runs,
         "strategies": strategy_runs,
-        "tree": lambda: tree_runs(root, args.jobs),
+        "tree": lambda: tree_runs(root, args.jobs, minutes, args.only),
     }
     public = {
         "default": lambda data: default_runs(data, root),
@@ -39,13 +42,18 @@ def main() -> None:
     parser.add_argument("--output_dir", type=Path, default=Path("runs"))
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time. Give each a core of its own.")
     parser.add_argument("--only", nargs="+", metavar="RUN", help="Make only the rows of these runs.")
+    parser.add_argument("--minutes", type=float, help=f"CPU time for each run of the default recipe ({MINUTES}).")
     args = parser.parse_args()
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
+    is_default = args.table in DEFAULT_TABLES
+    if args.minutes is not None and not is_default:
+        parser.error(f"--minutes is for {', '.join(DEFAULT_TABLES)}. The other tables' recipes set their own time")
 
-    # These share runs with the default table.
-    root = args.output_dir / ("default" if args.table in ("babi", "prosqa", "tree") else args.table)
+    root = args.output_dir / ("default" if is_default else args.table)
+    minutes = MINUTES if args.minutes is None else args.minutes
     runs = public[args.table](args.data_dir) if args.table in public else own[args.table]()
+    runs = [timed(run, minutes) if is_default else run for run in runs]
     if unknown := set(args.only or []) - {run.name for run in runs}:
         parser.error(f"there is no run {min(unknown)!r}; the table has: {'; '.join(run.name for run in runs)}")
     chosen = [run for run in runs if args.only is None or run.name in args.only]

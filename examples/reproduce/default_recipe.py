@@ -18,12 +18,10 @@ from .ponds import pond_rows
 from .public_benchmarks import commonest_answer, existing, planbench_files
 from .runner import Run, slug
 
-TIME = ["--max_cpu_minutes", 5]
-# The training arguments that `train` gives a pointer search.
-ARGUMENTS = [
-    *["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4],
-    *["--train_sampling_strategy", "group_by_length"],
-]
+MINUTES = 5
+# The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
+ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
+GROUPED = ("qa2", "qa18", "gsm8k")
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # Each task's number of rows, its size, and its easiest problems. ProsQA's own training set starts at three hops.
 GENERATED = {
@@ -68,7 +66,7 @@ def commonest_colour(test_file: Path) -> float:
 def generated(root: Path, task: str, *scoring: Any, name: str = "", rows: Any = None, **more: Any) -> Run:
     file = root / f"{slug(name or task)}_train.jsonl"
     files, scoring = {file: rows or partial(generated_rows, task)}, ("--task", task, "--sweeps", False, *scoring)
-    return Run(name or task, ["--train_file", file, *TIME], list(scoring), files=files, **more)
+    return Run(name or task, ["--train_file", file], list(scoring), files=files, **more)
 
 
 def varied(run: Run, name: str, *flags: Any) -> Run:
@@ -80,7 +78,12 @@ def three_seeds(run: Run) -> list[Run]:
 
 
 def plain(run: Run) -> Run:
-    return replace(varied(run, "plain", "--architecture", "plain", "--match_parameters", *ARGUMENTS), also={})
+    flags = [*ARGUMENTS, *(["--train_sampling_strategy", "group_by_length"] if run.name in GROUPED else [])]
+    return replace(varied(run, "plain", "--architecture", "plain", "--match_parameters", *flags), also={})
+
+
+def timed(run: Run, minutes: float) -> Run:
+    return replace(run, train=[*run.train, "--max_cpu_minutes", minutes])
 
 
 def reachability(root: Path) -> Run:
@@ -95,7 +98,7 @@ def reachability(root: Path) -> Run:
 def own_runs(root: Path) -> list[Run]:
     files = {root / f"ponds_{split}.jsonl": partial(pond_rows, split, count) for split, count in PONDS.items()}
     train, test = files
-    ponds = Run("ponds", ["--train_file", train, *TIME], ["--test_file", test, "--sweeps", False], files=files)
+    ponds = Run("ponds", ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
     runs = [each for run in (reachability(root), ponds) for each in (*three_seeds(run), plain(run))]
     once = [generated(root, task) for task in ("chains", "arithmetic")]
     return runs + [each for run in once for each in (run, plain(run))]
@@ -118,7 +121,7 @@ def babi_runs(data: Path) -> list[Run]:
             existing(data / task, n) for n in ("train.jsonl.gz", "validation.jsonl", "test.jsonl")
         )
         rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
-        training = ["--train_file", train, "--validation_file", validation, *TIME]
+        training = ["--train_file", train, "--validation_file", validation]
         run = Run(task, training, ["--test_file", test, "--sweeps", False], shortcuts={"": rule})
         runs += [run, plain(run)]
     if not runs:
@@ -138,6 +141,6 @@ def default_runs(data: Path, root: Path) -> list[Run]:
     blocksworld.train += ["--validation_fraction", 0]
     train, test = (existing(data / "gsm8k", name) for name in ("train.jsonl.gz", "test.jsonl"))
     rule = {"": partial(commonest_answer, train, test)}
-    gsm8k = Run("gsm8k", ["--train_file", train, *TIME], ["--test_file", test, "--sweeps", False], shortcuts=rule)
+    gsm8k = Run("gsm8k", ["--train_file", train], ["--test_file", test, "--sweeps", False], shortcuts=rule)
     public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi")]
     return [*own_runs(root), *public, blocksworld, plain(blocksworld), gsm8k, plain(gsm8k)]

@@ -8,13 +8,13 @@ from typing import Any
 
 from search_transformer.baselines import ARCHITECTURES
 
-from .default_recipe import ARGUMENTS, reachability, varied
+from .default_recipe import ARGUMENTS, reachability, timed, varied
 from .own_tasks import COMPARED_TASKS, SEARCH
 from .public_benchmarks import as_flags
 from .runner import Run, complete
 
-# About as many, and as long, as the runs on this task that went into the search's defaults.
-TUNING_RUNS, TUNING_MINUTES = 30, 1
+# About as many runs as went into the search's defaults on this task, and as long: each is this share of a full one.
+TUNING_RUNS, TUNING_SHARE = 30, 0.2
 CHOICES = {
     "word_devices": ("matching", "all"),
     "learning_rate": (3e-3, 6e-3, 12e-3),
@@ -36,14 +36,13 @@ def baseline(search: Run, architecture: str, name: str, settings: dict[str, Any]
     return varied(search, name, *flags, *(["--pause_on_last_token", True] if architecture == "pause" else []))
 
 
-def tuned_baseline(search: Run, architecture: str, root: Path, jobs: int) -> Run:
+def tuned_baseline(search: Run, architecture: str, root: Path, jobs: int, minutes: float) -> Run:
     """Makes the tuning runs, and returns the full run with the settings that did best on validation problems."""
     scoring = [*search.evaluate, "--split", "validation", "--controls", False]
     short = replace(search, evaluate=scoring, also={})
     settings = {f"{architecture} trial {number}": each for number, each in enumerate(candidates(architecture))}
-    quick = {"max_cpu_minutes": TUNING_MINUTES}
-    trials = {name: baseline(short, architecture, name, each | quick) for name, each in settings.items()}
-    results = complete(list(trials.values()), [], root, jobs)
+    trials = {name: baseline(short, architecture, name, each) for name, each in settings.items()}
+    results = complete([timed(trial, TUNING_SHARE * minutes) for trial in trials.values()], [], root, jobs)
     best = max(trials, key=lambda name: results[trials[name].name]["accuracy"])
     run = baseline(search, architecture, f"tuned {architecture}", settings[best])
     if architecture in ("universal", "continuous"):
@@ -51,12 +50,18 @@ def tuned_baseline(search: Run, architecture: str, root: Path, jobs: int) -> Run
     return run
 
 
-def tree_runs(root: Path, jobs: int) -> list[Run]:
+def tree_runs(root: Path, jobs: int, minutes: float, only: list[str] | None) -> list[Run]:
+    """Tuning takes long, so a baseline that `only` leaves out is listed by its name and not tuned."""
     search = reachability(root)
     search.also = {"size 15": search.also["size 15"]}
     chain = varied(search, "chain", "--nodes_per_step", 1, "--search_strategy", "depth_first")
     # The latent search keeps the settings and the curriculum that were tuned for this task.
     shared, own = COMPARED_TASKS["reachability"]
-    recipe = ["--task", "reachability", *search.train[2:], *shared, *SEARCH, *own]
+    recipe = ["--task", "reachability", *shared, *SEARCH, *own]
     latent = replace(search, name="reachability, latent", train=recipe)
-    return [search, chain, latent, *(tuned_baseline(search, each, root, jobs) for each in ARCHITECTURES)]
+    runs = [search, chain, latent]
+    for architecture in ARCHITECTURES:
+        listed = varied(search, f"tuned {architecture}")
+        is_wanted = only is None or listed.name in only
+        runs.append(tuned_baseline(search, architecture, root, jobs, minutes) if is_wanted else listed)
+    return runs

@@ -143,15 +143,15 @@ class NodeMixture(nn.Module):
         """Each group's probabilities, (batch, groups, length, vocab_size), and its nodes' shares in them."""
         nodes, question = evidence.nodes, 2 * through(self.question, states)
         always, asked = through(self.goal, torch.arange(2, device=states.device))
-        is_answer = F.logsigmoid(3 * SLOW * ((always + asked * question) @ nodes.mT).float())
+        is_answer = F.logsigmoid(8 * SLOW * ((always + asked * question) @ nodes.mT).float())
         weights = (evidence.path_log_probs[:, None] + is_answer)[:, None]
         if groups is not None:
             weights = torch.where(F.pad(groups, (0, 0, 1, 0), value=True)[:, :, None], weights, 2 * NEVER)
         shares = weights.softmax(dim=-1)
 
         # The weighted nodes write as one, since a softmax over the vocabulary for each would cost more than the search.
-        mean = (shares.flatten(1, 2).to(nodes.dtype) @ nodes).unflatten(1, shares.shape[1:3])
-        features = torch.cat([mean, F.gelu(through(self.features, mean))], dim=-1)
+        features = torch.cat([nodes, F.gelu(through(self.features, nodes))], dim=-1)
+        features = (shares.flatten(1, 2).to(features.dtype) @ features).unflatten(1, shares.shape[1:3])
         features = 0.3 * features * fit_width(context, features.shape[-1])[:, None]
         written = lm_head(through(self.write, features)).float().softmax(dim=-1)
         # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.

@@ -11,29 +11,52 @@ from ..answer.mixture import Beliefs
 from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
+from ..search.paths import FALSE_ALARM_COST
 from .losses import ForwardPass
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.1, 0.05
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.3, 0.05
 # With the default recipe, the clock gets here in about 60 steps.
 _SEARCH_STARTS = 0.55
+# A smaller share of the answer counts as none.
+_NO_SHARE = 0.1
 
 
 def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
     """(batch, groups, n + 1). The nodes of each step before overtime, but the first, which only finds the question."""
+    return found.steps[:, None] == _regular_steps(found, config)[1:]
+
+
+def growing_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
+    """(batch, groups, n + 1). The tree as it stood after each step before overtime."""
+    return found.steps[:, None] <= _regular_steps(found, config)
+
+
+def _regular_steps(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
     last = min(int(found.steps.max()), math.ceil(config.train_max_nodes / config.nodes_per_step))
-    steps = torch.arange(2, max(last, 1) + 1, device=found.steps.device)
-    return found.steps[:, None] == steps[:, None]
+    return torch.arange(1, max(last, 1) + 1, device=found.steps.device)[:, None]
+
+
+def settling_step(growing: Beliefs, counted: torch.Tensor) -> torch.Tensor:
+    """(batch, 1). The step from which on the search gives its final answer, for the `counted` tokens, (batch, tail)."""
+    final, so_far = growing.searched.argmax(dim=-1).tensor_split([1], dim=1)
+    differs = ((so_far != final) & counted[:, None]).any(dim=2)
+    steps = torch.arange(1, differs.shape[1] + 1, device=differs.device)
+    return (steps * differs).amax(dim=1, keepdim=True) + 1
 
 
 def pointer_row_losses(
     config: SearchTransformerConfig,
     run: ForwardPass,
     beliefs: Beliefs,
+    growing: Beliefs,
     groups: torch.Tensor | None,
     progress: torch.Tensor,
     lm_head: Callable[[torch.Tensor], torch.Tensor],
 ) -> dict[str, torch.Tensor]:
-    """As `row_losses`. `beliefs` are those of the tail. With `groups`, as in training, `loss` has all its terms."""
+    """As `row_losses`. `beliefs` are those of the tail. With `groups`, as in training, `loss` has all its terms.
+
+    `growing` are the beliefs with `growing_groups`.
+    """
     layout, found = run.layout, run.found
     all_labels: Any = layout.labels
     labels = layout.tail_labels
@@ -51,8 +74,11 @@ def pointer_row_losses(
     searched, in_prompt = token_losses(beliefs.searched), _prompt_loss(run, lm_head)
     # The tokens that the guess gets wrong are those that the search is for.
     need = F.normalize(guess.detach() + 1e-6 * counted, p=1, dim=1)
-    targets = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * is_right(beliefs.searched[:, 0])[:, None]
-    utility = _share_loss(found, targets) / tokens
+    is_found = is_right(beliefs.searched[:, 0])[:, None]
+    settled = settling_step(growing, counted) * is_found
+    # A node may have a share and say nothing. The search must not halt on one before the answer is right.
+    targets = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * (found.steps >= settled) * is_found
+    utility = _share_loss(found, F.normalize(targets, p=1, dim=1)) / tokens
     lm = (own.sum(dim=1) + in_prompt) / tokens
     losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.logits)}
     if groups is None:
@@ -64,8 +90,11 @@ def pointer_row_losses(
     of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run)
     # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
     path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
-    path_lengths = (beliefs.shares * found.steps[:, None]).sum(dim=2)
-    focus = (path_lengths - path_log_probs) * beliefs.trust * (-searched[:, 0].detach()).exp() * counted
+    # No path counts as shorter than the answer needed, or the shares would drift to early nodes that say nothing.
+    path_lengths = (beliefs.shares * found.steps.clamp_min(settled)[:, None]).sum(dim=2)
+    # By the whole answer's probability, or the search would settle for the paths that get one token right.
+    rightness = (-searched[:, 0].detach().sum(dim=1, keepdim=True)).exp()
+    focus = (path_lengths - path_log_probs) * beliefs.trust * rightness * counted
     of_search = of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
@@ -93,12 +122,14 @@ def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tenso
 def _share_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
     """(batch,). A node's target is its share of a right answer. Cross-entropy, since nearly all targets are 0."""
     predicted = found.utilities.float().clamp(1e-7, 1 - 1e-6)
-    losses = -(targets * predicted.log() + (1 - targets) * (-predicted).log1p())
+    costs = torch.where(targets < _NO_SHARE, FALSE_ALARM_COST, 1.0)
+    losses = -(targets * predicted.log() + costs * (1 - targets) * (-predicted).log1p())
     return (losses * (found.node_mask & (found.steps > 0))).sum(dim=1)
 
 
 def _spread_loss(run: ForwardPass) -> torch.Tensor:
-    """(batch,). Keeps the first step open to every word of the question, until the search knows which to start from."""
+    """(batch,). Keeps the first step open to the question's rarer words, until the search knows which to start from."""
     found, places = run.found, run.places
-    weights = (found.steps == 1) * places.question.gather(1, found.positions.clamp(0, places.mask.shape[1] - 1))
-    return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1)
+    positions = found.positions.clamp(0, places.mask.shape[1] - 1)
+    weights = (found.steps == 1) * (places.question * places.rarity).gather(1, positions)
+    return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1e-6)

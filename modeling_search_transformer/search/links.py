@@ -1,4 +1,4 @@
-"""Built-in matching: a node is drawn to the places that stand near the other mentions of its word."""
+"""Built-in matching: a node is drawn to the other mentions of its word, and to the places near them."""
 
 import math
 from dataclasses import dataclass
@@ -22,7 +22,7 @@ _LIKENESS_ROWS = 512
 
 @dataclass
 class Links(ByRow):
-    """The links of a batch of prompts. Each joins a mention to one of its neighbours, with a weight of each kind.
+    """The links of a batch of prompts. Each joins a mention to itself or a neighbour, with a weight of each kind.
 
     Attributes:
         neighbours: (rows, places, window). The places that each place links to.
@@ -57,7 +57,8 @@ class LinkHeads(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         width, reach = config.node_width, max(config.token_mixing_width - 1, config.token_mixing_lookahead, 1)
-        self.offsets = [*range(-reach, 0), *range(1, reach + 1)]
+        # With 0, since a mention's own state says which side of its fact the word is on.
+        self.offsets = list(range(-reach, reach + 1))
         self.strength = ZeroLinear(width, self.KINDS * len(self.offsets), initial_bias=0.0)
         self.alike, self.word = ZeroEmbedding(_LIKENESS_ROWS, width), nn.Embedding(_LIKENESS_ROWS, width)
 

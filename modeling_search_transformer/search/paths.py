@@ -17,10 +17,15 @@ NEVER = -1e4
 _LEAST_REACH = 1e-12
 # At test time, an action is dropped if the node's best option, which may be to stop, is this many times as likely.
 _PRUNING_RATIO = 100
+# A node with this utility may be the answer. A path that is `_PRUNING_RATIO` ** U times less likely cannot outweigh it.
+_CANDIDATE_UTILITY = 0.1
 # A later path to a place may carry what the first did not, such as where it began. So a place gets this many nodes.
 _VISITS = 4
 # After that, it gets one only from a path whose log-probability is higher by this much.
 _REVISIT_MARGIN = 0.1
+# A node that has no share in the answer counts this many times in the utility loss. Otherwise a search would halt on a
+# default that is right more often than not, before it has looked for what refutes it.
+FALSE_ALARM_COST = 5.0
 # Overtime ends once no path is this likely.
 _WORTH_OVERTIME = math.log(0.01)
 
@@ -71,6 +76,7 @@ class PathTree(TreeBase):
     Attributes:
         positions, path_log_probs: (rows, slots), of the newest step alone.
         expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
+        candidate: (rows, 1). The log-probability of the likeliest node that may be the answer.
         visits: (rows, places). How many nodes each has.
         waiting: For each place, a path that was worth following, but found no room in its step.
         is_trusted: The search has learned to beat the guess, and so is worth overtime.
@@ -82,6 +88,7 @@ class PathTree(TreeBase):
         zeros = self.depths
         self.positions, self.path_log_probs, self.num_nodes = zeros - 1, zeros.float(), zeros[:, 0]
         self.expanded = self.path_log_probs.expand(-1, num_places) + NEVER
+        self.candidate = self.path_log_probs + NEVER
         self.visits = zeros.expand(-1, num_places)
         self.waiting: Paths | None = None
         self._record_paths(zeros == 0)
@@ -105,7 +112,10 @@ class PathTree(TreeBase):
         # Rows that are too deep for the budget would otherwise teach the search to jump to a guess.
         config, steps = settings.config, self.num_steps - math.ceil(settings.max_nodes / settings.nodes_per_step)
         is_due = self.is_trusted and steps * settings.overtime_width < settings.overtime_nodes
-        has_answer = reaches_threshold(self.utilities, config.utility_threshold, config.halting_epsilon)
+        # A fair chance of an answer is enough here, so the caution is taken out of the utilities.
+        has_answer = reaches_threshold(
+            FALSE_ALARM_COST * self.utilities, config.utility_threshold, config.halting_epsilon
+        )
         return is_due * settings.overtime_width * (~has_answer & (self.path_log_probs > _WORTH_OVERTIME).any(dim=1))
 
     def halt(self, settings: SearchSettings) -> int:
@@ -123,6 +133,8 @@ class PathTree(TreeBase):
         self.num_nodes = self.num_nodes + chosen.is_node.sum(dim=1)
         self.expanded = self.expanded.scatter_reduce(1, self.positions, self.path_log_probs.detach(), "amax")
         self.visits = self.visits.scatter_add(1, self.positions, chosen.is_node.long())
+        candidates = self.path_log_probs.detach().masked_fill(made.utilities < _CANDIDATE_UTILITY, NEVER)
+        self.candidate = torch.maximum(self.candidate, candidates.amax(dim=1, keepdim=True))
         self._record_paths(chosen.is_node)
 
     def _record_paths(self, is_node: torch.Tensor) -> None:
@@ -169,6 +181,8 @@ def select_places(moves: Moves, tree: PathTree, settings: SearchSettings, noise:
     # Depth-first search never goes back to a path that it has passed over.
     if tree.waiting is not None and settings.search_strategy == "learned":
         waiting = _likelier(waiting, tree.waiting)
+    least = tree.candidate - settings.utility_threshold * math.log(_PRUNING_RATIO)
+    waiting.log_probs = waiting.log_probs.masked_fill(waiting.log_probs < least, NEVER)
     positions, is_node = _likeliest(waiting.log_probs, tree, settings, noise)
     paths = Paths(*(gather_tokens(values, positions) for values in vars(waiting).values()))
     paths.log_probs = paths.log_probs.masked_fill(~is_node, NEVER)

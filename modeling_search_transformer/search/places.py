@@ -15,6 +15,10 @@ from .tree import ByRow
 QUESTION_TOKENS = 16
 # Most questions come last, so this many of the last tokens count this many times.
 _LAST_TOKENS, _LAST_WEIGHT = 8, 3
+# Most prompts start with facts, which positions at full scale would blur.
+_START_SCALE = 0.2
+# A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
+_COMMON_MENTIONS = 4
 
 
 @dataclass
@@ -23,6 +27,7 @@ class Places(ByRow):
 
     Attributes:
         question: How likely the place is to be part of the question, as a whole number. 0 far from the prompt's ends.
+        rarity: 1 for a word with few mentions, and less for a common one.
         words: Numbers the distinct words of each row. The padding has a number of its own.
         word_ids: Each place's word in the vocabulary: one id for all its spellings.
     """
@@ -31,6 +36,7 @@ class Places(ByRow):
     token_ids: torch.Tensor
     mask: torch.Tensor
     question: torch.Tensor
+    rarity: torch.Tensor
     words: torch.Tensor
     word_ids: torch.Tensor
 
@@ -93,7 +99,8 @@ class PlaceReading(nn.Module):
         to_start = torch.arange(mask.shape[1], device=mask.device)
         to_end = mask.sum(dim=1, keepdim=True) - 1 - to_start
         to_start, to_end = (distance.clamp(0, QUESTION_TOKENS) for distance in (to_start, to_end))
-        states = (alone + through(self.from_start, to_start) + through(self.from_end, to_end)) * mask[..., None]
+        positions = _START_SCALE * through(self.from_start, to_start) + through(self.from_end, to_end)
+        states = (alone + positions) * mask[..., None]
         states = (states + through(self.token_mixing, states)) / 2
         states = normalize(states + through(self.alone, normalize(states)))
 
@@ -104,4 +111,6 @@ class PlaceReading(nn.Module):
         states = normalize(states + through(self.together, torch.cat([states, gather_tokens(pooled, words)], dim=-1)))
         is_question = mask & (torch.minimum(to_start, to_end) < QUESTION_TOKENS)
         question = is_question * torch.where(to_end < _LAST_TOKENS, _LAST_WEIGHT, 1)
-        return Places(states, token_ids * mask, mask, question, words, word_ids)
+        mentions = torch.zeros_like(words).scatter_add(1, words, torch.ones_like(words)).gather(1, words)
+        rarity = (_COMMON_MENTIONS / mentions.float()).clamp_max(1).square()
+        return Places(states, token_ids * mask, mask, question, rarity, words, word_ids)

@@ -22,10 +22,8 @@ from .tree import ByRow, Nodes
 _STOP_PRIOR, _QUESTION_PRIOR = 4.0, 3.0
 # The weight that all places without a link share, however long the prompt is.
 _UNLINKED_WEIGHT = 64.0
-# A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
-_COMMON_MENTIONS = 4
-# The ET's result is added to a node at this scale. Muon moves it as fast on noise as on signal.
-_EXPANSION_SCALE = 0.25
+# The ET's and the TT's results are added to a node at these scales. Muon moves them as fast on noise as on signal.
+_EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.3
 # The mean trust above which training gives overtime.
 _LEAST_TRUST = 0.1
 
@@ -86,9 +84,7 @@ class PointerExpansion(nn.Module):
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
         lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
         keys = through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
-        mentions = torch.zeros_like(places.words).scatter_add(1, places.words, torch.ones_like(places.words))
-        mentions = mentions.gather(1, places.words).float()
-        prior = (-2 * (mentions / _COMMON_MENTIONS).clamp_min(1).log()).masked_fill(~mask, NEVER)
+        prior = places.rarity.log().masked_fill(~mask, NEVER)
         return torch.cat([keys.mT, lateness[:, None], links.nearby], dim=1), prior[:, None]
 
 
@@ -106,7 +102,7 @@ class PointerTransition(nn.Module):
         """Node transition (a2): an action is its place's state. All are (rows, count, node_width)."""
         pairs = through(self.action, torch.cat([nodes, actions], dim=-1))
         change = through(self.to_node, reader.read(pairs, "none"))
-        return normalize(nodes + actions + change)
+        return normalize(nodes + actions + _TRANSITION_SCALE * change)
 
     def predict_utility(self, nodes: torch.Tensor, path_log_probs: torch.Tensor) -> torch.Tensor:
         """(rows, count). From each node and its path's probability. Halting must not shape the nodes."""

@@ -28,8 +28,14 @@ def test_pairs_get_a_pointer_search_and_its_recipe_unless_a_flag_says_otherwise(
 
     assert config.action_space == "pointer"
     assert "Training a pointer search" in messages
-    assert (args.per_device_train_batch_size, args.train_sampling_strategy) == (32, "group_by_length")
+    assert (args.per_device_train_batch_size, args.train_sampling_strategy) == (32, "random")
     assert (args.decay_ratio, args.max_steps) == (0.6, 2)
+
+
+def test_rows_are_grouped_by_length_if_most_of_a_random_batch_would_be_padding(train):
+    _, args, _ = train(rows=[{"prompt": "so " * count**2, "completion": "yes"} for count in range(1, 9)])
+
+    assert args.train_sampling_strategy == "group_by_length"
 
 
 @pytest.mark.parametrize(

@@ -1,12 +1,14 @@
 """The pointer search against its reference, and the five facts."""
 
 import math
+from types import SimpleNamespace
 
 import pointer_reference as reference
 import pytest
 import torch
 
 from helpers import MARKER, gradients, pair_batch, prompt_batch, scrambled_pointer_model
+from search_transformer.objectives.pointer_losses import _share_loss, settling_step
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 
@@ -187,7 +189,61 @@ def test_training_gives_overtime_to_a_trusted_search_on_a_likely_path_that_has_n
         return model.search(ids, **options).steps[0].bincount()[1:].tolist()
 
     assert steps() == [6] * 2 + [4] * 12
+    assert steps(utility=-3.5) == [6] * 2  # twelve utilities of about 0.03 are a fair chance, though far from U
     assert steps(trust=0.0) == steps(utility=20.0) == steps(stop=80.0) == steps(max_nodes=12) == [6] * 2
+
+
+@pytest.mark.parametrize(("shares", "best"), [([1.0, 1.0], 0.999), ([0.5, 0.5], 0.5), ([1.0, 0.0], 1 / 6)])
+def test_the_best_utility_is_the_share_if_that_is_sure_and_low_if_it_is_a_gamble(shares, best):
+    def loss(utility):
+        ones = torch.ones(2, 1)
+        found = SimpleNamespace(utilities=utility * ones, node_mask=ones.bool(), steps=ones)
+        return _share_loss(found, torch.tensor(shares)[:, None]).sum()
+
+    assert min(torch.linspace(0.001, 0.999, 201), key=loss) == pytest.approx(best, abs=0.005)
+
+
+@pytest.mark.parametrize(("so_far", "step"), [([7, 7, 7], 1), ([2, 7, 7], 2), ([7, 2, 7], 3), ([2, 2, 2], 4)])
+def test_the_answer_settles_once_no_later_step_changes_a_token_that_counts(so_far, step):
+    tokens = torch.tensor([[[7, 1], *([token, 5] for token in so_far)]])
+    growing = SimpleNamespace(searched=torch.nn.functional.one_hot(tokens))
+
+    assert settling_step(growing, torch.tensor([[True, False]])) == step
+
+
+@torch.no_grad()
+def test_the_utilities_are_taught_to_reach_one_and_not_before_the_answer_settles(monkeypatch):
+    model, prompts = scrambled_pointer_model(train_max_nodes=24), torch.randint(1, 12, (24, 20))
+    options, seen = {"max_nodes": 24, "utility_threshold": math.inf}, []
+    found = model.search(prompts, **options)
+    # With the search in the lead, the logits show its own answer.
+    model.model.searcher.mixture.lead.bias += 100
+    answers = torch.stack(
+        [model(prompts, **options | {"max_nodes": 4 * steps}).logits[:, -1].argmax(dim=-1) for steps in range(1, 7)]
+    )
+    monkeypatch.setattr(
+        "search_transformer.objectives.pointer_losses._share_loss",
+        lambda _, targets: seen.append(targets) or targets.sum(dim=1),
+    )
+
+    model(**pair_batch(list(zip(prompts.tolist(), answers[-1, :, None].tolist(), strict=True))), **options)
+
+    last_wrong = ((answers != answers[-1]) * torch.arange(1, 7)[:, None]).amax(dim=0)
+    assert last_wrong.any()
+    assert torch.equal(seen[0] > 0, found.steps > last_wrong[:, None])
+    torch.testing.assert_close(seen[0].sum(dim=1), torch.ones(24))
+
+
+@torch.no_grad()
+def test_a_path_far_less_likely_than_a_possible_answer_is_followed_only_under_a_high_threshold():
+    model, ids = scrambled_pointer_model(), torch.randint(1, 12, (1, 30))
+    best = model.search(ids).path_log_probs[0, 1]
+    model.model.searcher.transition.predict_utility = lambda _, log_probs: 0.2 * (log_probs == best)
+
+    def least_likely(threshold):
+        return model.search(ids, max_nodes=4096, utility_threshold=threshold).path_log_probs.min()
+
+    assert least_likely(math.inf) < best - math.log(100) <= least_likely(1)
 
 
 def test_a_weight_follows_the_trust_and_leaves_the_loss_as_it_is(pairs):
