@@ -48,7 +48,7 @@ _POINTER_DEFAULTS = {
     "nodes_per_step": 48,
     "max_nodes": 1024,
     "utility_threshold": 1.0,
-    "halting_epsilon": 0.3,
+    "halting_epsilon": 0.05,
     "token_mixing_lookahead": 5,
     "train_node_selection": "gumbel",
     "train_extra_nodes": 0,

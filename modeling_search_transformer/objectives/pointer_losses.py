@@ -11,7 +11,6 @@ from ..answer.mixture import Beliefs
 from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
-from ..search.paths import FALSE_ALARM_COST
 from .losses import ForwardPass
 
 _FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.3, 0.05
@@ -19,6 +18,9 @@ _FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.3, 0.05
 _SEARCH_STARTS = 0.55
 # A smaller share of the answer counts as none.
 _NO_SHARE = 0.1
+# A node that has no share in the answer counts this many times in the utility loss. Otherwise a search would halt on a
+# default that is right more often than not, before it has looked for what refutes it.
+_FALSE_ALARM_COST = 5.0
 
 
 def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
@@ -77,8 +79,8 @@ def pointer_row_losses(
     is_found = is_right(beliefs.searched[:, 0])[:, None]
     settled = settling_step(growing, counted) * is_found
     # A node may have a share and say nothing. The search must not halt on one before the answer is right.
-    targets = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * (found.steps >= settled) * is_found
-    utility = _share_loss(found, F.normalize(targets, p=1, dim=1)) / tokens
+    shares = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * (found.steps >= settled) * is_found
+    utility = _share_loss(found, F.normalize(shares, p=1, dim=1)) / tokens
     lm = (own.sum(dim=1) + in_prompt) / tokens
     losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.logits)}
     if groups is None:
@@ -119,12 +121,19 @@ def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tenso
     return losses.new_zeros(labels.shape).masked_scatter(labelled, losses).sum(dim=1)
 
 
-def _share_loss(found: SearchOutput, targets: torch.Tensor) -> torch.Tensor:
-    """(batch,). A node's target is its share of a right answer. Cross-entropy, since nearly all targets are 0."""
+def _share_loss(found: SearchOutput, shares: torch.Tensor) -> torch.Tensor:
+    """(batch,). A node's target is its share of a right answer. Cross-entropy, since nearly all targets are 0.
+
+    Steps after the first that has a share are left out. A node cannot know how often the answer will be found again.
+    """
+    is_early = shares.cumsum(dim=1) - shares < _NO_SHARE
+    last = (found.steps * is_early).amax(dim=1, keepdim=True)
+    counted = found.node_mask & (found.steps > 0) & (found.steps <= last)
+    targets = F.normalize(shares * counted, p=1, dim=1)
     predicted = found.utilities.float().clamp(1e-7, 1 - 1e-6)
-    costs = torch.where(targets < _NO_SHARE, FALSE_ALARM_COST, 1.0)
+    costs = torch.where(targets < _NO_SHARE, _FALSE_ALARM_COST, 1.0)
     losses = -(targets * predicted.log() + costs * (1 - targets) * (-predicted).log1p())
-    return (losses * (found.node_mask & (found.steps > 0))).sum(dim=1)
+    return (losses * counted).sum(dim=1)
 
 
 def _spread_loss(run: ForwardPass) -> torch.Tensor:

@@ -23,9 +23,8 @@ _CANDIDATE_UTILITY = 0.1
 _VISITS = 4
 # After that, it gets one only from a path whose log-probability is higher by this much.
 _REVISIT_MARGIN = 0.1
-# A node that has no share in the answer counts this many times in the utility loss. Otherwise a search would halt on a
-# default that is right more often than not, before it has looked for what refutes it.
-FALSE_ALARM_COST = 5.0
+# Utilities are cautious, so this sum is a fair chance of an answer. A row that has it gets no overtime.
+_FAIR_CHANCE = 0.14
 # Overtime ends once no path is this likely.
 _WORTH_OVERTIME = math.log(0.01)
 
@@ -110,12 +109,9 @@ class PathTree(TreeBase):
         if not self.is_in_overtime(settings):
             return (settings.max_nodes - self.num_nodes).clamp_max(settings.nodes_per_step)
         # Rows that are too deep for the budget would otherwise teach the search to jump to a guess.
-        config, steps = settings.config, self.num_steps - math.ceil(settings.max_nodes / settings.nodes_per_step)
+        steps = self.num_steps - math.ceil(settings.max_nodes / settings.nodes_per_step)
         is_due = self.is_trusted and steps * settings.overtime_width < settings.overtime_nodes
-        # A fair chance of an answer is enough here, so the caution is taken out of the utilities.
-        has_answer = reaches_threshold(
-            FALSE_ALARM_COST * self.utilities, config.utility_threshold, config.halting_epsilon
-        )
+        has_answer = self.utilities.sum(dim=1) >= _FAIR_CHANCE
         return is_due * settings.overtime_width * (~has_answer & (self.path_log_probs > _WORTH_OVERTIME).any(dim=1))
 
     def halt(self, settings: SearchSettings) -> int:

@@ -193,12 +193,22 @@ def test_training_gives_overtime_to_a_trusted_search_on_a_likely_path_that_has_n
     assert steps(trust=0.0) == steps(utility=20.0) == steps(stop=80.0) == steps(max_nodes=12) == [6] * 2
 
 
-@pytest.mark.parametrize(("shares", "best"), [([1.0, 1.0], 0.999), ([0.5, 0.5], 0.5), ([1.0, 0.0], 1 / 6)])
-def test_the_best_utility_is_the_share_if_that_is_sure_and_low_if_it_is_a_gamble(shares, best):
+@pytest.mark.parametrize(
+    ("shares", "best"),
+    [
+        ([[1.0, 0.0, 0.0]], 0.999),
+        ([[0.5, 0.5, 0.0]], 0.5),
+        ([[1.0, 0.0, 0.0], [0.0, 0.0, 0.0]], 1 / 6),
+        ([[0.2, 0.0, 0.8]], 0.999),
+        ([[0.05, 0.0, 0.95]], 0.01),
+    ],
+    ids=["sure", "shared", "a gamble", "found again later", "hardly found"],
+)
+def test_the_best_utility_of_the_first_of_three_nodes_in_two_steps(shares, best):
     def loss(utility):
-        ones = torch.ones(2, 1)
-        found = SimpleNamespace(utilities=utility * ones, node_mask=ones.bool(), steps=ones)
-        return _share_loss(found, torch.tensor(shares)[:, None]).sum()
+        steps = torch.tensor([[1, 1, 2]])
+        found = SimpleNamespace(utilities=torch.tensor([[utility, 0.5, 0.5]]), node_mask=steps > 0, steps=steps)
+        return _share_loss(found, torch.tensor(shares)).sum()
 
     assert min(torch.linspace(0.001, 0.999, 201), key=loss) == pytest.approx(best, abs=0.005)
 
