@@ -38,8 +38,8 @@ def choose_action_space(
     }.items():
         latent_flags |= {name} if needs_latent else set()
 
-    if "nodes_per_step" in settings:
-        space, reason = "pointer", "--nodes_per_step is given"
+    if pointer_flags := [name for name in ("nodes_per_step", "output_mixing_width") if settings.get(name)]:
+        space, reason = "pointer", f"--{pointer_flags[0]} is given"
     elif latent_flags:
         space, reason = "latent", f"--{min(latent_flags)} is given"
     elif rows and rows[0].get("text") is not None and rows[0].get("prompt") is None:
@@ -79,7 +79,8 @@ def pointer_sizes(
             file=sys.stderr,
         )
     text_config = {"num_hidden_layers": 3, **settings.get("text_config", {})}
-    return {**settings, "nodes_per_step": 4, "train_max_nodes": 8, "text_config": text_config}
+    narrow = {"nodes_per_step": 4, "train_max_nodes": 8, "max_nodes": 8, "output_mixing_width": 6}
+    return {**narrow, **settings, "text_config": text_config}
 
 
 def _some_turns(rows: Sequence[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:

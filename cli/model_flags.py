@@ -29,6 +29,7 @@ STRUCTURAL = (
     "expansion_attention",
     "token_mixing_width",
     "token_mixing_lookahead",
+    "output_mixing_width",
     "tie_word_embeddings",
     "node_size",
     "node_gate",

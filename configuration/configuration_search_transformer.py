@@ -63,6 +63,7 @@ class SearchTransformerConfig(StacksConfig):
         prompt_attention: How ET and TT read the prompt: "causal", "bidirectional", or "auto" to follow the family.
         token_mixing_width: Width of the causal convolution over the embeddings that ET and TT read. 0 for none.
         token_mixing_lookahead: Later tokens of the prompt that the convolution sees as well.
+        output_mixing_width: Width of a causal convolution over the OT's embeddings, in a pointer search. 0 for none.
         last_token_shortcut: ET and TT read the prompt's last token in place of the constant root.
         last_node_shortcut: Add the last node to the OT's input at the position that predicts the first answer token.
         search_strategy: "learned" lets the ET choose. "depth_first" expands the last node, "breadth_first" the
@@ -125,6 +126,7 @@ class SearchTransformerConfig(StacksConfig):
     commitment_loss_weight: float = 0.25
     action_space: str = "latent"
     nodes_per_step: int = 1
+    output_mixing_width: int = 0
 
     @property
     def has_pointers(self) -> bool:
@@ -145,6 +147,8 @@ class SearchTransformerConfig(StacksConfig):
         if not self.has_pointers:
             if nodes_per_step != 1:
                 raise ValueError("A latent search makes one node a step. For more, set `action_space` to 'pointer'.")
+            if self.output_mixing_width:
+                raise ValueError("A latent search has no use for `output_mixing_width`. Leave it out.")
             return
         for name, fixed in LATENT_SETTINGS.items():
             if getattr(self, name) != fixed:
@@ -195,7 +199,8 @@ class SearchTransformerConfig(StacksConfig):
             check_positive("train_utility_threshold", self.train_utility_threshold)
         for name in ("child_penalty", "halting_epsilon", "utility_loss_weight"):
             check_range(name, getattr(self, name), 0)
-        check_integer("token_mixing_lookahead", self.token_mixing_lookahead, minimum=0)
+        for name in ("token_mixing_lookahead", "output_mixing_width"):
+            check_integer(name, getattr(self, name), minimum=0)
         if self.token_mixing_lookahead and not self.token_mixing_width:
             raise ValueError("`token_mixing_lookahead` needs a `token_mixing_width` of at least 1.")
         check_positive("gumbel_temperature", self.gumbel_temperature)

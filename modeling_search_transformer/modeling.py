@@ -9,11 +9,12 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .answer.cache import is_filled, keep_evidence
+from .answer.cache import add_embeddings, is_filled, keep_evidence
 from .answer.mixture import Evidence
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
-from .blocks.stack import Stack
+from .blocks.stack import Stack, through
+from .blocks.token_mixing import TokenMixing
 from .checkpoint.parts import build_searcher
 from .checkpoint.pretrained import SearchTransformerPreTrainedModel
 from .configuration import SearchTransformerConfig
@@ -52,6 +53,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         self.embed_tokens = nn.Embedding(config.vocab_size, config.hidden_size)
         self.searcher = build_searcher(config)
         self.output = Stack(config.text_config, config.hidden_size)
+        width = config.output_mixing_width
+        self.token_mixing = TokenMixing(config.hidden_size, width) if width else nn.Identity()
         self.post_init()
 
     def search(
@@ -130,7 +133,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if (given := given_options(options)) and (continuing or found is not None):
             raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
         embeddings, present, marker = inputs.embed(self, continuing)
-        bridge, has_pointers = self.searcher.bridge, self.config.has_pointers
+        bridge, has_pointers, mixes = self.searcher.bridge, self.config.has_pointers, self.config.output_mixing_width
 
         if cache is not None and continuing:
             if labels is not None or marker.any() or len(cache.layers) != self.output.num_layers + 1 + has_pointers:
@@ -138,6 +141,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                     "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
                     "marker. Run the whole row without a cache instead."
                 )
+            if mixes:
+                embeddings = through(self.token_mixing, *add_embeddings(cache, embeddings, present))
             limit = self.config.max_sequence_length
             states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
             hidden_states = _chosen_layers(states, output_hidden_states, all_layers)
@@ -169,7 +174,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             visible |= layout.prompt_is_labelled
 
         kept = layout.positions[:, keep]
-        reader = OutputReader(self.output, embeddings, layout, bridge)
+        reader = OutputReader(self.output, through(self.token_mixing, embeddings), layout, bridge)
         heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
         # A pointer search's nodes are weighed after the OT's blocks, and not read by them.
         nodes = (embeddings[:, :0], present[:, :0]) if has_pointers else (found.nodes, found.node_mask.bool())
@@ -177,7 +182,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if caching:
             cache = reader.fill(cache, present.shape[1])
         if caching and places is not None:
-            keep_evidence(cache, Evidence.of(places, found))
+            keep_evidence(cache, Evidence.of(places, found), embeddings if mixes else None)
         layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)

@@ -51,7 +51,7 @@ def moves(model, prompt, places, words, node, position):
     in_question = torch.tensor([min(place, length - 1 - place) < ENDS for place in range(length)])
     policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, places[in_question], node))
     query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
-    logits = expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
+    logits = 0.3 * expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
     logits = logits - torch.tensor([2 * math.log(max(count / 4, 1)) for count in map(words.count, words)])
     if position < 0:
         is_last = torch.arange(length) >= length - 8
@@ -121,6 +121,10 @@ def answer_log_probs(model, prompt, answer, tree):
     mixture, places, row = model.model.searcher.mixture, read(model, prompt)[0], prompt + answer[:-1]
     causal = torch.ones(len(row), len(row), dtype=torch.bool).tril()
     embeddings = model.model.embed_tokens(torch.tensor(row))
+    if width := model.config.output_mixing_width:
+        padded = F.pad(embeddings, (0, 0, width - 1, 0))
+        windows = torch.stack([padded[position : position + width].flatten() for position in range(len(row))])
+        embeddings = embeddings + 2 * F.linear(windows, model.model.token_mixing.taps.weight)
     states = run_blocks(model.model.output, embeddings, causal)[len(prompt) - 1 :]
     one_hot, (always, asked), results = torch.eye(model.config.vocab_size), mixture.goal.weight, []
     for offset, state in enumerate(states):

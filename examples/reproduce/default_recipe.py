@@ -18,7 +18,7 @@ from .ponds import pond_rows
 from .public_benchmarks import commonest_answer, existing, planbench_files
 from .runner import Run, slug
 
-MINUTES = 5
+MINUTES = 4
 # The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
 ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
 GROUPED = ("qa2", "qa18", "gsm8k")

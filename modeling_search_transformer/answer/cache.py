@@ -7,19 +7,26 @@ is kept as one more cache layer, which beam search then reorders along with the 
 from typing import Any
 
 import torch
+import torch.nn.functional as F
 from transformers import Cache, DynamicCache, StaticCache
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
 
 class _EvidenceLayer(DynamicLayer):
-    """Holds what a pointer search answers from, so that it follows its rows. It has no slots."""
+    """Holds what a pointer search answers from, so that it follows its rows. It has no slots.
 
-    def __init__(self, evidence: Any) -> None:
+    Args:
+        embeddings: (batch, positions, hidden_size). Of the tokens so far, if the OT mixes them with the next.
+    """
+
+    def __init__(self, evidence: Any, embeddings: torch.Tensor | None) -> None:
         super().__init__()
-        self.evidence = evidence
+        self.evidence, self.embeddings = evidence, embeddings
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        self.evidence = self.evidence[beam_idx.to(self.evidence.nodes.device)]
+        rows = beam_idx.to(self.evidence.nodes.device)
+        self.evidence = self.evidence[rows]
+        self.embeddings = None if self.embeddings is None else self.embeddings[rows]
 
     batch_select_indices = reorder_cache  # type: ignore[assignment]
 
@@ -27,12 +34,23 @@ class _EvidenceLayer(DynamicLayer):
         self.reorder_cache(torch.arange(len(self.evidence.nodes)).repeat_interleave(repeats))
 
 
-def keep_evidence(cache: Any, evidence: Any) -> None:
-    cache.layers.insert(-1, _EvidenceLayer(evidence))
+def keep_evidence(cache: Any, evidence: Any, embeddings: torch.Tensor | None) -> None:
+    cache.layers.insert(-1, _EvidenceLayer(evidence, embeddings))
 
 
 def kept_evidence(cache: Any) -> Any:
     return cache.layers[-2].evidence
+
+
+def add_embeddings(cache: Any, embeddings: torch.Tensor, real: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """Keep the `real` (batch, length) ones of the next tokens. Return all that are kept, and the new ones' positions.
+
+    They are kept by position, so those that were cropped from the cache are overwritten.
+    """
+    layer, positions = cache.layers[-2], token_counts(cache)[:, -1:] + real.cumsum(dim=1) - 1
+    kept = F.pad(layer.embeddings, (0, 0, 0, int(positions.max()) + 1 - layer.embeddings.shape[1]))
+    layer.embeddings = kept.index_put((real.nonzero()[:, 0], positions[real]), embeddings[real])
+    return layer.embeddings, positions
 
 
 def token_counts(cache: Any) -> torch.Tensor:

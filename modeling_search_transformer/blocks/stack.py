@@ -48,9 +48,9 @@ def _dispatch_attention(
 AttentionInterface.register(_ATTENTION_NAME, _dispatch_attention)
 
 
-def through(layer: nn.Module, inputs: torch.Tensor) -> torch.Tensor:
+def through(layer: nn.Module, inputs: torch.Tensor, *more: torch.Tensor) -> torch.Tensor:
     """A device map may put `layer` elsewhere. All that a call keeps stays on the device of its inputs."""
-    return layer(inputs).to(inputs.device)
+    return layer(inputs, *more).to(inputs.device)
 
 
 def normalize(states: torch.Tensor) -> torch.Tensor:

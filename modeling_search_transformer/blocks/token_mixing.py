@@ -4,6 +4,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from ..batch import gather_tokens
 from .stack import through
 
 
@@ -32,10 +33,14 @@ class TokenMixing(nn.Module):
         self.width, self.lookahead = width, lookahead
         self.taps = _Taps((width + lookahead) * hidden_size, hidden_size, bias=False)
 
-    def forward(self, embeddings: torch.Tensor) -> torch.Tensor:
-        """(batch, length, hidden_size) -> the same. Padding must be on the right."""
-        padded = F.pad(embeddings, (0, 0, self.width - 1, self.lookahead))
-        if not isinstance(self.taps, _Taps):
+    def forward(self, embeddings: torch.Tensor, positions: torch.Tensor | None = None) -> torch.Tensor:
+        """(batch, length, hidden_size) -> the same, or only its `positions`, (batch, count). Pad on the right."""
+        padded, span = F.pad(embeddings, (0, 0, self.width - 1, self.lookahead)), self.width + self.lookahead
+        if positions is not None:
+            windows = positions[..., None] + torch.arange(span, device=positions.device)
+            padded = gather_tokens(padded, windows.flatten(1)).view(*positions.shape, -1)
+            embeddings = gather_tokens(embeddings, positions)
+        elif not isinstance(self.taps, _Taps):
             # An adapter around it expects the inputs of a linear layer.
-            padded = padded.unfold(1, self.width + self.lookahead, 1).mT.flatten(2)
+            padded = padded.unfold(1, span, 1).mT.flatten(2)
         return torch.add(embeddings, through(self.taps, padded), alpha=2)

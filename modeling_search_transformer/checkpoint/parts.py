@@ -41,5 +41,5 @@ def part_modules(model: Any, part: str) -> list[nn.Module]:
     """Of a `SearchTransformerForCausalLM`. The token embeddings and the head count as the OT's."""
     check_choice("freeze", part, PARTS)
     if part == "output":
-        return [model.model.embed_tokens, model.model.output, model.lm_head]
+        return [model.model.embed_tokens, model.model.token_mixing, model.model.output, model.lm_head]
     return [getattr(model.model.searcher, part)]

@@ -24,6 +24,8 @@ _STOP_PRIOR, _QUESTION_PRIOR = 4.0, 3.0
 _UNLINKED_WEIGHT = 64.0
 # The ET's and the TT's results are added to a node at these scales. Muon moves them as fast on noise as on signal.
 _EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.3
+# Matching places by their content must be learned more slowly than links, or the search jumps to a likely answer.
+_KEY_SCALE = 0.3
 # The mean trust above which training gives overtime.
 _LEAST_TRUST = 0.1
 
@@ -83,7 +85,7 @@ class PointerExpansion(nn.Module):
         mask = places.mask
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
         lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
-        keys = through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
+        keys = _KEY_SCALE * through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
         prior = places.rarity.log().masked_fill(~mask, NEVER)
         return torch.cat([keys.mT, lateness[:, None], links.nearby], dim=1), prior[:, None]
 

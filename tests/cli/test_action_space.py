@@ -55,7 +55,7 @@ def test_long_answers_get_a_narrow_search_and_a_deep_output_transformer(train, w
     config, _, messages = train(*flags, rows=[{**row, "completion": "go " * words} for row in lookup_rows()])
 
     assert (config.nodes_per_step, config.text_config.num_hidden_layers) == sizes
-    assert ("the search is narrow" in messages) == (sizes == (4, 3))
+    assert ("the search is narrow" in messages) == (sizes == (4, 3)) == (config.output_mixing_width == 6)
 
 
 def test_a_word_is_matched_in_any_letter_case(train, tmp_path):

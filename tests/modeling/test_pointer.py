@@ -56,9 +56,9 @@ def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(pair
         assert found.token_ids[row, 1 : len(tree)].tolist() == [prompt[node["position"]] for node in tree[1:]]
 
 
-@pytest.mark.parametrize("block_type", ["gpt_neox", "llama", "gpt2"])
-def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type):
-    model = scrambled_pointer_model(block_type=block_type).train()
+@pytest.mark.parametrize(("block_type", "mixing"), [("gpt_neox", 0), ("llama", 3), ("gpt2", 0)])
+def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type, mixing):
+    model = scrambled_pointer_model(block_type=block_type, output_mixing_width=mixing).train()
     noise = torch.distributions.Gumbel(0.0, 1.0).sample((len(pairs), 3, 40))
 
     output = model(**pair_batch(pairs), gumbel_noise=noise, max_nodes=11)
@@ -91,7 +91,7 @@ def test_a_batch_has_the_loss_and_the_gradient_of_its_rows_alone(pairs, side):
 
 @torch.no_grad()
 def test_the_search_and_the_first_answer_token_never_see_the_answer(pairs):
-    model = scrambled_pointer_model()
+    model = scrambled_pointer_model(output_mixing_width=3)
     others = [(prompt, [prompt[0]] * len(answer)) for prompt, answer in pairs]
 
     first, second = (model(**pair_batch(rows)) for rows in (pairs, others))
@@ -115,10 +115,10 @@ def test_a_pair_sees_no_other_pair():
 
 
 @pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"cache_implementation": "static"}], ids=str)
-@pytest.mark.parametrize("marker", [[], [MARKER]], ids=["bare", "marked"])
+@pytest.mark.parametrize(("marker", "mixing"), [([], 0), ([], 1), ([MARKER], 0), ([MARKER], 3)], ids=str)
 @torch.no_grad()
-def test_generate_gives_the_logits_that_training_scored(pairs, options, marker):
-    model, prompts = scrambled_pointer_model(), [prompt for prompt, _ in pairs]
+def test_generate_gives_the_logits_that_training_scored(pairs, options, marker, mixing):
+    model, prompts = scrambled_pointer_model(output_mixing_width=mixing), [prompt for prompt, _ in pairs]
     inputs = prompt_batch([prompt + marker for prompt in prompts])
 
     output = model.generate(**inputs, max_new_tokens=4, output_logits=True, return_dict_in_generate=True, **options)
@@ -128,21 +128,27 @@ def test_generate_gives_the_logits_that_training_scored(pairs, options, marker):
         torch.testing.assert_close(torch.stack(output.logits, dim=1)[row], scored, **CLOSE)
 
 
-def test_beams_with_a_cache_equal_those_without(pairs):
-    model, inputs = scrambled_pointer_model(), prompt_batch([prompt for prompt, _ in pairs])
+@pytest.mark.parametrize("mixing", [0, 3])
+def test_beams_with_a_cache_equal_those_without(pairs, mixing):
+    model, inputs = scrambled_pointer_model(output_mixing_width=mixing), prompt_batch([prompt for prompt, _ in pairs])
     options = {"max_new_tokens": 4, "num_beams": 3, "num_return_sequences": 2}
 
     assert model.generate(**inputs, **options).equal(model.generate(**inputs, **options, use_cache=False))
 
 
+@pytest.mark.parametrize("mixing", [0, 3])
 @torch.no_grad()
-def test_a_cropped_cache_keeps_its_nodes():
-    model, ids = scrambled_pointer_model(), torch.randint(1, 12, (2, 12))
-    whole = model(ids, prompt_length=8, use_cache=True)
+def test_a_cropped_cache_goes_on_with_other_tokens_and_skips_their_padding(mixing):
+    model, (ids, other) = scrambled_pointer_model(output_mixing_width=mixing), torch.randint(1, 12, (2, 2, 12))
+    cache = model(ids, prompt_length=8, use_cache=True).cache
+    real = torch.tensor([[1, 1, 1], [1, 0, 1]]).bool()
 
-    whole.cache.crop(-3)
+    cache.crop(-3)
+    logits = model(other[:, :3], torch.cat([ids[:, :9] > 0, real], dim=1), cache=cache).logits
 
-    torch.testing.assert_close(model(ids[:, -3:], cache=whole.cache).logits, whole.logits[:, -3:], **CLOSE)
+    for row, kept in enumerate(real):
+        whole = model(torch.cat([ids[row, :9], other[row, :3][kept]])[None], prompt_length=8)
+        torch.testing.assert_close(logits[row, kept], whole.logits[0, 9:], **CLOSE)
 
 
 @torch.no_grad()

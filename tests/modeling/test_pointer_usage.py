@@ -36,6 +36,7 @@ def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_
         ({"token_mixing_width": 0}, "token_mixing_width"),
         ({"nodes_per_step": 0}, "`nodes_per_step` must be an integer"),
         ({"action_space": "latent", "nodes_per_step": 2}, "one node a step"),
+        ({"action_space": "latent", "nodes_per_step": 1, "output_mixing_width": 2}, "no use for `output_mixing_width`"),
     ],
     ids=str,
 )
@@ -167,10 +168,11 @@ def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_lar
 
 
 def test_freezing_et_and_tt_fixes_the_tree_and_adapters_train_it():
-    frozen = scrambled_pointer_model().freeze("expansion", "transition", "output").train()
+    frozen = scrambled_pointer_model(output_mixing_width=3).freeze("expansion", "transition", "output").train()
     assert not frozen.search(IDS).nodes.requires_grad
+    assert not frozen.model(IDS, prompt_length=2).last_hidden_state.requires_grad
 
-    model = scrambled_pointer_model()
+    model = scrambled_pointer_model(output_mixing_width=3)
     adapted = get_peft_model(model, lora_config(model)).train()
     adapted(**pair_batch(random_pairs())).loss.backward()
 
