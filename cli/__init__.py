@@ -15,12 +15,14 @@ _COMMANDS = {
     "train": "train a model on a file, a data set or a built-in task",
     "generate": "answer prompts, as JSON Lines",
     "evaluate": "score generated answers, with the controls",
+    "compare": "train the search and a plain Transformer for equal time, and say which is better",
     "view": "draw a prompt's search as an HTML page",
     "preview": "print a file's rows as they are read, with a summary",
     "benchmark": "time the search against the paper's plain method and other models",
 }
 _LESS_MEMORY = {
     "train": "a lower --per_device_train_batch_size, --per_device_eval_batch_size or --max_nodes, ",
+    "compare": "a lower --per_device_train_batch_size, --per_device_eval_batch_size or --max_nodes, ",
     "generate": "a lower --batch_size, --num_votes or --max_nodes, ",
     "evaluate": "a lower --batch_size, --num_votes or --max_nodes, ",
     "view": "a lower --max_nodes, ",

@@ -62,6 +62,12 @@ class ModelArguments:
         return {name: value for name, value in values.items() if value is not None}
 
 
+def baseline_settings(settings: dict[str, Any]) -> dict[str, Any]:
+    """Those of a search's model flags that shape a plain Transformer too."""
+    of_the_search = _SEARCH_FIELDS - _BASELINE_FIELDS | {"max_nodes", "train_max_nodes", "train_extra_nodes"}
+    return {name: value for name, value in settings.items() if name not in of_the_search}
+
+
 def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     """`settings` are the model flags that were given."""
     if choice.model_name_or_path is None:

@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from statistics import fmean
 from typing import Any
@@ -43,7 +43,7 @@ def evaluate_model(
     for name in wanted:
         check_choice("controls", name, CONTROLS)
     rows = list(all_turns(rows))
-    expected_answers(rows)
+    commonest = max(Counter(expected_answers(rows)).values(), default=0)
     codec = TextCodec(tokenizer)
     prompts = store_prompts(model, codec, rows, options.get("max_new_tokens"))
     ids = [prompt["ids"] for prompt in prompts]
@@ -70,6 +70,7 @@ def evaluate_model(
         "num_examples": len(rows),
         "num_parameters": model.num_parameters(),
         "unknown_tokens": unknown_tokens,
+        "commonest_answer_rate": commonest / len(rows),
         "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
         "nodes_difficulty_correlation": rank_correlation(graded),
         **priced(answers, options.get("max_nodes")),

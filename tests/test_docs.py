@@ -93,7 +93,7 @@ def test_the_readme_has_a_printed_answer_and_commands_for_these_tests_to_find():
 @pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if commands(page)], ids=lambda page: page.name)
 def test_commands_succeed(page):
     for command in commands(page):
-        if command[0] == "train":
+        if command[0] in ("train", "compare"):
             on_a_task = {"--task", "examples/chains.yaml"} & set(command)
             command += ["--max_steps", "2", *(["--task_size", "2"] if on_a_task else [])]
         elif command[0] == "evaluate" and "--task" in command:

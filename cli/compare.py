@@ -1,0 +1,86 @@
+"""Say whether the search is worth it on your data: train it, and a plain Transformer for as long, and score both.
+
+It takes the flags of `train`. The models go to the folders `search` and `plain` in --output_dir.
+"""
+
+import json
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+from typing import Any, Literal
+
+from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.data.chats import all_turns
+from search_transformer.evaluation import evaluate_model
+from search_transformer.evaluation.comparison import format_comparison, verdict
+from search_transformer.evaluation.metrics import expected_answers
+
+from .model_flags import add_model_flags
+from .models import ModelArguments, baseline_settings
+from .parsing import Parser, option
+from .train import FLAGS, check_flags, starting_model, trained
+from .training_data import TrainingData, read_data
+
+
+@dataclass
+class CompareArguments:
+    format: Literal["json", "table"] = option("What to print.", "table")
+
+
+def run(arguments: Sequence[str]) -> None:
+    parser = Parser("compare", (*FLAGS, CompareArguments), __doc__)
+    add_model_flags(parser)
+    parser.set_defaults(output_dir="runs/compare")
+    (source, choice, args, own), settings = parser.parse(arguments)
+    check_flags(source, args, settings)
+    _check_can_compare(choice, args)
+    data = read_data(source, args, choice.model_name_or_path)
+    rows = list(all_turns(data.test or data.validation or []))
+    if not rows:
+        raise ValueError("There are no rows to score. Give --validation_file or --test_file, or hold some out.")
+    expected_answers(rows)
+
+    # Built first, so that a flag which it cannot take stops the command before any time is spent.
+    plain_choice = replace(choice, architecture="plain", match_parameters=True)
+    plain, _ = starting_model(plain_choice, args, baseline_settings(settings), data)
+    search, recipe = starting_model(choice, _in_folder(args, "search"), settings, data)
+    parser.set_defaults(**recipe)
+    (_, _, args, _), _ = parser.parse(arguments)
+    reports = {}
+    # One within the other, so that the search can still be resumed if the baseline is interrupted.
+    with trained(search, _in_folder(args, "search"), data) as (trainer, metrics):
+        reports["search"] = _report(trainer, metrics, rows, data)
+        minutes = metrics["train_cpu_seconds"] / 60
+        print(f"Training a plain Transformer for the same {minutes:.1f} CPU minutes.", file=sys.stderr)
+        timed = _in_folder(args, "plain", max_cpu_minutes=minutes, max_steps=-1, num_train_epochs=-1.0, freeze=None)
+        with trained(plain, timed, data) as (trainer, metrics):
+            reports["plain"] = _report(trainer, metrics, rows, data)
+    if own.format == "json":
+        print(json.dumps({**reports, "verdict": verdict(reports)}, indent=2))
+    else:
+        print(format_comparison(reports, "test" if data.test else "validation"))
+
+
+def _check_can_compare(choice: ModelArguments, args: SearchTrainingArguments) -> None:
+    for flag, is_given in {
+        "model_name_or_path": choice.model_name_or_path,
+        "architecture": choice.architecture != "search",
+        "match_parameters": choice.match_parameters,
+        "push_to_hub": args.push_to_hub,
+        "resume_from_checkpoint": args.resume_from_checkpoint,
+    }.items():
+        if is_given:
+            raise ValueError(f"`compare` trains two new models of its own choosing, so leave --{flag} out.")
+    if not args.has_default_schedule or args.world_size > 1:
+        raise ValueError("Equal time needs the default learning-rate schedule and a single process.")
+
+
+def _in_folder(args: SearchTrainingArguments, name: str, **changes: Any) -> SearchTrainingArguments:
+    return replace(args, output_dir=str(Path(str(args.output_dir), name)), **changes)
+
+
+def _report(trainer: SearchTrainer, metrics: dict[str, Any], rows: list[Any], data: TrainingData) -> dict[str, Any]:
+    options = {"progress": not trainer.args.disable_tqdm, "batch_size": trainer.args.per_device_eval_batch_size}
+    report = evaluate_model(trainer.model, data.tokenizer, rows, data.task, True, False, **options)
+    return {**report, **{name: metrics[name] for name in ("train_cpu_seconds", "train_steps")}}

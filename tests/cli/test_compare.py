@@ -1,0 +1,98 @@
+"""`compare` trains the search and a baseline for equal time, and its verdict follows the evidence."""
+
+import json
+
+import pytest
+import torch
+from transformers import AutoConfig
+
+from helpers import write_jsonl
+from search_transformer.evaluation.comparison import verdict
+from search_transformer.evaluation.metrics import wilson_interval
+from search_transformer_cli import compare, main
+
+
+@pytest.fixture
+def command(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    rows = [{"prompt": f"is {a} {b} odd?", "completion": "ny"[b % 2]} for a in range(6) for b in range(6)]
+    file = write_jsonl(tmp_path / "rows.jsonl", rows)
+    return ["compare", "--train_file", file, "--hidden_size", "16", "--max_steps", "2"]
+
+
+def test_both_models_get_the_same_time_sizes_and_arguments_and_the_same_rows(command, tmp_path, capsys):
+    rows = [{"prompt": f"{count} odd?", "completion": "ny"[count % 2]} for count in (0, 2, 4, 5)]
+    flags = ["--test_file", write_jsonl(tmp_path / "test.jsonl", rows), "--nodes_per_step", "5", "--format", "json"]
+
+    assert main([*command, *flags]) == 0
+
+    result, folder = json.loads(capsys.readouterr().out), tmp_path / "runs" / "compare"
+    search, plain = (AutoConfig.from_pretrained(folder / name) for name in ("search", "plain"))
+    assert (search.nodes_per_step, plain.architecture, plain.hidden_size) == (5, "plain", 16)
+    args = torch.load(folder / "plain" / "training_args.bin", weights_only=False)
+    assert args.per_device_train_batch_size == 32
+    assert 60 * args.max_cpu_minutes == pytest.approx(result["search"]["train_cpu_seconds"])
+    assert result["plain"]["train_cpu_seconds"] >= 60 * args.max_cpu_minutes
+    assert {(result[name]["num_examples"], result[name]["commonest_answer_rate"]) for name in ("search", "plain")} == {
+        (4, 0.75)
+    }
+    assert result["verdict"].startswith("Neither model")
+
+
+def test_an_interrupted_baseline_costs_none_of_the_search_and_a_finished_comparison_is_kept(
+    command, monkeypatch, capsys, warnings_log
+):
+    report = compare._report
+
+    def interrupt(trainer, *others):
+        if not hasattr(trainer.model, "search"):
+            raise KeyboardInterrupt
+        return report(trainer, *others)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(compare, "_report", interrupt)
+        assert main(command) == 130
+    capsys.readouterr()
+
+    assert main(command) == 0
+
+    out = capsys.readouterr().out
+    assert warnings_log.text.count("Resuming from") == 2
+    assert all(f"| {name} " in out for name in ("search", "plain", "commonest answer", "search, no nodes"))
+    assert main(command) == 1
+    assert "already holds a finished run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        (["--architecture", "pause"], "leave --architecture out"),
+        (["--push_to_hub"], "leave --push_to_hub out"),
+        (["--lr_scheduler_type", "linear"], "Equal time needs"),
+        (["--validation_fraction", "0"], "no rows to score"),
+    ],
+    ids=str,
+)
+def test_what_cannot_be_compared_is_refused_before_training(command, flags, message, tmp_path, capsys):
+    assert main([*command, *flags]) == 1
+    assert message in capsys.readouterr().err
+    assert not (tmp_path / "runs").exists()
+
+
+@pytest.mark.parametrize(
+    ("search", "no_nodes", "plain", "start"),
+    [
+        (190, 100, 120, "The search is worth it here: it is 35.0 points ahead of plain"),
+        (190, 188, 120, "The model is 35.0 points ahead of plain, but not by searching"),
+        (130, 20, 120, "The search shows no gain here: a difference of 5.0 points"),
+        (120, 20, 190, "The search is not worth it here: plain is 35.0 points ahead"),
+        (62, 0, 10, "Neither model"),
+    ],
+)
+def test_the_verdict(search, no_nodes, plain, start):
+    def scores(right):
+        return {"accuracy": right / 200, "interval": wilson_interval(right, 200), "commonest_answer_rate": 0.3}
+
+    controls = {"no_nodes": scores(no_nodes), "swapped_nodes": scores(0)}
+
+    assert verdict({"search": {**scores(search), "controls": controls}, "plain": scores(plain)}).startswith(start)
