@@ -2,7 +2,6 @@
 
 import sys
 from collections.abc import Iterator, Mapping, Sequence
-from pathlib import Path
 from statistics import fmean
 from typing import Any
 
@@ -11,8 +10,8 @@ from transformers import PreTrainedTokenizerBase
 from search_transformer import SearchTrainingArguments
 from search_transformer.configuration.presets import LATENT_SETTINGS, POINTER_STRATEGIES
 from search_transformer.data.chats import all_turns
-from search_transformer.training import checkpoints
-from search_transformer.training.run_state import RunState
+
+from .run_length import interrupted_run
 
 _POINTER_STEPS = 1200
 _BATCH_SIZE, _LONG_ANSWER, _SAMPLED_ROWS = 32, 32, 200
@@ -28,8 +27,9 @@ def choose_action_space(
     """`settings` are the model flags that were given. A choice that is not the user's is announced."""
     if "action_space" in settings:
         return settings["action_space"]
-    if (resumed := _of_interrupted_run(args)) is not None:
-        return resumed
+    if (run := interrupted_run(args)) is not None:
+        # A run from before there was a choice does not name one.
+        return run["settings"].get("action_space", "latent")
     latent_flags = settings.keys() & _FOR_LATENT
     for name, needs_latent in {
         "search_strategy": settings.get("search_strategy", "learned") not in POINTER_STRATEGIES,
@@ -49,16 +49,6 @@ def choose_action_space(
     if args.process_index == 0:
         print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
     return space
-
-
-def _of_interrupted_run(args: SearchTrainingArguments) -> str | None:
-    checkpoint: Any = args.resume_from_checkpoint
-    if checkpoint is None and not args.overwrite_output_dir:
-        checkpoint = checkpoints.last_whole(Path(str(args.output_dir)))
-    state = (checkpoint and checkpoints.read_state(checkpoint)) or {}
-    run = state.get("stateful_callbacks", {}).get(RunState.__name__)
-    # A run from before there was a choice does not name one.
-    return None if run is None else run["settings"].get("action_space", "latent")
 
 
 def pointer_sizes(
@@ -99,6 +89,6 @@ def pointer_recipe(args: SearchTrainingArguments, rows: Sequence[Mapping[str, An
     recipe: dict[str, Any] = {"per_device_train_batch_size": _BATCH_SIZE, "adam_beta2": 0.98, "decay_ratio": 0.4}
     if rows and args.curriculum_column is None and _differ_in_length(rows):
         recipe["train_sampling_strategy"] = "group_by_length"
-    if args.max_cpu_minutes is None and args.num_train_epochs < 0:
+    if not args.is_length_given and args.patience_steps is None:
         recipe["max_steps"] = _POINTER_STEPS
     return recipe

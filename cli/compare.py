@@ -53,7 +53,10 @@ def run(arguments: Sequence[str]) -> None:
         reports["search"] = _report(trainer, metrics, rows, data)
         minutes = metrics["train_cpu_seconds"] / 60
         print(f"Training a plain Transformer for the same {minutes:.1f} CPU minutes.", file=sys.stderr)
-        timed = _in_folder(args, "plain", max_cpu_minutes=minutes, max_steps=-1, num_train_epochs=-1.0, freeze=None)
+        length = {"max_cpu_minutes": minutes, "max_steps": -1, "num_train_epochs": -1.0}
+        # It keeps its best weights if the search does, but uses all its time.
+        patience = args.patience_steps and args.max_steps
+        timed = _in_folder(args, "plain", **length, patience_steps=patience, freeze=None)
         with trained(plain, timed, data) as (trainer, metrics):
             reports["plain"] = _report(trainer, metrics, rows, data)
     if own.format == "json":
@@ -77,10 +80,12 @@ def _check_can_compare(choice: ModelArguments, args: SearchTrainingArguments) ->
 
 
 def _in_folder(args: SearchTrainingArguments, name: str, **changes: Any) -> SearchTrainingArguments:
-    return replace(args, output_dir=str(Path(str(args.output_dir), name)), **changes)
+    # Or the default number of steps, which the arguments have filled in, would count as given.
+    length: dict[str, Any] = {} if args.is_length_given else {"max_steps": -1}
+    return replace(args, output_dir=str(Path(str(args.output_dir), name)), **(length | changes))
 
 
 def _report(trainer: SearchTrainer, metrics: dict[str, Any], rows: list[Any], data: TrainingData) -> dict[str, Any]:
-    options = {"progress": not trainer.args.disable_tqdm, "batch_size": trainer.args.per_device_eval_batch_size}
-    report = evaluate_model(trainer.model, data.tokenizer, rows, data.task, True, False, **options)
+    progress, size = not trainer.args.disable_tqdm, trainer.args.per_device_eval_batch_size
+    report = evaluate_model(trainer.model, data.tokenizer, rows, data.task, True, False, progress, batch_size=size)
     return {**report, **{name: metrics[name] for name in ("train_cpu_seconds", "train_steps")}}

@@ -16,6 +16,7 @@ from .action_space import choose_action_space, pointer_recipe, pointer_sizes
 from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
+from .run_length import closing_words, length_defaults
 from .training_data import SourceArguments, TrainingData, read_data
 
 FLAGS = (SourceArguments, ModelArguments, SearchTrainingArguments)
@@ -33,8 +34,9 @@ def run(arguments: Sequence[str]) -> None:
     parser.set_defaults(**recipe)
     (_, _, args), _ = parser.parse(arguments)
     with trained(model, args, data) as (trainer, metrics):
-        pass
+        words = closing_words(trainer, data)
     if trainer.is_world_process_zero():
+        print(*words, sep="\n", end="\n" * bool(words), file=sys.stderr)
         print(json.dumps(metrics, indent=2), flush=True)
     # Last, so that the card has the final scores and a failed upload costs none of them.
     if args.push_to_hub:
@@ -64,7 +66,10 @@ def starting_model(
         if settings["action_space"] == "pointer":
             settings = pointer_sizes(settings, args, data.train or data.validation or [], data.tokenizer)
     model = build_model(choice, data.tokenizer, settings)
-    return model, pointer_recipe(args, data.train) if getattr(model.config, "has_pointers", False) else {}
+    recipe = pointer_recipe(args, data.train) if getattr(model.config, "has_pointers", False) else {}
+    if patience := length_defaults(args, data):
+        recipe.pop("max_steps", None)
+    return model, recipe | patience
 
 
 @contextmanager

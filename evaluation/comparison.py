@@ -1,17 +1,11 @@
 """The search beside a baseline: a table, and a verdict. `reports` are by the model's name, the search's first."""
 
-import math
 from typing import Any
 
+from .metrics import is_ahead
 from .tables import filled_columns, percent, with_interval
 
 Reports = dict[str, dict[str, Any]]
-
-
-def _is_ahead(first: dict[str, Any], second: dict[str, Any]) -> bool:
-    """Whether Newcombe's 95% interval for the difference of two accuracies lies above 0."""
-    margin = math.hypot(first["accuracy"] - first["interval"][0], second["interval"][1] - second["accuracy"])
-    return first["accuracy"] - second["accuracy"] > margin
 
 
 def verdict(reports: Reports) -> str:
@@ -19,12 +13,12 @@ def verdict(reports: Reports) -> str:
     gap = percent(abs(search["accuracy"] - baseline["accuracy"]))
     if all(report["interval"][0] <= report["commonest_answer_rate"] for report in reports.values()):
         return "Neither model is clearly better than always giving the commonest answer."
-    if _is_ahead(baseline, search):
+    if is_ahead(baseline, search):
         return f"The search is not worth it here: {name} is {gap} points ahead."
-    if not _is_ahead(search, baseline):
+    if not is_ahead(search, baseline):
         return f"The search shows no gain here: a difference of {gap} points from {name} may be chance."
     # Not swapped nodes, which mislead a model even if it would do as well with none.
-    if not _is_ahead(search, search["controls"]["no_nodes"]):
+    if not is_ahead(search, search["controls"]["no_nodes"]):
         return f"The model is {gap} points ahead of {name}, but not by searching: it does as well with no nodes."
     return f"The search is worth it here: it is {gap} points ahead of {name}, and needs its nodes for that."
 

@@ -58,6 +58,16 @@ def wilson_interval(correct: int, total: int) -> tuple[float, float]:
     return max(centre - radius, 0.0), min(centre + radius, 1.0)
 
 
+def with_wilson_interval(correct: int, total: int) -> dict[str, Any]:
+    return {"accuracy": correct / total, "interval": wilson_interval(correct, total)}
+
+
+def is_ahead(first: dict[str, Any], second: dict[str, Any]) -> bool:
+    """Whether Newcombe's 95% interval for the difference of two accuracies lies above 0."""
+    margin = math.hypot(first["accuracy"] - first["interval"][0], second["interval"][1] - second["accuracy"])
+    return first["accuracy"] - second["accuracy"] > margin
+
+
 def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
     """Spearman's, with ties at their mean rank. None where either side is constant."""
     ranks = []

@@ -22,8 +22,11 @@ _COUNTS = (
     "eval_accumulation_steps",
     "dataloader_prefetch_factor",
     "task_size",
+    "patience_steps",
 )
 _SHARES = ("decay_ratio", "curriculum_threshold", "curriculum_replay", "muon_momentum", "adam_beta1", "adam_beta2")
+# Below 1, these are shares of the run, which must then have a length.
+_INTERVALS = ("warmup_steps", "logging_steps", "eval_steps", "save_steps")
 _RATES = ("learning_rate", "adamw_lr_ratio", "pretrained_learning_rate")
 
 
@@ -33,7 +36,7 @@ def _field(default: Any, description: str) -> Any:
 
 @dataclass
 class SearchTrainingArguments(TrainingArguments):
-    """Arguments of `SearchTrainer`. A run takes 800 steps unless it is given steps, epochs or CPU minutes."""
+    """Arguments of `SearchTrainer`. A run takes 800 steps unless it is given another length, or patience."""
 
     per_device_train_batch_size: int = _field(128, "Rows in a training batch on each device.")
     per_device_eval_batch_size: int = _field(128, "Rows in an evaluation batch on each device.")
@@ -56,6 +59,9 @@ class SearchTrainingArguments(TrainingArguments):
     adamw_lr_ratio: float = _field(2.0, "AdamW's learning rate as a multiple of Muon's.")
     decay_ratio: float = _field(0.6, "Share of the run over which the default schedule falls.")
     max_cpu_minutes: float | None = _field(None, "Train for this much CPU time, and fit the schedule to it.")
+    patience_steps: int | None = _field(
+        None, "End the run once validation has not improved for this many steps, and keep the best weights."
+    )
     task_size: int | None = _field(None, "The size at which a task's curriculum ends. By default the task's own.")
     curriculum: bool = _field(
         True, "Start a task at its smallest size and raise it. Off, train at `task_size` throughout."
@@ -73,8 +79,10 @@ class SearchTrainingArguments(TrainingArguments):
         self._check_numbers()
         if self.max_steps == 0 or self.num_train_epochs == 0:
             raise ValueError("`max_steps` or `num_train_epochs` is 0, so nothing would be trained. Raise it.")
+        self.is_length_given = self.max_steps > 0 or self.num_train_epochs > 0 or self.max_cpu_minutes is not None
         if self.max_steps < 0 and self.num_train_epochs < 0:
-            self.max_steps = DEFAULT_MAX_STEPS if self.max_cpu_minutes is None else _UNLIMITED_STEPS
+            is_open_ended = self.max_cpu_minutes is not None or self.patience_steps is not None
+            self.max_steps = _UNLIMITED_STEPS if is_open_ended else DEFAULT_MAX_STEPS
         super().__post_init__()
         self.dataloader_pin_memory &= self.device.type != "cpu"
 
@@ -85,6 +93,8 @@ class SearchTrainingArguments(TrainingArguments):
             check_positive("max_cpu_minutes", self.max_cpu_minutes)
             if not self.has_default_schedule or self.world_size > 1:
                 raise ValueError("`max_cpu_minutes` needs the default learning-rate schedule and a single process.")
+        if self.patience_steps is not None and (name := self.against_patience()):
+            raise ValueError(f"`patience_steps` sets the schedule and saves the best weights, so leave `{name}` out.")
         if self.remove_unused_columns:
             raise ValueError("`remove_unused_columns` would remove the text that the collator reads. Leave it off.")
         if self.label_smoothing_factor:
@@ -104,6 +114,19 @@ class SearchTrainingArguments(TrainingArguments):
                 check_range(name, value, 0, 1)
             elif name in _RATES or (isinstance(value, Real) and not isinstance(value, bool)):
                 check_range(name, value, 0)
+
+    def against_patience(self) -> str | None:
+        """The name of an argument with which `patience_steps` cannot work."""
+        conflicts = {
+            "lr_scheduler_type": self.lr_scheduler_type != SchedulerType.WARMUP_STABLE_DECAY,
+            "lr_scheduler_kwargs": self.lr_scheduler_kwargs,
+            "load_best_model_at_end": self.load_best_model_at_end,
+            "metric_for_best_model": self.metric_for_best_model,
+            "save_strategy": self.save_strategy == "no",
+            "save_only_model": self.save_only_model,
+            **{name: 0 < (getattr(self, name) or 0) < 1 and not self.is_length_given for name in _INTERVALS},
+        }
+        return next((name for name, is_given in conflicts.items() if is_given), None)
 
     @property
     def has_default_schedule(self) -> bool:

@@ -107,13 +107,21 @@ def regroup_pretrained(optimizer: torch.optim.Optimizer, weights: set[nn.Paramet
 
 
 def build_schedule(
-    optimizer: torch.optim.Optimizer, args: SearchTrainingArguments, num_steps: int, time_used: Callable[[], float]
+    optimizer: torch.optim.Optimizer,
+    args: SearchTrainingArguments,
+    num_steps: int,
+    time_used: Callable[[], float],
+    decayed: Callable[[], float] = lambda: 0.0,
 ) -> LambdaLR:
-    """Warm up, hold, then fall linearly as the steps or the CPU time run out. `time_used` gives the share spent."""
+    """Warm up, hold, then fall linearly as the steps or the CPU time run out, or as validation says.
+
+    `time_used` gives the share of the time that is spent, and `decayed` that of the fall which validation has begun.
+    """
     warmup = max(args.get_warmup_steps(num_steps), 1)
 
     def factor(step: int) -> float:
         left = max(1 - max(step / num_steps, time_used()), 0)
-        return min(1, (step + 1) / warmup, left / args.decay_ratio + _FINAL_LR_RATIO if args.decay_ratio else 1)
+        falling = min(left / args.decay_ratio, 1 - decayed()) + _FINAL_LR_RATIO if args.decay_ratio else 1
+        return min(1, (step + 1) / warmup, falling)
 
     return LambdaLR(optimizer, factor)

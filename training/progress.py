@@ -1,4 +1,4 @@
-"""The progress bar of a run that is limited by CPU time."""
+"""The progress bar of a run that is limited by CPU time or by validation."""
 
 import math
 from typing import Any
@@ -10,7 +10,7 @@ from .run_state import RunState
 
 
 class TimedProgress(ProgressCallback):
-    """Counts towards the steps that will fit in the time, as the steps so far suggest."""
+    """Counts towards the steps that will fit in the time, as the steps so far suggest, or to the decay's end."""
 
     training_bar: Any
 
@@ -23,6 +23,8 @@ class TimedProgress(ProgressCallback):
         self.current_step = state.global_step
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
+        if self._run.convergence is not None:
+            self.training_bar.total = self._run.convergence.last_step
         if used := min(self._run.time_used, 1):
             self.training_bar.total = min(math.ceil(state.global_step / used), state.max_steps)
         super().on_step_end(args, state, control)

@@ -145,7 +145,7 @@ class ResumingTrainer(PublishingTrainer):
             callback.early_stopping_patience_counter >= callback.early_stopping_patience
             for callback in self._early_stopping()
         )
-        return stopped_early or self.state.global_step >= self.state.max_steps or self._run.time_used >= 1
+        return stopped_early or self.state.global_step >= self.state.max_steps or self._run.has_ended
 
     def _has_steps_left(self) -> bool:
         return self._resumed_from is None or not self._has_finished()

@@ -13,7 +13,7 @@ from .arguments import SearchTrainingArguments
 # The arguments that may change. Any other is compared, so one that transformers adds is too.
 _HARMLESS = re.compile(
     # The run's length, and how it is resumed.
-    r"max_steps|num_train_epochs|max_cpu_minutes|.*output_dir|.*_from_checkpoint|ignore_data_skip"
+    r"max_steps|num_train_epochs|max_cpu_minutes|patience_steps|.*output_dir|.*_from_checkpoint|ignore_data_skip"
     # What is saved, logged, scored and uploaded.
     r"|(save|log|logging|eval|hub|trackio|do|include)_.*|.*_eval.*|prediction_loss_only|enable_jit_checkpoint"
     r"|push_to_hub|report_to|run_name|project|disable_tqdm|debug|skip_memory_metrics"

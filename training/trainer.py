@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator, Sequence
+from copy import copy
 from itertools import islice
 from typing import Any
 
@@ -24,10 +25,12 @@ from ..data.chats import all_turns
 from ..data.lengths import EncodedRows
 from ..data.survey import Survey, survey_rows
 from ..evaluation.metrics import score_answers
+from ..evaluation.stalling import spread_sample
 from ..search.settings import draw_node_budget
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
+from .convergence import CHECK_ROWS, SCORE, Convergence
 from .curriculum import Curriculum, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
@@ -104,7 +107,14 @@ class SearchTrainer(ResumingTrainer):
         self.add_callback(self._run)
         # First, since a user's callback may search as training begins.
         self.callback_handler.callbacks.insert(0, _ShardedSearch())
-        if args.max_cpu_minutes is not None and not args.disable_tqdm:
+        if args.patience_steps is not None:
+            if eval_dataset is None or isinstance(eval_dataset, dict) or not has_length(eval_dataset):
+                raise ValueError("`patience_steps` needs one set of validation rows, no stream. Pass `eval_dataset`.")
+            # A copy, since the arguments refuse these beside `patience_steps`, and the caller may use them again.
+            self.args = copy(args)
+            self.args.load_best_model_at_end, self.args.greater_is_better = True, True
+            self.args.metric_for_best_model = SCORE
+        if (args.max_cpu_minutes or args.patience_steps) and not args.disable_tqdm:
             self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
             self.add_callback(TimedProgress(self._run))
         self._train_lengths: Sequence[int] = ()
@@ -130,6 +140,7 @@ class SearchTrainer(ResumingTrainer):
     def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
+        self._run.convergence = None if self.args.patience_steps is None else Convergence()
         survey = self._survey_data()
         self._train_lengths = () if survey is None else survey.lengths
         # A stream need not start with the same rows twice, so it has no checksum.
@@ -272,7 +283,10 @@ class SearchTrainer(ResumingTrainer):
     def create_scheduler(self, num_training_steps: int, optimizer: Any = None) -> Any:
         if self.lr_scheduler is None and self.args.has_default_schedule:
             optimizer = self.optimizer if optimizer is None else optimizer
-            schedule = build_schedule(optimizer, self.args, num_training_steps, lambda: self._run.time_used)
+            run = self._run
+            schedule = build_schedule(
+                optimizer, self.args, num_training_steps, lambda: run.time_used, lambda: run.decayed
+            )
             self._use_schedule_once(schedule)
         return super().create_scheduler(num_training_steps, optimizer)
 
@@ -311,6 +325,12 @@ class SearchTrainer(ResumingTrainer):
             if (curriculum := self._run.curriculum) is not None:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)
+
+    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
+        if eval_dataset is None and self._run.convergence and self._run.is_training and self.args.eval_strategy == "no":
+            # All of a large set, every hundred steps, would take longer than the training.
+            eval_dataset = spread_sample(self.eval_dataset, CHECK_ROWS)  # type: ignore[arg-type]
+        return super().evaluate(eval_dataset, *args, **kwargs)
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None

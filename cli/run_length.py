@@ -1,0 +1,44 @@
+"""How long `train` goes on when it is not told, and what it says when it has ended."""
+
+from pathlib import Path
+from typing import Any
+
+from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.evaluation.stalling import advice_on_stalling
+from search_transformer.training import checkpoints
+from search_transformer.training.run_state import RunState
+
+from .training_data import TrainingData
+
+# A pointer search may sit at its guess for some hundreds of steps, and then jump.
+_PATIENCE_STEPS = 500
+
+
+def interrupted_run(args: SearchTrainingArguments) -> dict[str, Any] | None:
+    """The saved `RunState` that training would resume from."""
+    checkpoint: Any = args.resume_from_checkpoint
+    if checkpoint is None and not args.overwrite_output_dir:
+        checkpoint = checkpoints.last_whole(Path(str(args.output_dir)))
+    state = (checkpoint and checkpoints.read_state(checkpoint)) or {}
+    return state.get("stateful_callbacks", {}).get(RunState.__name__)
+
+
+def length_defaults(args: SearchTrainingArguments, data: TrainingData) -> dict[str, Any]:
+    """Validation ends a run that has no length. An interrupted run keeps the rule that it began with."""
+    if (run := interrupted_run(args)) is not None:
+        is_patient = run.get("convergence") is not None
+    else:
+        is_patient = bool(data.validation) and not args.is_length_given and not args.against_patience()
+    return {"patience_steps": _PATIENCE_STEPS} if is_patient else {}
+
+
+def closing_words(trainer: SearchTrainer, data: TrainingData) -> list[str]:
+    lines, state = [], trainer.state
+    if (convergence := trainer._run.convergence) is not None and convergence.decayed == 1:
+        lines.append(
+            f"Stopped after {state.global_step:,} steps, since validation had stopped improving. The weights kept are "
+            f"the best, those of step {state.best_global_step:,}. --patience_steps or --max_steps trains for longer."
+        )
+    if data.validation and (advice := advice_on_stalling(trainer.model, data.tokenizer, data.validation, data.task)):
+        lines.append(advice)
+    return lines
