@@ -129,10 +129,9 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             logits = layout.with_answers(logits, layout.positions[:, keep], beliefs.logits)
         if layout.labels is None:
             return logits, None
-        progress = self.model.searcher.read_progress(layout.length.device)
         with torch.no_grad():
             growing = self._beliefs(run, growing_groups(run.found, self.config))
-        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, progress, lm_head)
+        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, self.model.searcher, lm_head)
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)

@@ -7,12 +7,14 @@ from .chains import Chains
 from .prosqa import ProsQA
 from .reachability import Reachability
 from .reasoning_gym import PREFIX, ReasoningGymTask
+from .rumours import Rumours
 
 _TASKS: dict[str, Task] = {
     "chains": Chains(),
     "reachability": Reachability(),
     "arithmetic": Arithmetic(),
     "prosqa": ProsQA(),
+    "rumours": Rumours(),
     "blocksworld": Blocksworld(),
 }
 

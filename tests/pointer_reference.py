@@ -8,6 +8,7 @@ import torch.nn.functional as F
 from reference import StockStack
 
 ENDS = 16
+COMMA, FULL_STOP, QUESTION_MARK = 1, 2, 3
 
 
 def rms(states):
@@ -18,13 +19,48 @@ def run_blocks(stack, inputs, sees):
     return StockStack(stack, stack.blocks.config)(inputs, list(range(len(inputs))), sees)[0]
 
 
+def split(model, prompt):
+    """The places of each sentence."""
+    marks = model.model.searcher.reading.spellings.marks[prompt].tolist()
+
+    def cut(places, ends):
+        parts = [[]]
+        for place in places:
+            parts[-1].append(place)
+            parts += [[]] * (marks[place] in ends)
+        return list(filter(None, parts))
+
+    wholes = cut(range(len(prompt)), (FULL_STOP, QUESTION_MARK))
+    return [part for each in wholes for part in cut(each, [COMMA] * (len(each) > 64 or FULL_STOP not in marks))]
+
+
+def find_question(model, prompt):
+    """Each place's weight as a part of the question, and its distance from the question's end."""
+    marks, last = model.model.searcher.reading.spellings.marks[prompt].tolist(), len(prompt) - 1
+    end = max((place for place, mark in enumerate(marks) if mark == QUESTION_MARK), default=last)
+    sentences = split(model, prompt)
+    asking = next(sentence for sentence in sentences if end in sentence)[-32:]
+    asking += range(end + 1, last + 1) if last - end <= 4 else []
+    asking += sentences[0][:32] if QUESTION_MARK not in marks else []
+    asking = asking if any(marks) else range(last - 7, last + 1)
+    near = range(end - ENDS + 1, end + 5)
+    weights = [3 if p in asking else int(p in near or min(p, last - p) < ENDS) for p in range(len(prompt))]
+    return weights, [end - place if place in near else ENDS for place in range(len(prompt))]
+
+
+def question_places(model, prompt):
+    weights = find_question(model, prompt)[0]
+    return sorted(place for weight, place in sorted(zip(weights, range(len(prompt)), strict=True))[-32:] if weight)
+
+
 def read(model, prompt):
     """Each place's state, and its word."""
     reading, length = model.model.searcher.reading, len(prompt)
     words = reading.spellings.word_ids[prompt].tolist()
     alone = model.model.embed_tokens(torch.tensor(prompt))[:, : model.config.node_width]
     distances = torch.arange(length).clamp_max(ENDS)
-    states = alone + 0.2 * reading.from_start(distances) + reading.from_end(distances.flip(0))
+    states = alone + 0.2 * (reading.from_start(distances) + reading.from_end(distances.flip(0)))
+    states = states + reading.from_question(torch.tensor(find_question(model, prompt)[1]) + 4)
     mixing = reading.token_mixing
     padded = F.pad(states, (0, 0, mixing.width - 1, mixing.lookahead))
     windows = torch.stack(
@@ -48,25 +84,34 @@ def through_blocks(part, question, vector):
 def moves(model, prompt, places, words, node, position):
     """The node's probability of going to each place, and of stopping."""
     expansion, length, width = model.model.searcher.expansion, len(prompt), places.shape[1]
-    in_question = torch.tensor([min(place, length - 1 - place) < ENDS for place in range(length)])
-    policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, places[in_question], node))
+    question = places[question_places(model, prompt)]
+    policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, question, node))
     query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
     logits = 0.3 * expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
-    logits = logits - torch.tensor([2 * math.log(max(count / 4, 1)) for count in map(words.count, words)])
+    counts, usual = torch.tensor(list(map(words.count, words))), 4 * expansion.salience.usual_mentions.weight[words, 0]
+    logits = logits + ((counts - 0.7) / (usual.detach().relu() + 0.3)).clamp(1, 5).log()
+    logits = logits - 2 * (counts / 4).clamp_min(1).log()
     if position < 0:
-        is_last = torch.arange(length) >= length - 8
-        return (logits + 3 * in_question + math.log(3) * is_last).softmax(dim=0), torch.tensor(0.0)
+        starts = torch.tensor(find_question(model, prompt)[0]) * torch.where(counts > 1, 1, 0.2)
+        return (logits + (3 + starts.log()).relu()).softmax(dim=0), torch.tensor(0.0)
 
     heads, links, logits = expansion.links, [torch.tensor(64 / length)] * length, list(logits)
+    sentences = split(model, prompt)
     for mention, word in enumerate(words):
         likeness = 0.8 * heads.alike.weight[words[position]] @ heads.word.weight[word] / width**0.5
         strengths = heads.strength(0.2 * places[mention]).view(2, -1).T
-        for offset, strength in zip(heads.offsets, strengths, strict=True):
-            if 0 <= (place := mention + offset) < length:
-                logits[place] = logits[place] + likeness * (1 + strength.mean())
+        sentence = next(sentence for sentence in sentences if mention in sentence)
+        farthest = 32 if len(sentences) > 1 else heads.reach
+        for place in range(length):
+            offset = place - mention
+            if share := (abs(offset) <= farthest) if place in sentence else 0.1 * (abs(offset) <= heads.reach):
+                strength = strengths[min(max(offset + heads.reach + 1, 0), len(strengths) - 1)]
+                logits[place] = logits[place] + share * likeness * (1 + strength.mean())
                 if word == words[position] and mention != position:
-                    leaning = 0.1 * torch.tensor([offset, -offset]).sign()
-                    links[place] = links[place] + ((4 * (strength + leaning)).clamp_max(8) + kinds + 4).exp().mean()
+                    strength = (4 * (strength + 0.1 * torch.tensor([offset, -offset]).sign())).clamp_max(8)
+                    between = heads.between.weight[words[min(place, mention) + 1 : max(place, mention)]].sum(dim=0)
+                    strength = strength + (1.5 * (between[:2] if offset > 0 else between[2:])).clamp(-20, 5)
+                    links[place] = links[place] + share * (strength + kinds + 4).exp().mean()
     weights = torch.stack(links) * (torch.stack(logits) + 2 * backwards * (torch.arange(length) < position)).exp()
     total = weights.sum() + (stop + 4).exp()
     return weights / total, (stop + 4).exp() / total
@@ -75,7 +120,7 @@ def moves(model, prompt, places, words, node, position):
 def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, goes_back=True):
     """The nodes, as dicts. With `noise`, (steps, places), as in training."""
     searcher, (places, words) = model.model.searcher, read(model, prompt)
-    question = places[[min(place, len(prompt) - 1 - place) < ENDS for place in range(len(prompt))]]
+    question = places[question_places(model, prompt)]
     zero = torch.tensor(0.0)
     root = rms(searcher.expansion.root(places[-1]))
     tree = [{"node": root, "position": -1, "log_prob": zero, "parent": -1, "utility": zero, "step": 0}]

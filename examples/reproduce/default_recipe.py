@@ -28,6 +28,7 @@ GENERATED = {
     "prosqa": (10_000, 5, 3),
     "reachability": (20_000, 4, 1),
     "chains": (20_000, 12, 1),
+    "rumours": (10_000, 3, 1),
     "arithmetic": (20_000, get_task("arithmetic").default_size, 1),
 }
 PONDS = {"train": 20_000, "test": 1000}
@@ -100,7 +101,7 @@ def own_runs(root: Path) -> list[Run]:
     train, test = files
     ponds = Run("ponds", ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
     runs = [each for run in (reachability(root), ponds) for each in (*three_seeds(run), plain(run))]
-    once = [generated(root, task) for task in ("chains", "arithmetic")]
+    once = [generated(root, task) for task in ("chains", "rumours", "arithmetic")]
     return runs + [each for run in once for each in (run, plain(run))]
 
 

@@ -16,7 +16,7 @@ from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
 from ..search.places import Spellings
 from .remote_code import AUTO_MAP, write_code
-from .vocabulary import first_spellings
+from .vocabulary import read_spellings
 
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
@@ -109,12 +109,13 @@ class StacksPreTrainedModel(PreTrainedModel):
         return [module for module in self.modules() if isinstance(module, Spellings)]
 
     def read_vocabulary(self, tokenizer: Any) -> None:
-        """Let a pointer search match tokens that differ only in letter case, or in the space before them."""
+        """Show a pointer search which tokens end sentences, and which differ only in letter case or a space."""
         if not self._spellings():
             raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
-        word_ids = first_spellings(tokenizer, self.config.vocab_size)
+        word_ids, marks = read_spellings(tokenizer, self.config.vocab_size)
         for spellings in self._spellings():
             spellings.word_ids.copy_(word_ids)
+            spellings.marks.copy_(marks)
 
     def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
         embeddings = super()._resize_token_embeddings(*args, **kwargs)

@@ -6,6 +6,7 @@ import torch
 from transformers.utils import logging
 
 from ..blocks.stack import normalize
+from ..search.sentences import Mark, mark_of
 
 _EXACT_FIT = 0.05
 
@@ -45,19 +46,23 @@ def fit_prompt_projection(
     return solution.T.to(targets.dtype)
 
 
-def first_spellings(tokenizer: Any, vocab_size: int) -> torch.Tensor:
-    """(vocab_size,). For each token, the first that is the same word."""
+def read_spellings(tokenizer: Any, vocab_size: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The `word_ids` and the `marks` of `Spellings`."""
     if len(tokenizer) > vocab_size:
         raise ValueError(
             f"The tokenizer has {len(tokenizer)} tokens, but the model's `vocab_size` is {vocab_size}. Use the model's "
             "own tokenizer, or call `resize_token_embeddings`."
         )
     word_ids, firsts = list(range(vocab_size)), dict[str, int]()
+    # The special tokens of a chat template stand between its sentences.
+    separators = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
+    marks = [Mark.FULL_STOP if token in separators else Mark.NONE for token in range(vocab_size)]
     for token, text in _token_texts(tokenizer).items():
+        marks[token] = mark_of(text)
         # A part of a character has no text of its own. Single letters keep their case, since A and a may be two things.
         if (word := text.strip()) and "\ufffd" not in word:
             word_ids[token] = firsts.setdefault(word.casefold() if len(word) > 1 else word, token)
-    return torch.tensor(word_ids)
+    return torch.tensor(word_ids), torch.tensor(marks)
 
 
 def _token_texts(tokenizer: Any) -> dict[int, str]:

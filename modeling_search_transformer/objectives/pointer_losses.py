@@ -11,6 +11,7 @@ from ..answer.mixture import Beliefs
 from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
+from ..search.pointer import PointerSpace
 from .losses import ForwardPass
 
 _FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.3, 0.05
@@ -52,7 +53,7 @@ def pointer_row_losses(
     beliefs: Beliefs,
     growing: Beliefs,
     groups: torch.Tensor | None,
-    progress: torch.Tensor,
+    space: PointerSpace,
     lm_head: Callable[[torch.Tensor], torch.Tensor],
 ) -> dict[str, torch.Tensor]:
     """As `row_losses`. `beliefs` are those of the tail. With `groups`, as in training, `loss` has all its terms.
@@ -89,7 +90,7 @@ def pointer_row_losses(
     doubt = 1 - beliefs.trust
     each_step = (searched[:, 1:] * groups.any(dim=2)[..., None]).sum(dim=1)
     of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
-    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run)
+    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run, space)
     # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
     path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
     # No path counts as shorter than the answer needed, or the shares would drift to early nodes that say nothing.
@@ -104,13 +105,13 @@ def pointer_row_losses(
 
     # A search that starts before the guess is learned points at plausible answers, and stays there. So it waits for a
     # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
-    clock, mean_trust = progress
+    clock, mean_trust = space.read_progress(labels.device)
     has_started = clock.detach() >= _SEARCH_STARTS
     ticking = 1e-3 * (clock.detach() - clock) * (clock.detach() < 2 * _SEARCH_STARTS)
     # Likewise, a weight follows the trust, for the search to read. Neither term changes the loss's value.
     following = 1e-3 * (mean_trust - mean_trust.detach()) * (mean_trust.detach() - (beliefs.trust * need).sum(dim=1))
     loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility
-    return {"loss": loss + ticking + following, **losses}
+    return {"loss": loss + ticking + following + space.expansion.salience.counting_loss(run.places), **losses}
 
 
 def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
@@ -136,9 +137,9 @@ def _share_loss(found: SearchOutput, shares: torch.Tensor) -> torch.Tensor:
     return (losses * counted).sum(dim=1)
 
 
-def _spread_loss(run: ForwardPass) -> torch.Tensor:
-    """(batch,). Keeps the first step open to the question's rarer words, until the search knows which to start from."""
+def _spread_loss(run: ForwardPass, space: PointerSpace) -> torch.Tensor:
+    """(batch,). Keeps the first step open to the question's salient words, until the search knows where to start."""
     found, places = run.found, run.places
     positions = found.positions.clamp(0, places.mask.shape[1] - 1)
-    weights = (found.steps == 1) * (places.question * places.rarity).gather(1, positions)
+    weights = (found.steps == 1) * (places.starts * space.expansion.salience(places)).gather(1, positions)
     return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1e-6)

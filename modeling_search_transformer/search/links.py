@@ -1,15 +1,17 @@
-"""Built-in matching: a node is drawn to the other mentions of its word, and to the places near them."""
+"""Built-in matching: a node is drawn to the other mentions of its word, and to the places beside them."""
 
 import math
 from dataclasses import dataclass
 
 import torch
+import torch.nn.functional as F
 from torch import nn
 
 from ..batch import gather_tokens
 from ..blocks.stack import ZeroEmbedding, ZeroLinear, through
 from ..configuration import SearchTransformerConfig
 from .places import Places
+from .sentences import group_sizes
 from .tree import ByRow
 
 # What steers the search is scaled by this, and so learns slowly. Otherwise noise would fix it before the signal does.
@@ -18,6 +20,10 @@ SLOW = 0.2
 _LINK_PRIOR, _LINK_SCALE = 4.0, 4.0
 # Likeness has a row for each word, since in a shared matrix the common words drown the rare. Later words share rows.
 _LIKENESS_ROWS = 512
+# Within a sentence a link reaches this far. One into the next sentence must be near, and has this share of the weight.
+_FARTHEST, _ACROSS_SENTENCES = 32, 0.1
+# Each word opens or shuts the links that pass over it. That learns many wordings far sooner than the states do.
+_BETWEEN_ROWS, _BETWEEN_SCALE = 4096, 1.5
 
 
 @dataclass
@@ -56,23 +62,27 @@ class LinkHeads(nn.Module):
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
-        width, reach = config.node_width, max(config.token_mixing_width - 1, config.token_mixing_lookahead, 1)
-        # With 0, since a mention's own state says which side of its fact the word is on.
-        self.offsets = list(range(-reach, reach + 1))
-        self.strength = ZeroLinear(width, self.KINDS * len(self.offsets), initial_bias=0.0)
+        width = config.node_width
+        self.reach = max(config.token_mixing_width - 1, config.token_mixing_lookahead, 1)
+        # Each near offset has a strength, and all that are further to one side share one. 0 has one too, since a
+        # mention's own state says which side of its fact the word is on.
+        self.strength = ZeroLinear(width, self.KINDS * (2 * self.reach + 3), initial_bias=0.0)
+        self.between = ZeroEmbedding(_BETWEEN_ROWS, 2 * self.KINDS)
         self.alike, self.word = ZeroEmbedding(_LIKENESS_ROWS, width), nn.Embedding(_LIKENESS_ROWS, width)
 
     def forward(self, places: Places) -> Links:
         (rows, length), device = places.mask.shape, places.mask.device
-        offsets = torch.tensor(self.offsets, device=device)
-        neighbours = torch.arange(length, device=device)[:, None] + offsets
-        exists = (neighbours >= 0) & (neighbours < places.mask.sum(dim=1)[:, None, None]) & places.mask[..., None]
-        neighbours = neighbours.clamp(0, length - 1)
+        offsets, neighbours, presence = self._window(places)
+        distances = torch.arange(-self.reach - 1, self.reach + 2, device=device)
+        to_offsets = (offsets.clamp(-self.reach - 1, self.reach + 1) == distances[:, None]).float()
         # The input is scaled and not the output, so that the bias, which says which neighbour counts, learns fast.
         strength = through(self.strength, SLOW * places.states).float().unflatten(-1, (self.KINDS, -1))
         # One kind starts out leaning forwards and the other backwards, or the two would learn the same.
-        strength = strength + 0.1 * torch.stack([offsets, -offsets]).sign()
-        own = (_LINK_SCALE * strength).clamp_max(8).exp() * exists[:, :, None]
+        strength = strength + 0.1 * torch.stack([distances, -distances]).sign()
+        with torch.autocast(device.type, enabled=False):
+            own = (_LINK_SCALE * strength).clamp_max(8).exp() @ to_offsets * presence[:, :, None]
+            of_any_kind = (1 + strength.mean(dim=2, keepdim=True)) @ to_offsets * presence[:, :, None]
+        own = own * self._passed(places, len(offsets) // 2).clamp(-20, 5).exp()
 
         count = int(places.words.max()) + 1
 
@@ -85,6 +95,31 @@ class LinkHeads(nn.Module):
 
         ids = places.word_ids % _LIKENESS_ROWS
         each_word = through(self.word, ids.new_zeros(rows, count).scatter(1, places.words, ids)).float()
-        nearby = each_word.mT @ by_word((1 + strength.mean(dim=2, keepdim=True)) * exists[:, :, None])
+        nearby = each_word.mT @ by_word(of_any_kind)
         wanted = _LINK_SCALE * SLOW / math.sqrt(nearby.shape[1]) * through(self.alike, ids).float()
         return Links(neighbours.expand(rows, -1, -1), own, by_word(own), places.words, wanted, nearby.float())
+
+    def _passed(self, places: Places, span: int) -> torch.Tensor:
+        """(rows, places, kinds, window). What the words between a link's two ends add to the log of its weight."""
+        each = _BETWEEN_SCALE * through(self.between, places.word_ids % _BETWEEN_ROWS).float().mT
+        forwards, backwards = F.pad(each, (span + 1, span)).cumsum(dim=2).chunk(2, dim=1)
+        # With that padding, column `place + span` holds the sum of all before the place.
+        length = each.shape[2]
+        ahead = forwards[..., span + 1 : -1].unfold(2, span, 1) - forwards[..., span + 1 :][..., :length, None]
+        behind = backwards[..., span:][..., :length, None] - backwards[..., 1 : length + span].unfold(2, span, 1)
+        return torch.cat([behind, torch.zeros_like(ahead[..., :1]), ahead], dim=-1).transpose(1, 2)
+
+    def _window(self, places: Places) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The offsets, (window,); their places, (places, window); and each link's share of its weight, for each row."""
+        mask, sentences = places.mask, places.sentences
+        # A prompt that is all one sentence would otherwise link everything to everything.
+        is_split = sentences.any(dim=1, keepdim=True)
+        longest = int(group_sizes(sentences, mask & is_split).max())
+        span = max(self.reach, min(longest - 1, _FARTHEST))
+        offsets = torch.arange(-span, span + 1, device=mask.device)
+        neighbours = torch.arange(mask.shape[1], device=mask.device)[:, None] + offsets
+        exists = (neighbours >= 0) & (neighbours < mask.sum(dim=1)[:, None, None]) & mask[..., None]
+        neighbours = neighbours.clamp(0, mask.shape[1] - 1)
+        is_near, is_within = offsets.abs() <= self.reach, sentences[:, neighbours] == sentences[..., None]
+        shares = torch.where(is_within, (is_near | is_split[..., None]).float(), _ACROSS_SENTENCES * is_near)
+        return offsets, neighbours, shares * exists

@@ -9,16 +9,13 @@ from transformers import initialization as init
 from ..batch import gather_tokens
 from ..blocks.stack import fit_width, normalize, through
 from ..blocks.token_mixing import TokenMixing
+from .sentences import AFTER_QUESTION, QUESTION_TOKENS, find_question, group_sizes, number_sentences
 from .tree import ByRow
 
-# The question is looked for within this many tokens of the prompt's start or end.
-QUESTION_TOKENS = 16
-# Most questions come last, so this many of the last tokens count this many times.
-_LAST_TOKENS, _LAST_WEIGHT = 8, 3
-# Most prompts start with facts, which positions at full scale would blur.
-_START_SCALE = 0.2
-# A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
-_COMMON_MENTIONS = 4
+# The prompt's ends mostly hold facts, which positions at full scale would blur.
+_ENDS_SCALE = 0.2
+# A word that is mentioned only once links to nothing, so it counts this much as a place to start from.
+_LONE_WEIGHT = 0.2
 
 
 @dataclass
@@ -26,8 +23,9 @@ class Places(ByRow):
     """A batch of right-padded prompts. All are (rows, places, ...).
 
     Attributes:
-        question: How likely the place is to be part of the question, as a whole number. 0 far from the prompt's ends.
-        rarity: 1 for a word with few mentions, and less for a common one.
+        question: How likely the place is to be part of the question, as a whole number. 0 for most places.
+        sentences: Numbers the sentences of each row. The padding has 0.
+        mentions: How many places hold the same word.
         words: Numbers the distinct words of each row. The padding has a number of its own.
         word_ids: Each place's word in the vocabulary: one id for all its spellings.
     """
@@ -36,9 +34,15 @@ class Places(ByRow):
     token_ids: torch.Tensor
     mask: torch.Tensor
     question: torch.Tensor
-    rarity: torch.Tensor
+    sentences: torch.Tensor
+    mentions: torch.Tensor
     words: torch.Tensor
     word_ids: torch.Tensor
+
+    @property
+    def starts(self) -> torch.Tensor:
+        """How good a start for a path each place is."""
+        return self.question * torch.where(self.mentions > 1, 1.0, _LONE_WEIGHT)
 
 
 def _feed_forward(input_size: int, width: int) -> nn.Sequential:
@@ -53,24 +57,33 @@ def number_words(word_ids: torch.Tensor) -> torch.Tensor:
 
 
 class Spellings(nn.Module):
-    """Maps each token to the first that spells the same word. Until `read_vocabulary` is called, that is itself."""
+    """What `read_vocabulary` found in the tokens' texts. Until then, each token is its own word and has no mark.
+
+    Attributes:
+        word_ids: (vocab_size,). The first token that spells the same word.
+        marks: (vocab_size,). Each token's `Mark`.
+    """
 
     word_ids: torch.Tensor
+    marks: torch.Tensor
 
     def __init__(self, vocab_size: int) -> None:
         super().__init__()
         self.register_buffer("word_ids", torch.arange(vocab_size))
+        self.register_buffer("marks", torch.zeros(vocab_size, dtype=torch.long))
 
     def reset_parameters(self) -> None:
         init.copy_(self.word_ids, torch.arange(len(self.word_ids)))
+        init.zeros_(self.marks)
 
     def resize(self, vocab_size: int) -> None:
         word_ids = torch.arange(vocab_size, device=self.word_ids.device)
         word_ids[: len(self.word_ids)] = self.word_ids[:vocab_size]
-        self.word_ids = word_ids
+        self.word_ids, self.marks = word_ids, nn.functional.pad(self.marks, (0, vocab_size - len(self.marks)))
 
     def forward(self, token_ids: torch.Tensor) -> torch.Tensor:
-        return self.word_ids[token_ids]
+        """(2, *token_ids.shape). Their word ids and their marks."""
+        return torch.stack([self.word_ids[token_ids], self.marks[token_ids]])
 
 
 class PlaceReading(nn.Module):
@@ -81,6 +94,7 @@ class PlaceReading(nn.Module):
         super().__init__()
         self.width, self.spellings = width, Spellings(vocab_size)
         self.from_start, self.from_end = (nn.Embedding(QUESTION_TOKENS + 1, width) for _ in range(2))
+        self.from_question = nn.Embedding(AFTER_QUESTION + QUESTION_TOKENS + 1, width)
         self.token_mixing = TokenMixing(width, before, after)
         self.alone = _feed_forward(width, width)
         self.mention = nn.Linear(width, width)
@@ -92,15 +106,17 @@ class PlaceReading(nn.Module):
             raise ValueError(
                 "A pointer search matches and copies tokens, so it needs `input_ids`, not `inputs_embeds`."
             )
-        word_ids = through(self.spellings, token_ids * mask)
+        word_ids, marks = through(self.spellings, token_ids * mask)
         words = number_words(word_ids.masked_fill(~mask, -1))
+        sentences = number_sentences(marks * mask, mask)
+        question, to_question = find_question(marks * mask, sentences, mask)
         # Not a learned projection, whose drift would undo what has been learned about each word.
         alone = fit_width(embeddings, self.width)
         to_start = torch.arange(mask.shape[1], device=mask.device)
         to_end = mask.sum(dim=1, keepdim=True) - 1 - to_start
         to_start, to_end = (distance.clamp(0, QUESTION_TOKENS) for distance in (to_start, to_end))
-        positions = _START_SCALE * through(self.from_start, to_start) + through(self.from_end, to_end)
-        states = (alone + positions) * mask[..., None]
+        ends = _ENDS_SCALE * (through(self.from_start, to_start) + through(self.from_end, to_end))
+        states = (alone + ends + through(self.from_question, to_question)) * mask[..., None]
         states = (states + through(self.token_mixing, states)) / 2
         states = normalize(states + through(self.alone, normalize(states)))
 
@@ -109,8 +125,5 @@ class PlaceReading(nn.Module):
         pooled = features.new_zeros(len(words), int(words.max()) + 1, self.width)
         pooled = pooled.scatter_reduce(1, words[..., None].expand_as(features), features, "amax")
         states = normalize(states + through(self.together, torch.cat([states, gather_tokens(pooled, words)], dim=-1)))
-        is_question = mask & (torch.minimum(to_start, to_end) < QUESTION_TOKENS)
-        question = is_question * torch.where(to_end < _LAST_TOKENS, _LAST_WEIGHT, 1)
-        mentions = torch.zeros_like(words).scatter_add(1, words, torch.ones_like(words)).gather(1, words)
-        rarity = (_COMMON_MENTIONS / mentions.float()).clamp_max(1).square()
-        return Places(states, token_ids * mask, mask, question, rarity, words, word_ids)
+        mentions = group_sizes(words, mask).clamp_min(1)
+        return Places(states, token_ids * mask, mask, question, sentences, mentions, words, word_ids)

@@ -14,7 +14,9 @@ from ..configuration import SearchTransformerConfig
 from .links import SLOW, LinkHeads, Links
 from .loop import ActionSpace
 from .paths import NEVER, Moves, PathTree, PlaceChoice, select_places
-from .places import QUESTION_TOKENS, PlaceReading, Places
+from .places import PlaceReading, Places
+from .salience import Salience
+from .sentences import QUESTION_TOKENS
 from .settings import SearchSettings
 from .tree import ByRow, Nodes
 
@@ -56,7 +58,7 @@ class PointerExpansion(nn.Module):
         self.to_node = _to_width(self.stack.width, width)
         self.root = nn.Linear(width, width)
         self.key = nn.Linear(width, width, bias=False)
-        self.links = LinkHeads(config)
+        self.links, self.salience = LinkHeads(config), Salience()
         # A query, the liking for late places and for those before the node's own, stopping, and each kind of link.
         self.sizes = [width + 1, 1, 1, LinkHeads.KINDS]
         self.policy = ZeroLinear(width, sum(self.sizes), initial_bias=0.0)
@@ -70,7 +72,7 @@ class PointerExpansion(nn.Module):
             wanted = gather_tokens(memory.links.wanted, tree.positions.clamp_min(0)) * (tree.num_steps > 0)
             logits = torch.baddbmm(memory.prior, torch.cat([query, wanted], dim=-1), memory.keys)
             if tree.num_steps == 0:
-                prior = (_QUESTION_PRIOR + places.question.log()).clamp_min(0)
+                prior = (_QUESTION_PRIOR + places.starts.log()).clamp_min(0)
                 return Moves((logits + prior[:, None]).softmax(dim=-1), 0 * stop[..., 0])
             is_before = torch.arange(tree.num_choices, device=nodes.device) < tree.positions[..., None]
             logits = torch.addcmul(logits, 2 * backwards, is_before.float())
@@ -86,7 +88,7 @@ class PointerExpansion(nn.Module):
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
         lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
         keys = _KEY_SCALE * through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
-        prior = places.rarity.log().masked_fill(~mask, NEVER)
+        prior = self.salience(places).log().masked_fill(~mask, NEVER)
         return torch.cat([keys.mT, lateness[:, None], links.nearby], dim=1), prior[:, None]
 
 
@@ -116,6 +118,13 @@ def _to_width(size: int, width: int) -> nn.Module:
     return nn.Identity() if size == width else nn.Linear(size, width, bias=False)
 
 
+def _question(places: Places) -> tuple[torch.Tensor, torch.Tensor]:
+    """The states and the mask of the places that are likeliest to ask, in their order. Of equals, the later count."""
+    length, best = places.mask.shape[1], places.question.argsort(dim=1, stable=True)[:, -2 * QUESTION_TOKENS :]
+    order = (best + length * (places.question.gather(1, best) == 0)).sort(dim=1).values % length
+    return gather_tokens(places.states, order), places.question.gather(1, order) > 0
+
+
 class PointerSpace(ActionSpace):
     """An action is a place in the prompt. `docs/pointer.md` explains the method."""
 
@@ -131,8 +140,7 @@ class PointerSpace(ActionSpace):
 
     def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[PathTree, PointerMemory]:
         places, expansion = self.reading(prompt, mask, token_ids), self.expansion
-        order = (places.question == 0).to(torch.uint8).argsort(dim=1, stable=True)[:, : 2 * QUESTION_TOKENS]
-        question = gather_tokens(places.states, order), places.question.gather(1, order) > 0
+        question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
         links = expansion.links(places)

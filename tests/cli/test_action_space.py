@@ -63,7 +63,7 @@ def test_a_word_is_matched_in_any_letter_case(train, tmp_path):
 
     spellings = AutoModel.from_pretrained(tmp_path / "run").searcher.reading.spellings
     ids = AutoTokenizer.from_pretrained(tmp_path / "run")("Emily emily Where", return_tensors="pt").input_ids
-    upper, lower, other = spellings(ids)[0, :3]
+    upper, lower, other = spellings(ids)[0, 0, :3]
     assert upper == lower != other
 
 

@@ -56,6 +56,26 @@ def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(pair
         assert found.token_ids[row, 1 : len(tree)].tolist() == [prompt[node["position"]] for node in tree[1:]]
 
 
+@torch.no_grad()
+def test_sentences_lists_and_questions_are_read_as_the_reference_reads_them():
+    def words(count):
+        return torch.randint(1, 10, (count,)).tolist()
+
+    model, (comma, stop, asks) = scrambled_pointer_model(max_position_embeddings=128), ([10], [11], [12])
+    prompts = [
+        words(40),
+        words(45) + stop + words(9) + comma + words(3) + stop + words(36),
+        words(20) + stop + words(36) + asks + words(20) + stop,
+        words(6) + asks + words(8) + comma + words(9) + comma + words(2) + asks + words(4),
+        (words(12) + comma) * 5 + words(3) + stop + words(2) + comma + words(2) + asks + words(5),
+    ]
+
+    found = model.search(**prompt_batch(prompts), max_nodes=8, utility_threshold=math.inf)
+
+    for row, prompt in enumerate(prompts):
+        assert_is_tree(found, row, reference.search(model, prompt, 8, 4))
+
+
 @pytest.mark.parametrize(("block_type", "mixing"), [("gpt_neox", 0), ("llama", 3), ("gpt2", 0)])
 def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type, mixing):
     model = scrambled_pointer_model(block_type=block_type, output_mixing_width=mixing).train()
@@ -271,6 +291,20 @@ def test_a_weight_follows_the_trust_and_leaves_the_loss_as_it_is(pairs):
         slopes.append(gradients(model, losses[-1])["model.searcher.progress.weight"][0, 1])
 
     assert slopes[0] < 0 < slopes[1] and losses[0] == losses[1]
+
+
+def test_each_word_learns_its_usual_number_of_mentions():
+    model = scrambled_pointer_model().train()
+    batch, salience = pair_batch([([3, 3, 3, 4], [5]), ([3, 6], [5])]), model.model.searcher.expansion.salience
+    optimizer = torch.optim.SGD(salience.parameters(), lr=300)
+
+    for _ in range(12):
+        optimizer.zero_grad()
+        model(**batch).loss.backward()
+        optimizer.step()
+
+    usual = 4 * salience.usual_mentions.weight[3:7, 0].detach()
+    torch.testing.assert_close(usual, torch.tensor([2, 0.5, 0, 0.5]), atol=0.01, rtol=0)
 
 
 @torch.no_grad()

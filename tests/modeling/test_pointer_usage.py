@@ -152,11 +152,33 @@ def test_a_word_is_matched_in_any_case_and_after_any_space_but_a_letter_keeps_it
     def words(*texts):
         ids = [tokenizer(text).input_ids[-1] for text in texts]
         assert len(set(ids)) == len(ids)
-        return set(model.model.searcher.reading.spellings(torch.tensor(ids)).tolist())
+        return set(model.model.searcher.reading.spellings(torch.tensor(ids))[0].tolist())
 
     assert len(words("Emily", "(emily", "EMILY")) == 1
     assert len(words("A", "a", "met", "Emily")) == 4
     assert model.model.searcher.reading.spellings.word_ids.bincount().max() == 3
+
+
+@pytest.mark.parametrize("kind", ["word", "bpe"])
+@pytest.mark.parametrize(
+    ("text", "sentences", "asks"),
+    [
+        ("Al runs . Bo , too ! Who won ? Say", [0] * 3 + [1] * 4 + [2] * 3 + [3], [7, 8, 9, 10]),
+        ("Who won ? Al runs\n Bo runs and runs .", [0] * 3 + [1] * 3 + [2] * 5, [0, 1, 2]),
+        ("Name one . Al runs<|eos|> Bo runs", [0] * 3 + [1] * 3 + [2] * 2, [0, 1, 2, 6, 7]),
+        ("a b , c d ; d ? a", [0] * 3 + [1] * 3 + [2] * 2 + [3], [6, 7, 8]),
+    ],
+)
+def test_a_prompt_is_split_into_sentences_of_which_one_asks(kind, text, sentences, asks):
+    tokenizer = build_tokenizer([text] * 9, kind)
+    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
+    model.read_vocabulary(tokenizer)
+    ids = tokenizer(text, return_tensors="pt").input_ids
+
+    places = model.model.searcher.reading(model.model.embed_tokens(ids), ids >= 0, ids)
+
+    assert places.sentences[0].tolist() == sentences
+    assert (places.question[0] > 1).nonzero()[:, 0].tolist() == asks
 
 
 def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_large():

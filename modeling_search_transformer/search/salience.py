@@ -1,0 +1,37 @@
+"""Which places are worth standing on, judged by how often their words are mentioned."""
+
+import torch
+from torch import nn
+
+from ..blocks.stack import ZeroEmbedding, through
+from .places import Places
+
+# A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
+_COMMON_MENTIONS = 4
+# A word that a prompt repeats more than the training prompts do is probably a name. It weighs up to this many times.
+_MOST_SURPRISE, _SMOOTHING = 5.0, 0.3
+# Later words share rows. At this scale the optimiser reaches the counts before the search starts.
+_COUNTED_WORDS, _COUNT_SCALE, _MOST_COUNTED = 4096, 4.0, 8
+
+
+class Salience(nn.Module):
+    def __init__(self) -> None:
+        super().__init__()
+        # Weights and not running averages, so that they are shared between devices and saved in adapters like the rest.
+        self.usual_mentions = ZeroEmbedding(_COUNTED_WORDS, 1)
+
+    def forward(self, places: Places) -> torch.Tensor:
+        """(rows, places). 1 for an ordinary word."""
+        usual, mentions = self._usual(places.word_ids % _COUNTED_WORDS).detach().clamp_min(0), places.mentions.float()
+        surprise = ((mentions - 1 + _SMOOTHING) / (usual + _SMOOTHING)).clamp(1, _MOST_SURPRISE)
+        return surprise * (_COMMON_MENTIONS / mentions).clamp_max(1).square()
+
+    def counting_loss(self, places: Places) -> torch.Tensor:
+        """(rows,). Zeros, whose gradient draws each word's usual mentions towards those in these prompts."""
+        usual = self._usual(torch.arange(_COUNTED_WORDS, device=places.mask.device))
+        counts = usual.new_zeros(len(places.mask), _COUNTED_WORDS)
+        counts = counts.scatter_add(1, places.word_ids % _COUNTED_WORDS, places.mask.float()).clamp_max(_MOST_COUNTED)
+        return 1e-4 * ((usual - usual.detach()) * (usual.detach() - counts)).sum(dim=1)
+
+    def _usual(self, rows: torch.Tensor) -> torch.Tensor:
+        return _COUNT_SCALE * through(self.usual_mentions, rows)[..., 0].float()
