@@ -118,7 +118,7 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
     write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], plans)
     write_files("data/prosqa", ["test.jsonl"], get_task("prosqa").held_out("test", 4, 2))
     monkeypatch.setitem(default_recipe.GENERATED, "prosqa", (20, 3, 3))
-    monkeypatch.setattr(default_recipe, "PONDS", {"train": 20, "test": 4})
+    monkeypatch.setattr(default_recipe, "PUZZLES", {"train": 20, "test": 4})
 
     reproduce("maths", "--data_dir", "data", "--jobs", "1")
     reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
@@ -139,17 +139,25 @@ def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
         reproduce("blocksworld", "--data_dir", "data")
 
 
-def test_a_leaf_reaches_the_answer_of_a_ponds_puzzle_and_not_the_other_pond():
-    from reproduce.ponds import pond_rows
+@pytest.mark.parametrize(
+    ("name", "forwards", "backwards"),
+    [
+        ("ponds", r"(\w+) (?:drains into|runs to) (\w+)\.", r"(\w+) is fed by (\w+)\."),
+        ("trades", r"(\w+) (?:buys|and they give you) a (\w+)\.", r"(\w+) in exchange for a (\w+)\."),
+    ],
+    ids=["ponds", "trades"],
+)
+def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, forwards, backwards):
+    from reproduce.puzzles import WORDINGS, puzzle_rows
 
-    for row in pond_rows("test", 50):
-        edges = re.findall(r"(\w+) (?:drains into|runs to) (\w+)\.", row["prompt"])
-        edges += [edge[::-1] for edge in re.findall(r"(\w+) is fed by (\w+)\.", row["prompt"])]
-        start, *offered = re.search(r"into (\w+), can it drift to (\w+) or to (\w+)\?", row["prompt"]).groups()
+    for row in puzzle_rows(name, "test", 50):
+        edges = re.findall(forwards, row["prompt"]) + [edge[::-1] for edge in re.findall(backwards, row["prompt"])]
+        question = re.search(r"(If a leaf|I came).*\?", row["prompt"])[0]
+        start, *offered = (word for word in re.findall(r"\w+", question) if word in WORDINGS[name].names)
         hops = distances(edges, start)
 
-        assert [(f"To {pond}.", hops[pond]) for pond in offered if pond in hops] == [
-            (row["completion"], row["difficulty"])
+        assert [(word, hops[word]) for word in offered if word in hops] == [
+            (row["completion"].split()[-1].rstrip("."), row["difficulty"])
         ]
 
 

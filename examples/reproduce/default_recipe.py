@@ -14,11 +14,11 @@ from typing import Any
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .ponds import pond_rows
 from .public_benchmarks import commonest_answer, existing, planbench_files
+from .puzzles import puzzle_rows
 from .runner import Run, slug
 
-MINUTES = 4
+MINUTES = 4.6
 # The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
 ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
 GROUPED = ("qa2", "qa18", "gsm8k")
@@ -31,7 +31,7 @@ GENERATED = {
     "rumours": (10_000, 3, 1),
     "arithmetic": (20_000, get_task("arithmetic").default_size, 1),
 }
-PONDS = {"train": 20_000, "test": 1000}
+PUZZLES = {"train": 20_000, "test": 1000}
 
 
 def generated_rows(name: str) -> Iterator[dict[str, Any]]:
@@ -96,12 +96,15 @@ def reachability(root: Path) -> Run:
     return generated(root, "reachability", "--num_examples", 1000, also=further)
 
 
-def own_runs(root: Path) -> list[Run]:
-    files = {root / f"ponds_{split}.jsonl": partial(pond_rows, split, count) for split, count in PONDS.items()}
+def puzzles(root: Path, name: str) -> Run:
+    files = {root / f"{name}_{split}.jsonl": partial(puzzle_rows, name, split, n) for split, n in PUZZLES.items()}
     train, test = files
-    ponds = Run("ponds", ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
-    runs = [each for run in (reachability(root), ponds) for each in (*three_seeds(run), plain(run))]
-    once = [generated(root, task) for task in ("chains", "rumours", "arithmetic")]
+    return Run(name, ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
+
+
+def own_runs(root: Path) -> list[Run]:
+    runs = [each for run in (reachability(root), puzzles(root, "trades")) for each in (*three_seeds(run), plain(run))]
+    once = [puzzles(root, "ponds"), *(generated(root, task) for task in ("chains", "rumours", "arithmetic"))]
     return runs + [each for run in once for each in (run, plain(run))]
 
 
