@@ -19,7 +19,7 @@ class WordDevices(nn.Module):
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__()
         hidden, width = config.hidden_size, max(config.hidden_size // 2, 1)
-        self.reading = PlaceReading(config.vocab_size, width, _WORDS_BEFORE, _WORDS_AFTER)
+        self.reading = PlaceReading(config.vocab_size, width, _WORDS_BEFORE, _WORDS_AFTER, joins=False)
         self.features = nn.Linear(width, hidden, bias=False)
         self.copy_query = ZeroLinear(hidden, width, initial_bias=0.0)
         self.has_guess = config.word_devices == "all"

@@ -78,6 +78,10 @@ def _fill_pointer_trace(
     tree, memory = searcher.plant(embeddings, present, ids)
     grow(searcher, tree, memory, settings)
     found = tree.output()
+    # A node stands on its word's first token, which therefore shows the whole word.
+    for token, first in enumerate(memory.places.tokens.firsts[0].tolist()):
+        if first != token:
+            trace.tokens[first], trace.tokens[token] = trace.tokens[first] + trace.tokens[token], ""
     # A search stops only at the end of a step, so a step's nodes have one answer.
     last_nodes = (found.steps[0].bincount().cumsum(dim=0) - 1).tolist()
     answers = list(_answers(model, codec, ids, found, length, last_nodes))

@@ -1,6 +1,7 @@
 """The base model: search on the prompt, then the OT on prompt, nodes and answer."""
 
 from collections.abc import Iterable
+from functools import partial
 from typing import Any
 
 import torch
@@ -9,7 +10,7 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .answer.cache import add_embeddings, is_filled, keep_evidence
+from .answer.cache import is_filled, keep_evidence, keep_tokens, token_counts
 from .answer.mixture import Evidence
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
@@ -21,6 +22,7 @@ from .configuration import SearchTransformerConfig
 from .objectives.gradient_clip import NodeGradientClip
 from .objectives.losses import ForwardPass
 from .outputs import SearchModelOutput, SearchOutput
+from .search.places import need_ids
 from .search.runner import run_search
 from .search.settings import SearchSettings, given_options
 
@@ -141,10 +143,15 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                     "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
                     "marker. Run the whole row without a cache instead."
                 )
+            at = token_counts(cache)[:, -1:] + present.cumsum(dim=1) - 1
+            keep_new = partial(keep_tokens, cache, real=present, positions=at)
             if mixes:
-                embeddings = through(self.token_mixing, *add_embeddings(cache, embeddings, present))
+                embeddings = through(self.token_mixing, keep_new("embeddings", embeddings), at)
             limit = self.config.max_sequence_length
             states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
+            if has_pointers:
+                keep_new("ids", need_ids(inputs.input_ids))
+                keep_new("states", states[-1])
             hidden_states = _chosen_layers(states, output_hidden_states, all_layers)
             return SearchModelOutput(states[-1][:, keep], cache, hidden_states), None
 
@@ -158,6 +165,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         )
         check_lengths(self.config, layout.prompt_length, layout.length)
         embeddings = gather_tokens(embeddings, layout.columns)
+        ids: Any = None if inputs.input_ids is None else inputs.input_ids.gather(1, layout.columns)
         clip = NodeGradientClip(self)
         if found is None:
             found, memory = self._search(_prompts(embeddings, inputs.input_ids, layout), options, clip)
@@ -181,13 +189,14 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         tails = reader.read_tail(*nodes, all_layers)
         if caching:
             cache = reader.fill(cache, present.shape[1])
-        if caching and places is not None:
-            keep_evidence(cache, Evidence.of(places, found), embeddings if mixes else None)
         layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
+        if caching and places is not None:
+            tokens = {"ids": ids, "states": layers[-1], **({"embeddings": embeddings} if mixes else {})}
+            keep_evidence(cache, Evidence.of(places, found), tokens)
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
-        return output, ForwardPass(layout, found, reader, layers[-1], clip, places)
+        return output, ForwardPass(layout, found, reader, layers[-1], clip, places, ids)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.node_width

@@ -9,7 +9,8 @@ from transformers import Cache
 from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
-from .answer.cache import is_filled, kept_evidence, token_counts
+from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
+from .answer.copying import Spelling, read_answer, words_begun
 from .answer.generation import SearchGenerationMixin
 from .answer.mixture import Beliefs, Evidence
 from .batch import Inputs, gather_tokens, kept_columns, warn_of_guessed_boundary
@@ -105,7 +106,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         logits = None if skip_logits else lm_head(output.last_hidden_state)
         if forward_pass is None:
             if self.config.has_pointers and logits is not None:
-                logits = self._continue_from_nodes(output.last_hidden_state, cache, inputs, keep).to(logits.dtype)
+                logits = self._continue_from_nodes(cache, inputs, keep).to(logits.dtype)
             return SearchCausalLMOutput(**fields, logits=logits)
         if self.config.has_pointers:
             logits, rows = self._answer_from_nodes(forward_pass, logits, keep)
@@ -135,13 +136,27 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
-        offsets = torch.arange(tail.shape[1], device=tail.device)[None]
-        return self.model.searcher.mixture(tail, offsets, evidence, partial(through, self.lm_head), groups)
+        searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
+        answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
+        spelling, lm_head = Spelling.of(evidence.tokens, answer, done), partial(through, self.lm_head)
+        return searcher.mixture(tail, words_begun(answer, done), evidence, lm_head, spelling, groups)
 
-    def _continue_from_nodes(self, states: Any, cache: Cache | None, inputs: Inputs, keep: Any) -> torch.Tensor:
+    def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any) -> torch.Tensor:
         evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
-        offsets = token_counts(cache)[:, -columns:][:, keep] - evidence.place_mask.sum(dim=1, keepdim=True)
-        return self.model.searcher.mixture(states, offsets, evidence, partial(through, self.lm_head)).logits
+        searcher, counts, start = (
+            self.model.searcher,
+            token_counts(cache),
+            evidence.tokens.mask.sum(dim=1, keepdim=True),
+        )
+        answer = read_answer(searcher.reading.spellings, kept_tokens(cache, "ids"), start[:, 0], counts[:, -1])
+        done = (counts[:, -columns:][:, keep] - start).clamp_min(0)
+        count, spelling = done.shape[1], Spelling.of(evidence.tokens, answer, done)
+        if spelling is not None:
+            # The predictions that chose each word are made again, in front of the others.
+            done = torch.cat([spelling.starts, done], dim=1)
+            spelling = spelling.after_starts()
+        states, lm_head = gather_tokens(kept_tokens(cache, "states"), start - 1 + done), partial(through, self.lm_head)
+        return searcher.mixture(states, words_begun(answer, done), evidence, lm_head, spelling).logits[:, -count:]
 
     def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""

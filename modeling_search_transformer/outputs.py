@@ -22,9 +22,9 @@ class SearchOutput(ModelOutput):
         num_nodes: (batch,). Does not count the root.
         codes: (batch, n + 1, num_codes), if the nodes are discrete. -1 for the root and for padding.
         code_losses: (batch, n + 1), if the nodes are discrete. Each one's codebook and commitment loss.
-        positions: (batch, n + 1). Each node's place in its prompt, not counting padding; -1 for the root and padding.
+        positions: (batch, n + 1). Where each node's word starts, in tokens without padding. -1 for root and padding.
         path_log_probs: (batch, n + 1). Of reaching the node, by all the paths that merge in it. 0 for the root.
-        token_ids: (batch, n + 1). The token at that place; -1 for the root and for padding.
+        token_ids: (batch, n + 1). The token there; -1 for the root and for padding.
         steps: (batch, n + 1). The step that made the node; 0 for the root and -1 for padding.
     """
 

@@ -16,17 +16,17 @@ class _EvidenceLayer(DynamicLayer):
     """Holds what a pointer search answers from, so that it follows its rows. It has no slots.
 
     Args:
-        embeddings: (batch, positions, hidden_size). Of the tokens so far, if the OT mixes them with the next.
+        tokens: What is needed again of the tokens so far, by name. Each is (batch, positions, ...).
     """
 
-    def __init__(self, evidence: Any, embeddings: torch.Tensor | None) -> None:
+    def __init__(self, evidence: Any, tokens: dict[str, torch.Tensor]) -> None:
         super().__init__()
-        self.evidence, self.embeddings = evidence, embeddings
+        self.evidence, self.tokens = evidence, tokens
 
     def reorder_cache(self, beam_idx: torch.Tensor) -> None:
         rows = beam_idx.to(self.evidence.nodes.device)
         self.evidence = self.evidence[rows]
-        self.embeddings = None if self.embeddings is None else self.embeddings[rows]
+        self.tokens = {name: values[rows] for name, values in self.tokens.items()}
 
     batch_select_indices = reorder_cache  # type: ignore[assignment]
 
@@ -34,23 +34,29 @@ class _EvidenceLayer(DynamicLayer):
         self.reorder_cache(torch.arange(len(self.evidence.nodes)).repeat_interleave(repeats))
 
 
-def keep_evidence(cache: Any, evidence: Any, embeddings: torch.Tensor | None) -> None:
-    cache.layers.insert(-1, _EvidenceLayer(evidence, embeddings))
+def keep_evidence(cache: Any, evidence: Any, tokens: dict[str, torch.Tensor]) -> None:
+    cache.layers.insert(-1, _EvidenceLayer(evidence, tokens))
 
 
 def kept_evidence(cache: Any) -> Any:
     return cache.layers[-2].evidence
 
 
-def add_embeddings(cache: Any, embeddings: torch.Tensor, real: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-    """Keep the `real` (batch, length) ones of the next tokens. Return all that are kept, and the new ones' positions.
+def kept_tokens(cache: Any, name: str) -> torch.Tensor:
+    return cache.layers[-2].tokens[name]
+
+
+def keep_tokens(
+    cache: Any, name: str, values: torch.Tensor, real: torch.Tensor, positions: torch.Tensor
+) -> torch.Tensor:
+    """Keep the `real` (batch, length) ones of the next tokens' `values`, and return all that are kept under `name`.
 
     They are kept by position, so those that were cropped from the cache are overwritten.
     """
-    layer, positions = cache.layers[-2], token_counts(cache)[:, -1:] + real.cumsum(dim=1) - 1
-    kept = F.pad(layer.embeddings, (0, 0, 0, int(positions.max()) + 1 - layer.embeddings.shape[1]))
-    layer.embeddings = kept.index_put((real.nonzero()[:, 0], positions[real]), embeddings[real])
-    return layer.embeddings, positions
+    kept = kept_tokens(cache, name)
+    kept = F.pad(kept, (0, 0) * (kept.ndim - 2) + (0, int(positions.max()) + 1 - kept.shape[1]))
+    cache.layers[-2].tokens[name] = kept.index_put((real.nonzero()[:, 0], positions[real]), values[real].to(kept.dtype))
+    return kept_tokens(cache, name)
 
 
 def token_counts(cache: Any) -> torch.Tensor:

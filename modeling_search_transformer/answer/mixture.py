@@ -16,8 +16,10 @@ from ..search.links import SLOW
 from ..search.paths import NEVER
 from ..search.places import Places
 from ..search.tree import ByRow
+from ..search.words import Tokens
+from .copying import Spelling
 
-# Answer tokens after this many share one position embedding.
+# Answer words after this many share one position embedding.
 ANSWER_POSITIONS = 16
 # The guess rules out the tokens that it finds less likely than this, and has no say among the others.
 PLAUSIBLE = 0.05
@@ -34,20 +36,26 @@ class Evidence(ByRow):
     Attributes:
         places, place_ids, place_mask: (batch, places, ...). The prompt, for the guess to copy from.
         nodes, node_ids, path_log_probs: (batch, n + 1, ...). The root and the padding have no probability.
+        node_places: (batch, n + 1). One past the last for a node whose word is not there, such as another prompt's.
     """
 
+    tokens: Tokens
     places: torch.Tensor
     place_ids: torch.Tensor
     place_mask: torch.Tensor
     nodes: torch.Tensor
     node_ids: torch.Tensor
     path_log_probs: torch.Tensor
+    node_places: torch.Tensor
 
     @classmethod
     def of(cls, places: Places, found: SearchOutput) -> Self:
         log_probs = found.path_log_probs.float().masked_fill(~found.node_mask.bool() | (found.token_ids < 0), NEVER)
-        nodes = found.nodes.to(places.states.dtype)
-        return cls(places.states, places.token_ids, places.mask, nodes, found.token_ids.clamp_min(0), log_probs)
+        tokens, positions = places.tokens, found.positions.clamp(0, places.tokens.ids.shape[1] - 1)
+        is_own = tokens.ids.gather(1, positions) == found.token_ids
+        node_places = torch.where(is_own, tokens.places.gather(1, positions), places.mask.shape[1])
+        nodes = found.nodes.to(places.states.dtype), found.token_ids.clamp_min(0), log_probs, node_places
+        return cls(tokens, places.states, places.token_ids, places.mask, *nodes)
 
 
 @dataclass
@@ -72,13 +80,21 @@ class Beliefs:
 
 
 def write_or_copy(
-    logits: torch.Tensor, queries: torch.Tensor, places: torch.Tensor, place_ids: torch.Tensor, mask: torch.Tensor
+    logits: torch.Tensor,
+    queries: torch.Tensor,
+    places: torch.Tensor,
+    place_ids: torch.Tensor,
+    mask: torch.Tensor,
+    spelling: Spelling | None = None,
 ) -> torch.Tensor:
     """(batch, length, vocab_size). The log of one softmax over writing each token and copying each place."""
     copying = (queries / math.sqrt(places.shape[-1]) @ places.mT).float().masked_fill(~mask[:, None], NEVER)
     probs = torch.cat([logits.float(), copying], dim=-1).softmax(dim=-1)
     written, copied = probs.tensor_split([logits.shape[-1]], dim=-1)
-    return (written.scatter_add(2, place_ids[:, None].expand_as(copied), copied) + 1e-7).log()
+    probs = written.scatter_add(2, place_ids[:, None].expand_as(copied), copied)
+    if spelling is not None:
+        probs = spelling.go_on(probs[:, None], written[:, None], copied[:, None])[:, 0]
+    return (probs + 1e-7).log()
 
 
 class NodeMixture(nn.Module):
@@ -101,26 +117,28 @@ class NodeMixture(nn.Module):
         offsets: torch.Tensor,
         evidence: Evidence,
         lm_head: Callable[[torch.Tensor], torch.Tensor],
+        spelling: Spelling | None,
         groups: torch.Tensor | None = None,
     ) -> Beliefs:
         """Predict the token after each of the OT's `states`, (batch, length, hidden_size).
 
         Args:
-            offsets: (batch or 1, length). How many answer tokens come before the one that is predicted.
+            offsets: (batch, length). How many words the answer has begun before the token that is predicted.
+            spelling: None if each of the prompts' words is one token.
             groups: (batch, groups, n + 1). Further sets of nodes to answer from.
         """
         position = through(self.position, offsets.clamp(0, ANSWER_POSITIONS))
         # Mostly the position, since the OT's states drift for as long as the guess is wrong.
         context, states = (position + 0.3 * states).detach(), (states + position) * 0.7
         prompt = evidence.places, evidence.place_ids, evidence.place_mask
-        guess = write_or_copy(lm_head(states), through(self.copy_query, states), *prompt)
+        guess = write_or_copy(lm_head(states), through(self.copy_query, states), *prompt, spelling)
         # Only the guess may train the OT, or the nodes would learn to repeat it.
         states = states.detach()
         forecasts = through(self.forecast, 0.3 * states).float()
         of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
         trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
 
-        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, groups)
+        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, spelling, groups)
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
         plausible = (1 - trust) * guess.detach().clamp_max(math.log(PLAUSIBLE))
         floor = min(_TOKEN_FLOOR, _FLOOR / probs.shape[-1]) * (1 - 0.9 * trust)
@@ -138,6 +156,7 @@ class NodeMixture(nn.Module):
         trust: torch.Tensor,
         evidence: Evidence,
         lm_head: Callable[..., torch.Tensor],
+        spelling: Spelling | None,
         groups: torch.Tensor | None,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Each group's probabilities, (batch, groups, length, vocab_size), and its nodes' shares in them."""
@@ -156,5 +175,10 @@ class NodeMixture(nn.Module):
         written = lm_head(through(self.write, features)).float().softmax(dim=-1)
         # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
         copies = (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))[:, None]
-        ids = evidence.node_ids[:, None, None].expand_as(shares)
-        return ((1 - copies) * written).scatter_add(3, ids, copies * shares), shares
+        written, copied = (1 - copies) * written, copies * shares
+        probs = written.scatter_add(3, evidence.node_ids[:, None, None].expand_as(copied), copied)
+        if spelling is None:
+            return probs, shares
+        by_place = copied.new_zeros(*copied.shape[:3], evidence.places.shape[1] + 1)
+        by_place = by_place.scatter_add(3, evidence.node_places[:, None, None].expand_as(copied), copied)
+        return spelling.go_on(probs, written, by_place), shares

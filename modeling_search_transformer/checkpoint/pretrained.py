@@ -14,7 +14,7 @@ from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 from ..configuration import SearchTransformerConfig
 from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
-from ..search.places import Spellings
+from ..search.words import Spellings
 from .remote_code import AUTO_MAP, write_code
 from .vocabulary import read_spellings
 
@@ -109,13 +109,13 @@ class StacksPreTrainedModel(PreTrainedModel):
         return [module for module in self.modules() if isinstance(module, Spellings)]
 
     def read_vocabulary(self, tokenizer: Any) -> None:
-        """Show a pointer search which tokens end sentences, and which differ only in letter case or a space."""
+        """Show a pointer search how tokens make words and sentences, so that it can match `Emily` with ` emily`."""
         if not self._spellings():
             raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
-        word_ids, marks = read_spellings(tokenizer, self.config.vocab_size)
+        tables = read_spellings(tokenizer, self.config.vocab_size)
         for spellings in self._spellings():
-            spellings.word_ids.copy_(word_ids)
-            spellings.marks.copy_(marks)
+            for name, table in tables.items():
+                spellings.get_buffer(name).copy_(table)
 
     def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
         embeddings = super()._resize_token_embeddings(*args, **kwargs)

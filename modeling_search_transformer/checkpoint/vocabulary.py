@@ -1,5 +1,6 @@
 """Relates tokens by their texts: those of two vocabularies, and the spellings of one word."""
 
+import re
 from typing import Any
 
 import torch
@@ -7,8 +8,11 @@ from transformers.utils import logging
 
 from ..blocks.stack import normalize
 from ..search.sentences import Mark, mark_of
+from ..search.words import text_hash
 
 _EXACT_FIT = 0.05
+# Thai and Lao, Burmese, Khmer, and Chinese and Japanese.
+_UNSPACED_SCRIPTS = r"[\u0e00-\u0eff\u1000-\u109f\u1780-\u17ff\u3000-\u9fff]"
 
 
 @torch.no_grad()
@@ -46,8 +50,8 @@ def fit_prompt_projection(
     return solution.T.to(targets.dtype)
 
 
-def read_spellings(tokenizer: Any, vocab_size: int) -> tuple[torch.Tensor, torch.Tensor]:
-    """The `word_ids` and the `marks` of `Spellings`."""
+def read_spellings(tokenizer: Any, vocab_size: int) -> dict[str, torch.Tensor]:
+    """The buffers of `Spellings`."""
     if len(tokenizer) > vocab_size:
         raise ValueError(
             f"The tokenizer has {len(tokenizer)} tokens, but the model's `vocab_size` is {vocab_size}. Use the model's "
@@ -57,12 +61,22 @@ def read_spellings(tokenizer: Any, vocab_size: int) -> tuple[torch.Tensor, torch
     # The special tokens of a chat template stand between its sentences.
     separators = set(tokenizer.all_special_ids) - {tokenizer.unk_token_id}
     marks = [Mark.FULL_STOP if token in separators else Mark.NONE for token in range(vocab_size)]
-    for token, text in _token_texts(tokenizer).items():
-        marks[token] = mark_of(text)
+    texts, pieces = _token_texts(tokenizer), [(0, 0, False, False)] * vocab_size
+    # Whoever chose a token for each character wants to point at characters.
+    joins = any(len(text) > 1 for text in texts.values())
+    for token, text in texts.items():
+        marks[token], piece = mark_of(text), text.strip().casefold().replace("\ufffd", f"\ufffd{token}")
+        joins_left, joins_right = _is_letter(text[:1]), _is_letter(text[-1:]) or text == " "
+        pieces[token] = text_hash(piece), len(piece), joins and joins_left, joins and joins_right
         # A part of a character has no text of its own. Single letters keep their case, since A and a may be two things.
         if (word := text.strip()) and "\ufffd" not in word:
             word_ids[token] = firsts.setdefault(word.casefold() if len(word) > 1 else word, token)
-    return torch.tensor(word_ids), torch.tensor(marks)
+    return {"word_ids": torch.tensor(word_ids), "marks": torch.tensor(marks), "pieces": torch.tensor(pieces)}
+
+
+def _is_letter(character: str) -> bool:
+    """Or a digit, or a part of a character. Not in the scripts that put no space between words."""
+    return bool(re.match(r"[\w\ufffd]", character)) and not re.match(_UNSPACED_SCRIPTS, character)
 
 
 def _token_texts(tokenizer: Any) -> dict[int, str]:

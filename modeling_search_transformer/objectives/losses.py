@@ -26,8 +26,9 @@ class ForwardPass:
     reader: OutputReader
     states: torch.Tensor
     clip: NodeGradientClip
-    # The prompt as a pointer search read it.
+    # The prompt as a pointer search read it, and the tokens that it may copy: (batch, positions).
     places: Any = None
+    ids: Any = None
 
 
 def answer_loss(states: torch.Tensor, layout: Layout, lm_head: _Head) -> tuple[torch.Tensor, torch.Tensor]:

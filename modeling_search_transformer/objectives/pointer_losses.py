@@ -140,6 +140,6 @@ def _share_loss(found: SearchOutput, shares: torch.Tensor) -> torch.Tensor:
 def _spread_loss(run: ForwardPass, space: PointerSpace) -> torch.Tensor:
     """(batch,). Keeps the first step open to the question's salient words, until the search knows where to start."""
     found, places = run.found, run.places
-    positions = found.positions.clamp(0, places.mask.shape[1] - 1)
+    positions = places.tokens.places.gather(1, found.positions.clamp(0, places.tokens.ids.shape[1] - 1))
     weights = (found.steps == 1) * (places.starts * space.expansion.salience(places)).gather(1, positions)
     return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1e-6)

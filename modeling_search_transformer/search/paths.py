@@ -73,7 +73,7 @@ class PathTree(TreeBase):
     """Each step adds a slot for each chosen place. `output` removes those that hold no node.
 
     Attributes:
-        positions, path_log_probs: (rows, slots), of the newest step alone.
+        positions, path_log_probs: (rows, slots), of the newest step alone. These positions count places, not tokens.
         expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
         candidate: (rows, 1). The log-probability of the likeliest node that may be the answer.
         visits: (rows, places). How many nodes each has.
@@ -135,7 +135,7 @@ class PathTree(TreeBase):
 
     def _record_paths(self, is_node: torch.Tensor) -> None:
         steps = torch.full_like(self.positions, self.num_steps)
-        self._record(positions=self.positions, path_log_probs=self.path_log_probs, steps=steps, node_mask=is_node)
+        self._record(path_log_probs=self.path_log_probs, steps=steps, node_mask=is_node)
 
     def output(self) -> SearchOutput:
         fields = {name: self._joined(name) for name in self._steps[0]}

@@ -4,13 +4,13 @@ from dataclasses import dataclass
 
 import torch
 from torch import nn
-from transformers import initialization as init
 
 from ..batch import gather_tokens
 from ..blocks.stack import fit_width, normalize, through
 from ..blocks.token_mixing import TokenMixing
 from .sentences import AFTER_QUESTION, QUESTION_TOKENS, find_question, group_sizes, number_sentences
 from .tree import ByRow
+from .words import Spellings, Tokens, join_tokens, word_keys
 
 # The prompt's ends mostly hold facts, which positions at full scale would blur.
 _ENDS_SCALE = 0.2
@@ -20,17 +20,20 @@ _LONE_WEIGHT = 0.2
 
 @dataclass
 class Places(ByRow):
-    """A batch of right-padded prompts. All are (rows, places, ...).
+    """A batch of right-padded prompts, with a place for each word. All but `tokens` are (rows, places, ...).
 
     Attributes:
+        positions, token_ids: The index and the id of each word's first token.
         question: How likely the place is to be part of the question, as a whole number. 0 for most places.
         sentences: Numbers the sentences of each row. The padding has 0.
         mentions: How many places hold the same word.
         words: Numbers the distinct words of each row. The padding has a number of its own.
-        word_ids: Each place's word in the vocabulary: one id for all its spellings.
+        word_ids: Each place's word in the vocabulary: one id for all its spellings, or a hash if it is not there.
     """
 
     states: torch.Tensor
+    tokens: Tokens
+    positions: torch.Tensor
     token_ids: torch.Tensor
     mask: torch.Tensor
     question: torch.Tensor
@@ -56,43 +59,19 @@ def number_words(word_ids: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(numbers).scatter_(1, order, numbers)
 
 
-class Spellings(nn.Module):
-    """What `read_vocabulary` found in the tokens' texts. Until then, each token is its own word and has no mark.
-
-    Attributes:
-        word_ids: (vocab_size,). The first token that spells the same word.
-        marks: (vocab_size,). Each token's `Mark`.
-    """
-
-    word_ids: torch.Tensor
-    marks: torch.Tensor
-
-    def __init__(self, vocab_size: int) -> None:
-        super().__init__()
-        self.register_buffer("word_ids", torch.arange(vocab_size))
-        self.register_buffer("marks", torch.zeros(vocab_size, dtype=torch.long))
-
-    def reset_parameters(self) -> None:
-        init.copy_(self.word_ids, torch.arange(len(self.word_ids)))
-        init.zeros_(self.marks)
-
-    def resize(self, vocab_size: int) -> None:
-        word_ids = torch.arange(vocab_size, device=self.word_ids.device)
-        word_ids[: len(self.word_ids)] = self.word_ids[:vocab_size]
-        self.word_ids, self.marks = word_ids, nn.functional.pad(self.marks, (0, vocab_size - len(self.marks)))
-
-    def forward(self, token_ids: torch.Tensor) -> torch.Tensor:
-        """(2, *token_ids.shape). Their word ids and their marks."""
-        return torch.stack([self.word_ids[token_ids], self.marks[token_ids]])
+def need_ids(token_ids: torch.Tensor | None) -> torch.Tensor:
+    if token_ids is None:
+        raise ValueError("A pointer search matches and copies tokens, so it needs `input_ids`, not `inputs_embeds`.")
+    return token_ids
 
 
 class PlaceReading(nn.Module):
-    """Mixes each token with its neighbours, and then with the other mentions of its word."""
+    """Mixes each word with its neighbours, and then with its other mentions."""
 
-    def __init__(self, vocab_size: int, width: int, before: int, after: int) -> None:
-        """A place sees `before` tokens up to its own, and `after` more."""
+    def __init__(self, vocab_size: int, width: int, before: int, after: int, joins: bool = True) -> None:
+        """A place sees `before` places up to its own, and `after` more. Without `joins`, each token is a word."""
         super().__init__()
-        self.width, self.spellings = width, Spellings(vocab_size)
+        self.width, self.spellings, self.joins = width, Spellings(vocab_size), joins
         self.from_start, self.from_end = (nn.Embedding(QUESTION_TOKENS + 1, width) for _ in range(2))
         self.from_question = nn.Embedding(AFTER_QUESTION + QUESTION_TOKENS + 1, width)
         self.token_mixing = TokenMixing(width, before, after)
@@ -102,16 +81,17 @@ class PlaceReading(nn.Module):
 
     def forward(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor | None) -> Places:
         """`embeddings` is (batch, length, hidden_size), and the others are (batch, length)."""
-        if token_ids is None:
-            raise ValueError(
-                "A pointer search matches and copies tokens, so it needs `input_ids`, not `inputs_embeds`."
-            )
-        word_ids, marks = through(self.spellings, token_ids * mask)
-        words = number_words(word_ids.masked_fill(~mask, -1))
-        sentences = number_sentences(marks * mask, mask)
-        question, to_question = find_question(marks * mask, sentences, mask)
+        token_ids = need_ids(token_ids)
+        spelled = through(self.spellings, token_ids * mask)
+        tokens = join_tokens(token_ids, mask, spelled * self.joins)
         # Not a learned projection, whose drift would undo what has been learned about each word.
-        alone = fit_width(embeddings, self.width)
+        pieces = fit_width(embeddings, self.width) * (mask / group_sizes(tokens.places, mask).sqrt())[..., None]
+        positions, last, mask = tokens.ends()
+        alone = pieces.new_zeros(*mask.shape, self.width)
+        alone = alone.scatter_add(1, tokens.places[..., None].expand_as(pieces), pieces).to(embeddings.dtype)
+        keys, word_ids, marks = (each.gather(1, last) * mask for each in (*word_keys(tokens, spelled), spelled[1]))
+        words, sentences = number_words(keys.masked_fill(~mask, -1)), number_sentences(marks, mask)
+        question, to_question = find_question(marks, sentences, mask)
         to_start = torch.arange(mask.shape[1], device=mask.device)
         to_end = mask.sum(dim=1, keepdim=True) - 1 - to_start
         to_start, to_end = (distance.clamp(0, QUESTION_TOKENS) for distance in (to_start, to_end))
@@ -126,4 +106,5 @@ class PlaceReading(nn.Module):
         pooled = pooled.scatter_reduce(1, words[..., None].expand_as(features), features, "amax")
         states = normalize(states + through(self.together, torch.cat([states, gather_tokens(pooled, words)], dim=-1)))
         mentions = group_sizes(words, mask).clamp_min(1)
-        return Places(states, token_ids * mask, mask, question, sentences, mentions, words, word_ids)
+        first_ids = token_ids.gather(1, positions) * mask
+        return Places(states, tokens, positions, first_ids, mask, question, sentences, mentions, words, word_ids)

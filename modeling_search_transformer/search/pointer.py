@@ -73,6 +73,8 @@ class PointerExpansion(nn.Module):
             logits = torch.baddbmm(memory.prior, torch.cat([query, wanted], dim=-1), memory.keys)
             if tree.num_steps == 0:
                 prior = (_QUESTION_PRIOR + places.starts.log()).clamp_min(0)
+                # The root follows no link, but DDP needs a gradient for every weight.
+                prior = prior + 0 * memory.links.own[:, :, 0, 0]
                 return Moves((logits + prior[:, None]).softmax(dim=-1), 0 * stop[..., 0])
             is_before = torch.arange(tree.num_choices, device=nodes.device) < tree.positions[..., None]
             logits = torch.addcmul(logits, 2 * backwards, is_before.float())
@@ -146,11 +148,11 @@ class PointerSpace(ActionSpace):
         links = expansion.links(places)
         memory = PointerMemory(places, links, et_reader, tt_reader, *expansion.read(places, links))
 
-        last = mask.sum(dim=1, keepdim=True) - 1
+        last = places.mask.sum(dim=1, keepdim=True) - 1
         root = normalize(through(expansion.root, gather_tokens(places.states, last)))
-        no_token = torch.full_like(last, -1)
+        nowhere = dict.fromkeys(("positions", "token_ids"), torch.full_like(last, -1))
         is_trusted = self.training and bool(self.read_progress(mask.device)[1] > _LEAST_TRUST)
-        return PathTree(Nodes(root, 0.0 * last, {"token_ids": no_token}), root, mask.shape[1], is_trusted), memory
+        return PathTree(Nodes(root, 0.0 * last, nowhere), root, places.mask.shape[1], is_trusted), memory
 
     def read_progress(self, device: torch.device) -> torch.Tensor:
         return through(self.progress, torch.zeros((), dtype=torch.long, device=device)).float()
@@ -167,4 +169,5 @@ class PointerSpace(ActionSpace):
         actions = gather_tokens(memory.places.states, chosen.positions)
         nodes = self.transition.next_nodes(memory.transition, parents, actions).to(tree.nodes.dtype)
         utilities = self.transition.predict_utility(nodes, chosen.paths.log_probs) * chosen.is_node
-        return Nodes(nodes, utilities, {"token_ids": memory.places.token_ids.gather(1, chosen.positions)})
+        extras = {name: getattr(memory.places, name).gather(1, chosen.positions) for name in ("positions", "token_ids")}
+        return Nodes(nodes, utilities, extras)

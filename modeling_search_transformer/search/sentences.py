@@ -5,15 +5,15 @@ from enum import IntEnum
 
 import torch
 
-# The question is looked for within this many tokens of its question mark, and of the prompt's start and end.
+# The question is looked for within this many places of its question mark, and of the prompt's start and end.
 QUESTION_TOKENS = 16
-# A question may go on for this many tokens after its mark.
+# A question may go on for this many places after its mark.
 AFTER_QUESTION = 4
 # The places of the sentence that asks count this many times.
 _ASKING_WEIGHT = 3
-# In a prompt that has no marks, this many of the last tokens stand for that sentence.
+# In a prompt that has no marks, this many of the last places stand for that sentence.
 _LAST_TOKENS = 8
-# A sentence of more tokens is taken for a list.
+# A sentence of more places is taken for a list.
 _LONGEST = 64
 
 
