@@ -47,7 +47,8 @@ def scrambled_pointer_model(**settings):
         searcher.transition.utility.bias.zero_()
         searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
         searcher.reading.spellings.word_ids[9] = 2
-        searcher.reading.spellings.marks[10:14] = torch.tensor([1, 2, 3, 2])
+        marks = searcher.reading.spellings.marks[10:14]
+        marks.copy_(torch.tensor([1, 2, 3, 2])[: len(marks)])
         searcher.mixture.lead.bias.zero_()
         searcher.progress.weight.fill_(1)
     return model.eval()

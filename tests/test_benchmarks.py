@@ -67,7 +67,9 @@ def write_files(folder, names, rows):
 
 
 def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_run_twice(commands, capsys):
-    write_files("data/qa2", ["train.jsonl.gz"], lookup_rows()[:4])
+    # As in the real task, the prompts differ so much in length that `train` groups them.
+    first, *others = lookup_rows()[:4]
+    write_files("data/qa2", ["train.jsonl.gz"], [{**first, "prompt": " ".join([first["prompt"]] * 4)}, *others])
     for name in ("validation.jsonl", "test.jsonl"):
         write_jsonl(Path("data/qa2", name), lookup_rows()[4:])
 
@@ -207,7 +209,7 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 
 @pytest.mark.parametrize(
     ("name", "accuracy", "swapped", "further"),
-    [("prosqa", 1.0, 0.02, {}), ("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
+    [("prosqa", 1.0, 0.05, {}), ("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
 )
 def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
     """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""

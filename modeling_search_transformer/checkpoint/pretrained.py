@@ -117,8 +117,8 @@ class StacksPreTrainedModel(PreTrainedModel):
             for name, table in tables.items():
                 spellings.get_buffer(name).copy_(table)
 
-    def _resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
-        embeddings = super()._resize_token_embeddings(*args, **kwargs)
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        embeddings = super().resize_token_embeddings(*args, **kwargs)
         for spellings in self._spellings():
             spellings.resize(embeddings.num_embeddings)
         return embeddings

@@ -23,7 +23,7 @@ _LIKENESS_ROWS = 512
 # Within a sentence a link reaches this far. One into the next sentence must be near, and has this share of the weight.
 _FARTHEST, _ACROSS_SENTENCES = 32, 0.1
 # Each word opens or shuts the links that pass over it. That learns many wordings far sooner than the states do.
-_BETWEEN_ROWS, _BETWEEN_SCALE = 4096, 1.5
+_BETWEEN_ROWS, _BETWEEN_SCALE = 1024, 1.5
 
 
 @dataclass
