@@ -89,7 +89,7 @@ def moves(model, prompt, places, words, node, position):
     query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
     logits = 0.3 * expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
     counts, usual = torch.tensor(list(map(words.count, words))), 4 * expansion.salience.usual_mentions.weight[words, 0]
-    logits = logits + ((counts - 0.7) / (usual.detach().relu() + 0.3)).clamp(1, 5).log()
+    logits = logits + (torch.where(counts > 1, 1.3, 0.3) / (usual.detach().relu() + 0.3)).square().clamp(1, 5).log()
     logits = logits - 2 * (counts / 4).clamp_min(1).log()
     if position < 0:
         starts = torch.tensor(find_question(model, prompt)[0]) * torch.where(counts > 1, 1, 0.2)

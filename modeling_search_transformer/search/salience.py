@@ -8,7 +8,7 @@ from .places import Places
 
 # A word with more mentions than this is probably filler. Its places' weights fall with the square of their number.
 _COMMON_MENTIONS = 4
-# A word that a prompt repeats more than the training prompts do is probably a name. It weighs up to this many times.
+# A word that a prompt repeats, though most training prompts lack it, is probably a name. Its weight is at most this.
 _MOST_SURPRISE, _SMOOTHING = 5.0, 0.3
 # Later words share rows. At this scale the optimiser reaches the counts before the search starts.
 _COUNTED_WORDS, _COUNT_SCALE, _MOST_COUNTED = 4096, 4.0, 8
@@ -23,7 +23,8 @@ class Salience(nn.Module):
     def forward(self, places: Places) -> torch.Tensor:
         """(rows, places). 1 for an ordinary word."""
         usual, mentions = self._usual(places.word_ids % _COUNTED_WORDS).detach().clamp_min(0), places.mentions.float()
-        surprise = ((mentions - 1 + _SMOOTHING) / (usual + _SMOOTHING)).clamp(1, _MOST_SURPRISE)
+        # Further repeats add nothing, or paths would be drawn to the best connected words and never leave them.
+        surprise = (((mentions > 1) + _SMOOTHING) / (usual + _SMOOTHING)).square().clamp(1, _MOST_SURPRISE)
         return surprise * (_COMMON_MENTIONS / mentions).clamp_max(1).square()
 
     def counting_loss(self, places: Places) -> torch.Tensor:
