@@ -145,16 +145,16 @@ def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
     ("name", "forwards", "backwards"),
     [
         ("ponds", r"(\w+) (?:drains into|runs to) (\w+)\.", r"(\w+) is fed by (\w+)\."),
-        ("trades", r"(\w+) (?:buys|and they give you) a (\w+)\.", r"(\w+) in exchange for a (\w+)\."),
+        ("letters", r"(?:from|reads) (\w+) (?:into|and produces) (\w+)", r"writes (\w+) if given (\w+)"),
     ],
-    ids=["ponds", "trades"],
+    ids=["ponds", "letters"],
 )
 def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, forwards, backwards):
     from reproduce.puzzles import WORDINGS, puzzle_rows
 
     for row in puzzle_rows(name, "test", 50):
         edges = re.findall(forwards, row["prompt"]) + [edge[::-1] for edge in re.findall(backwards, row["prompt"])]
-        question = re.search(r"(If a leaf|I came).*\?", row["prompt"])[0]
+        question = re.search(r"(If a leaf|We have).*\?", row["prompt"])[0]
         start, *offered = (word for word in re.findall(r"\w+", question) if word in WORDINGS[name].names)
         hops = distances(edges, start)
 

@@ -103,7 +103,7 @@ def puzzles(root: Path, name: str) -> Run:
 
 
 def own_runs(root: Path) -> list[Run]:
-    runs = [each for run in (reachability(root), puzzles(root, "trades")) for each in (*three_seeds(run), plain(run))]
+    runs = [each for run in (reachability(root), puzzles(root, "letters")) for each in (*three_seeds(run), plain(run))]
     once = [puzzles(root, "ponds"), *(generated(root, task) for task in ("chains", "rumours", "arithmetic"))]
     return runs + [each for run in once for each in (run, plain(run))]
 

@@ -1,4 +1,4 @@
-"""Branching puzzles in plain English. `trades` was worded after the default recipe was fixed, and never changed it."""
+"""Branching puzzles in plain English. `letters` was worded after the default recipe was fixed, and never changed it."""
 
 import random
 from collections.abc import Iterator
@@ -17,13 +17,14 @@ class Wording:
     facts: tuple[str, ...]
     prompt: str
     completion: str
+    separator: str = " "
 
 
 _PONDS = [f"{first}{second}" for first in ("Alder", "Crow", "Elm", "Fox", "Heron", "Mill", "Otter", "Reed") for second
           in ("mere", "pool", "tarn", "water", "well", "marsh", "spring", "brook")]  # fmt: skip
-_GOODS = """basket bell blanket boot bottle broom bucket candle carpet chair cheese clock coat comb cushion drum flute
-    fork glove goat hammer hat hen jug kettle kite knife ladder lamp map mirror net pie pillow plate ring rope saddle
-    scarf shovel spoon stool teapot tent towel trumpet vase wheel"""
+_LANGUAGES = """Arabic Basque Bengali Breton Catalan Czech Danish Dutch Estonian Finnish French Gaelic German Greek
+    Hausa Hebrew Hindi Hungarian Icelandic Italian Japanese Korean Kurdish Latin Latvian Malay Maori Nepali Norwegian
+    Persian Polish Quechua Romanian Russian Somali Spanish Swahili Swedish Tamil Thai Turkish Urdu Welsh Yoruba Zulu"""
 WORDINGS = {
     "ponds": Wording(
         _PONDS,
@@ -31,11 +32,12 @@ WORDINGS = {
         "{facts} If a leaf falls into {start}, can it drift to {first} or to {second}?",
         "To {}.",
     ),
-    "trades": Wording(
-        _GOODS.split(),
-        ("One {} buys a {}.", "You get a {1} in exchange for a {0}.", "Hand over a {} and they give you a {}."),
-        "I came to market with a {start}. Could I go home with a {first} or with a {second}? {facts}",
-        "With a {}.",
+    "letters": Wording(
+        _LANGUAGES.split(),
+        ("- one works from {} into {}", "- someone writes {1} if given {0}", "- another reads {} and produces {}"),
+        "Our translators:\n{facts}\nWe have a letter in {start}. Can we get it into {first}, or into {second}?",
+        "Into {}.",
+        separator="\n",
     ),
 }
 
@@ -52,7 +54,7 @@ def puzzle(rng: random.Random, wording: Wording) -> dict[str, Any]:
     facts = [rng.choice(wording.facts).format(copy[tail], copy[head]) for copy in (own, other) for tail, head in shape]
     rng.shuffle(facts)
     first, second = rng.sample([own[hops], other[hops]], 2)
-    prompt = wording.prompt.format(facts=" ".join(facts), start=own[0], first=first, second=second)
+    prompt = wording.prompt.format(facts=wording.separator.join(facts), start=own[0], first=first, second=second)
     return {"prompt": prompt, "completion": wording.completion.format(own[hops]), "difficulty": hops}
 
 
