@@ -158,8 +158,9 @@ def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, 
         start, *offered = (word for word in re.findall(r"\w+", question) if word in WORDINGS[name].names)
         hops = distances(edges, start)
 
-        assert [(word, hops[word]) for word in offered if word in hops] == [
-            (row["completion"].split()[-1].rstrip("."), row["difficulty"])
+        preposition = {"ponds": "To", "letters": "Into"}[name]
+        assert [(f"{preposition} {word}.", hops[word]) for word in offered if word in hops] == [
+            (row["completion"], row["difficulty"])
         ]
 
 

@@ -33,9 +33,10 @@ def test_facts_run_to_thirty_words_and_the_question_stands_anywhere():
 
 
 def test_the_shortcut_only_guesses_beyond_one_telling():
-    right = [TASK.score(example, TASK.shortcut(example)) for example in EXAMPLES if example.difficulty > 1]
+    examples = TASK.held_out("validation", 600)
+    right = [TASK.score(example, TASK.shortcut(example)) for example in examples if example.difficulty > 1]
 
-    assert 0.35 < sum(right) / len(right) < 0.65
+    assert 0.42 < sum(right) / len(right) < 0.58
 
 
 def test_its_texts_hold_every_word():
