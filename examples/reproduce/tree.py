@@ -39,7 +39,8 @@ def baseline(search: Run, architecture: str, name: str, settings: dict[str, Any]
 def tuned_baseline(search: Run, architecture: str, root: Path, jobs: int, minutes: float) -> Run:
     """Makes the tuning runs, and returns the full run with the settings that did best on validation problems."""
     scoring = [*search.evaluate, "--split", "validation", "--controls", False]
-    short = replace(search, evaluate=scoring, also={})
+    # A trial is scored on the task's validation problems, so it need not hold out and score rows of its own.
+    short = replace(search, train=[*search.train, "--validation_fraction", 0], evaluate=scoring, also={})
     settings = {f"{architecture} trial {number}": each for number, each in enumerate(candidates(architecture))}
     trials = {name: baseline(short, architecture, name, each) for name, each in settings.items()}
     results = complete([timed(trial, TUNING_SHARE * minutes) for trial in trials.values()], [], root, jobs)
