@@ -45,5 +45,5 @@ $(BIN)/pip:
 	touch $@ .venv/installed
 
 .venv/installed-slow: .venv/installed-dev
-	$(PIP) --no-compile lm-eval reasoning-gym unified-planning
+	$(PIP) --no-compile lm-eval reasoning-gym unified-planning "transformers[serving]"
 	touch $@

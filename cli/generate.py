@@ -35,6 +35,8 @@ class GenerateArguments(InferenceArguments):
             raise ValueError(
                 "A tree shows the likeliest search, not a sampled one. Leave out --do_sample and --num_votes."
             )
+        if self.allowed_answers and (self.show_tree or self.trace_file):
+            raise ValueError("A tree shows the answer that the model gives freely. Leave out --allowed_answers.")
 
     def rows(self) -> Sequence[Mapping[str, Any]]:
         task, columns = self.get_task(), Columns(self.prompt_column, answers=False)

@@ -29,6 +29,7 @@ class InferenceArguments(DataArguments):
     max_children: int | None = option("The most children of a node. By default the model's own.")
     num_votes: int = option("Sample this many searches for each prompt, and take the commonest answer.", 1)
     max_new_tokens: int | None = option("The most tokens in an answer. By default the model's own.")
+    allowed_answers: list[str] | None = option("Each answer is one of these.")
     do_sample: bool = option("Sample nodes and tokens, rather than take the likeliest.", False)
     batch_size: int = option("Prompts to answer at once.", 128)
     seed: int = option("For sampling, and for the task's problems.", 0)
@@ -68,4 +69,7 @@ class InferenceArguments(DataArguments):
 
     def options(self) -> dict[str, Any]:
         search = "utility_threshold", "max_nodes", "nodes_per_step", "search_strategy", "num_votes"
-        return {name: getattr(self, name) for name in (*search, "max_new_tokens", "do_sample", "batch_size")}
+        return {
+            name: getattr(self, name)
+            for name in (*search, "max_new_tokens", "allowed_answers", "do_sample", "batch_size")
+        }

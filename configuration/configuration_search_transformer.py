@@ -56,6 +56,7 @@ class SearchTransformerConfig(StacksConfig):
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
         backbone_name: The pretrained model that `from_backbone` made the OT, if any.
+        lm_head_bias: The language-modelling head has a bias, as that of some backbones does.
         expansion_source: Where `from_backbone` takes the ET's blocks from: "fresh", "backbone" or "encoder".
         transition_source: The same for the TT.
         expansion_attention: "full" lets an ET node see every node, as in the paper. "causal" lets it see only the
@@ -127,6 +128,7 @@ class SearchTransformerConfig(StacksConfig):
     action_space: str = "latent"
     nodes_per_step: int = 1
     output_mixing_width: int = 0
+    lm_head_bias: bool = False
 
     @property
     def has_pointers(self) -> bool:
@@ -135,6 +137,11 @@ class SearchTransformerConfig(StacksConfig):
     @property
     def node_width(self) -> int:
         return self.node_size or self.hidden_size
+
+    def is_pretrained(self, stack: str) -> bool:
+        if stack == "text_config":
+            return self.backbone_name is not None
+        return getattr(self, stack.replace("_config", "_source")) != "fresh"
 
     def check_tree_limits(self) -> None:
         for name in ("max_depth", "max_children"):

@@ -63,6 +63,14 @@ FAMILIES = {
 }
 
 
+# The blocks of any other backbone. They are never fresh, so no projection has to start at zero.
+_PRETRAINED_ONLY = Family(mlp_output="(?!)", attention_output="(?!)")
+
+
+def family_of(config: PreTrainedConfig) -> Family:
+    return FAMILIES.get(config.model_type, _PRETRAINED_ONLY)
+
+
 def get_family(model_type: str, stack: str) -> Family:
     if model_type not in FAMILIES:
         raise ValueError(
@@ -73,7 +81,10 @@ def get_family(model_type: str, stack: str) -> Family:
 
 def max_positions(config: PreTrainedConfig) -> int:
     """How many positions a stack can use. Stacks attend in full, which is right only within a sliding window."""
-    limit = config.max_position_embeddings - FAMILIES[config.model_type].first_position
+    limit = config.max_position_embeddings - family_of(config).first_position
+    if (rope := getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
+        # Past this length, the positions of all rows would change with the batch's longest.
+        limit = min(limit, rope["original_max_position_embeddings"])
     return min(limit, getattr(config, "sliding_window", None) or limit)
 
 

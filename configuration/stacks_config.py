@@ -3,10 +3,10 @@
 from dataclasses import fields
 from typing import Any, ClassVar
 
-from transformers import PreTrainedConfig
+from transformers import CONFIG_MAPPING, PreTrainedConfig
 
 from .checks import check_integer, check_keywords, check_node_count, check_positive, check_range
-from .families import block_settings, build_stack_config, check_stack_config, max_positions
+from .families import FAMILIES, block_settings, build_stack_config, check_stack_config, max_positions
 from .values import make_shareable, plain_values
 
 FORMAT_VERSION = 1
@@ -54,6 +54,8 @@ class StacksConfig(PreTrainedConfig):
         "answer_correct",
         "code_loss",
     ]
+    # TRL reads this of any class that transformers does not have. Saving gives the config one of its own.
+    auto_map: ClassVar = {}
 
     format_version: int = FORMAT_VERSION
     text_config: Any = None
@@ -94,7 +96,10 @@ class StacksConfig(PreTrainedConfig):
         given = {name: kwargs.pop(name) for name in list(kwargs) if name in for_stacks}
         shared = {"model_type": block_type, **_SIZES, **_VOCABULARY, **given}
         for stack in self.sub_configs:
-            setattr(self, stack, build_stack_config(stack, getattr(self, stack), shared))
+            values = getattr(self, stack)
+            if isinstance(values, dict) and self._is_of_other_family(stack, values.get("model_type", block_type)):
+                values = CONFIG_MAPPING[values["model_type"]].from_dict(values)
+            setattr(self, stack, build_stack_config(stack, values, shared))
         if given.get("vocab_size", self.vocab_size) != self.vocab_size:
             raise ValueError(
                 f"`vocab_size` is {given['vocab_size']}, but `text_config.vocab_size` is {self.vocab_size}. "
@@ -147,7 +152,8 @@ class StacksConfig(PreTrainedConfig):
             if getattr(self, name) not in (True, False, None):
                 raise ValueError(f"`{name}` must be True or False, but is {getattr(self, name)!r}.")
         for stack in self.sub_configs:
-            check_stack_config(stack, getattr(self, stack))
+            if not self._is_of_other_family(stack, getattr(self, stack).model_type):
+                check_stack_config(stack, getattr(self, stack))
         for name in ("token_mixing_width", "train_extra_nodes"):
             check_integer(name, getattr(self, name), minimum=0)
         for name in ("max_nodes", "train_max_nodes"):
@@ -157,6 +163,14 @@ class StacksConfig(PreTrainedConfig):
         if self.prompt_end_token_id is not None:
             check_integer("prompt_end_token_id", self.prompt_end_token_id, minimum=0)
             check_range("prompt_end_token_id", self.prompt_end_token_id, 0, self.vocab_size - 1)
+
+    def is_pretrained(self, stack: str) -> bool:
+        """Whether `from_backbone` took the blocks of that sub-config from another model."""
+        return False
+
+    def _is_of_other_family(self, stack: str, model_type: str) -> bool:
+        """Such a config is used as its backbone had it."""
+        return model_type not in FAMILIES and self.is_pretrained(stack)
 
     def _check_format_version(self) -> None:
         check_integer("format_version", self.format_version, minimum=1)

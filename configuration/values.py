@@ -24,18 +24,21 @@ def is_loading_argument(name: str) -> bool:
     return name in _LOADING_ARGUMENTS or bool(re.search("(hf|hub|auth|access|api)_(token|key)$", name.lower()))
 
 
-def refuse_quantising(arguments: dict[str, Any], *others: str) -> None:
-    for name in (*QUANTISING_ARGUMENTS, *others):
+def refuse_quantising(arguments: dict[str, Any]) -> None:
+    for name in QUANTISING_ARGUMENTS:
         if arguments.pop(name, None):
-            raise ValueError(f"`{name}`: quantised weights are not supported. To save memory, pass `dtype='bfloat16'`.")
+            raise ValueError(
+                f"transformers no longer reads `{name}`. For a quantised backbone, pass "
+                f"`quantization_config=BitsAndBytesConfig({name}=True)` to `from_backbone`."
+            )
 
 
 def pop_loading_arguments(settings: dict[str, Any]) -> list[dict[str, Any]]:
     """Take them out of `settings`, in four groups: for the Hub, the repository, the weights' files and the devices."""
-    refuse_quantising(settings, "quantization_config")
+    refuse_quantising(settings)
     if "use_auth_token" in settings:
         raise ValueError("transformers no longer reads `use_auth_token`. Pass it as `token`.")
-    groups = HUB_ARGUMENTS, REPOSITORY_ARGUMENTS, WEIGHT_ARGUMENTS, DEVICE_ARGUMENTS
+    groups = HUB_ARGUMENTS, REPOSITORY_ARGUMENTS, (*WEIGHT_ARGUMENTS, "quantization_config"), DEVICE_ARGUMENTS
     return [{name: settings.pop(name) for name in names if name in settings} for names in groups]
 
 

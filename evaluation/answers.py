@@ -65,6 +65,7 @@ def generate_answers(
     nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
     explain: bool = False,
+    allowed_answers: Sequence[str] | None = None,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """Answer the `prompt` of each row, in order. The model sees no other column.
@@ -75,6 +76,7 @@ def generate_answers(
         nodes_from: For each row, the index of the row whose search it answers from.
         progress: The title of a progress bar. None shows none.
         explain: Give each answer of a pointer search its explanation.
+        allowed_answers: Each answer is one of these.
         search_settings: Arguments of `model.search`.
     """
     codec = TextCodec(tokenizer)
@@ -90,6 +92,7 @@ def generate_answers(
         nodes_from=nodes_from,
         progress=progress,
         explain=explain,
+        allowed_answers=allowed_answers,
         **search_settings,
     )
 
@@ -122,6 +125,7 @@ def answer_prompts(
     nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
     explain: bool = False,
+    allowed_answers: Sequence[str] | None = None,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """As `generate_answers`, for the stored prompts at the indices `order`."""
@@ -135,6 +139,7 @@ def answer_prompts(
     elif num_votes != 1:
         settings["num_votes"] = num_votes
     batch_size = max(batch_size // num_votes, 1) if num_votes > 1 else batch_size
+    only = {"allowed_answers": allowed_answers, "tokenizer": codec.tokenizer, "max_new_tokens": max_new_tokens}
 
     with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
         for start in range(0, len(order), batch_size):
@@ -143,12 +148,13 @@ def answer_prompts(
             batch = [prompt["ids"] for prompt in stored]
             searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
             width = max(map(len, batch))
+            length = {"max_new_tokens": answer_length(model, width, max_new_tokens)}
             with torch.no_grad(), eval_mode(model):
                 thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
                 sequences = model.generate(
                     **_pad_left(batch, codec.pad_id, model.device),
                     **thoughts,
-                    max_new_tokens=answer_length(model, width, max_new_tokens),
+                    **(length if allowed_answers is None else only),
                     do_sample=do_sample,
                     eos_token_id=codec.end_id,
                     pad_token_id=codec.pad_id,

@@ -1,16 +1,17 @@
 """The Search Transformer (Núñez-Molina et al., 2025) as a Hugging Face Transformers model.
 
-Importing this package registers the model with `AutoConfig`, `AutoModel`, `AutoModelForCausalLM` and `AutoTokenizer`.
+Importing this package registers the model with the Auto classes of transformers.
 """
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
+from .modeling_classification import SearchTransformerForSequenceClassification
 from .outputs import SearchOutput
 from .search.strategies import SearchState, register_strategy
 from .tokenization import build_tokenizer
@@ -29,6 +30,7 @@ __all__ = [
     "SearchTrainingArguments",
     "SearchTransformerConfig",
     "SearchTransformerForCausalLM",
+    "SearchTransformerForSequenceClassification",
     "SearchTransformerModel",
     "build_tokenizer",
     "lora_config",
@@ -38,6 +40,7 @@ __all__ = [
 AutoConfig.register(SearchTransformerConfig.model_type, SearchTransformerConfig)
 AutoModel.register(SearchTransformerConfig, SearchTransformerModel)
 AutoModelForCausalLM.register(SearchTransformerConfig, SearchTransformerForCausalLM)
+AutoModelForSequenceClassification.register(SearchTransformerConfig, SearchTransformerForSequenceClassification)
 AutoTokenizer.register(SearchTransformerConfig, TokenizersBackend)
 
 # Loading a model for inference should not pay for importing Trainer.

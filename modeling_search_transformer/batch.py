@@ -153,7 +153,8 @@ def find_layout(
             raise ValueError(
                 f"Row {first_row(~marked)} does not say where its prompt ends, so in training the search would see the "
                 "answer. Pass `labels`, `prompt_length` or the marker token, or call `model.eval()` to take the whole "
-                "input as the prompt. Trainer's `label_smoothing_factor` and `compute_loss_func` remove the labels."
+                "input as the prompt. Trainer's `label_smoothing_factor` and `compute_loss_func` remove the labels, so "
+                "leave those out."
             )
         boundary = torch.where(marked, (real & (marker.cumsum(dim=1) == 0)).sum(dim=1), unmarked)
     if (boundary == 0).any():
@@ -228,6 +229,16 @@ class Inputs:
         present, marker = self.masks(model.config, continuing)
         embeddings = model.get_input_embeddings()(self.input_ids) if self.inputs_embeds is None else self.inputs_embeds
         return embeddings.to(present.device), present, marker
+
+    @torch.no_grad()
+    def token_ids(self, model: Any) -> torch.Tensor:
+        """(batch, length). An embedding counts as the token whose own is nearest."""
+        if self.inputs_embeds is None:
+            return self.input_ids  # type: ignore[return-value]
+        given = self.inputs_embeds
+        table = model.get_input_embeddings()(torch.arange(model.config.vocab_size, device=given.device))
+        table = table.to(given.device, torch.float32)
+        return torch.stack([torch.cdist(row.float(), table).argmin(dim=1) for row in given])
 
 
 def kept_columns(logits_to_keep: int | torch.Tensor, skip_logits: bool) -> slice | torch.Tensor:

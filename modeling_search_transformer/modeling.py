@@ -22,7 +22,6 @@ from .configuration import SearchTransformerConfig
 from .objectives.gradient_clip import NodeGradientClip
 from .objectives.losses import ForwardPass
 from .outputs import SearchModelOutput, SearchOutput
-from .search.places import need_ids
 from .search.runner import run_search
 from .search.settings import SearchSettings, given_options
 
@@ -40,15 +39,18 @@ def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | No
     return tuple(layer if index in kept else None for index, layer in enumerate(layers))
 
 
-def _prompts(embeddings: torch.Tensor, input_ids: torch.Tensor | None, layout: Layout) -> tuple[Any, ...]:
+def _prompts(embeddings: torch.Tensor, ids: torch.Tensor | None, layout: Layout) -> tuple[Any, ...]:
     """The arguments of `ActionSpace.plant`. A shorter prompt has its answer in the last columns, which are erased."""
     mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
-    ids = None if input_ids is None else input_ids.gather(1, layout.columns[:, : mask.shape[1]]) * mask
+    ids = None if ids is None else ids[:, : mask.shape[1]] * mask
     return embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask, ids
 
 
 class SearchTransformerModel(SearchTransformerPreTrainedModel):
     """The Search Transformer without a language-modelling head."""
+
+    # TRL's trainers score answers from this model's states, and pass nothing that says where the prompt ends.
+    is_scored_by_trl = False
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
@@ -77,10 +79,11 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 with the row.
             options: Those of `SearchSettings`, such as `utility_threshold` and `max_nodes`.
         """
-        embeddings, present, marker = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids).embed(self)
+        inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
+        embeddings, present, marker = inputs.embed(self)
         layout, clip = find_layout(present, marker, prompt_length=prompt_length), NodeGradientClip(self)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
-        prompt = _prompts(gather_tokens(embeddings, layout.columns), input_ids, layout)
+        prompt = _prompts(gather_tokens(embeddings, layout.columns), self._ids_by_position(inputs, layout), layout)
         return clip.watch_outputs(self._search(prompt, options, clip)[0])
 
     @can_return_tuple
@@ -107,6 +110,11 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             cache: Empty, it is filled. Filled, it stands for the prompt, the nodes and the answer so far.
         """
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
+        if self.is_scored_by_trl and (self.config.has_pointers or not inputs.masks(self.config)[1].any(dim=1).all()):
+            raise ValueError(
+                "In TRL's own trainers the search would see the answer, or have no part in it. Use `SearchSFTTrainer`, "
+                "`SearchDPOTrainer` or `SearchGRPOTrainer`, from `search_transformer.training`."
+            )
         output, forward_pass = self._run(
             inputs, options, prompt_length, search_output, cache, use_cache, output_hidden_states, output_attentions
         )
@@ -143,14 +151,15 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                     "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
                     "marker. Run the whole row without a cache instead."
                 )
-            at = token_counts(cache)[:, -1:] + present.cumsum(dim=1) - 1
-            keep_new = partial(keep_tokens, cache, real=present, positions=at)
-            if mixes:
-                embeddings = through(self.token_mixing, keep_new("embeddings", embeddings), at)
+            if has_pointers:
+                at = token_counts(cache)[:, -1:] + present.cumsum(dim=1) - 1
+                keep_new = partial(keep_tokens, cache, real=present, positions=at)
+                if mixes:
+                    embeddings = through(self.token_mixing, keep_new("embeddings", embeddings), at)
             limit = self.config.max_sequence_length
             states = continue_from_cache(self.output, bridge, embeddings, present, cache, limit, all_layers)
             if has_pointers:
-                keep_new("ids", need_ids(inputs.input_ids))
+                keep_new("ids", inputs.token_ids(self))
                 keep_new("states", states[-1])
             hidden_states = _chosen_layers(states, output_hidden_states, all_layers)
             return SearchModelOutput(states[-1][:, keep], cache, hidden_states), None
@@ -165,14 +174,14 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         )
         check_lengths(self.config, layout.prompt_length, layout.length)
         embeddings = gather_tokens(embeddings, layout.columns)
-        ids: Any = None if inputs.input_ids is None else inputs.input_ids.gather(1, layout.columns)
+        ids = self._ids_by_position(inputs, layout)
         clip = NodeGradientClip(self)
         if found is None:
-            found, memory = self._search(_prompts(embeddings, inputs.input_ids, layout), options, clip)
+            found, memory = self._search(_prompts(embeddings, ids, layout), options, clip)
             places = memory.places if has_pointers else None
         else:
             self._check_nodes(found, len(embeddings))
-            places = self.searcher.reading(*_prompts(embeddings, inputs.input_ids, layout)) if has_pointers else None
+            places = self.searcher.reading(*_prompts(embeddings, ids, layout)) if has_pointers else None
 
         caching = use_cache or cache is not None
         visible = torch.ones_like(layout.length, dtype=torch.bool)
@@ -197,6 +206,10 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
         output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
         return output, ForwardPass(layout, found, reader, layers[-1], clip, places, ids)
+
+    def _ids_by_position(self, inputs: Inputs, layout: Layout) -> Any:
+        ids = inputs.token_ids(self) if self.config.has_pointers else inputs.input_ids
+        return None if ids is None else ids.gather(1, layout.columns)
 
     def _check_nodes(self, found: SearchOutput, batch: int) -> None:
         nodes, mask, width = found.nodes, found.node_mask, self.config.node_width

@@ -1,6 +1,5 @@
 """The Search Transformer with a language-modelling head and its two losses."""
 
-from functools import partial
 from typing import Any, Self
 
 import torch
@@ -33,7 +32,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
         self.model = SearchTransformerModel(config)
-        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=False)
+        self.lm_head = nn.Linear(config.hidden_size, config.vocab_size, bias=config.lm_head_bias)
         self._tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
         # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
         self.generation_config._from_model_config = False
@@ -56,6 +55,11 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             raise ValueError("A pointer search's steps vary in size, and cannot be compiled. Run it as it is.")
         compile_step(self.model.searcher, options)
         return self
+
+    def add_model_tags(self, tags: list[str] | str) -> None:
+        """Each of TRL's trainers announces itself here."""
+        super().add_model_tags(tags)
+        self.model.is_scored_by_trl = "trl" in (self.model_tags or ())
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
         """Search on each row's prompt and return the tree. See `SearchTransformerModel.search` for the arguments."""
@@ -102,8 +106,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         wanted = cache, use_cache, output_hidden_states, output_attentions
         output, forward_pass = self.model._run(inputs, options, prompt_length, search_output, *wanted, labels, keep)
         fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
-        lm_head, rows = partial(through, self.lm_head), None
-        logits = None if skip_logits else lm_head(output.last_hidden_state)
+        rows = None
+        logits = None if skip_logits else self._head(output.last_hidden_state)
         if forward_pass is None:
             if self.config.has_pointers and logits is not None:
                 logits = self._continue_from_nodes(cache, inputs, keep).to(logits.dtype)
@@ -111,7 +115,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if self.config.has_pointers:
             logits, rows = self._answer_from_nodes(forward_pass, logits, keep)
         elif forward_pass.layout.labels is not None:
-            rows = row_losses(self.config, forward_pass, lm_head)
+            rows = row_losses(self.config, forward_pass, self._head)
         layout, weights = forward_pass.layout, None
         self._check_gate_can_open(layout.length.device)
         warn_of_guessed_boundary(self, layout, keep)
@@ -121,9 +125,17 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             fields |= losses
         return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
 
+    def _head(self, states: torch.Tensor) -> torch.Tensor:
+        """The logits, scaled as Cohere and Granite do it and capped as Gemma does."""
+        logits, config = through(self.lm_head, states), self.config.text_config
+        if (scale := (getattr(config, "logit_scale", None) or 1) / getattr(config, "logits_scaling", 1)) != 1:
+            logits = logits * scale
+        cap = getattr(config, "final_logit_softcapping", None)
+        return logits if cap is None else cap * (logits / cap).tanh()
+
     def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
         """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
-        layout, lm_head = run.layout, partial(through, self.lm_head)
+        layout = run.layout
         groups = step_groups(run.found, self.config) if self.training and layout.labels is not None else None
         beliefs = self._beliefs(run, groups)
         if logits is not None:
@@ -132,14 +144,14 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             return logits, None
         with torch.no_grad():
             growing = self._beliefs(run, growing_groups(run.found, self.config))
-        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, self.model.searcher, lm_head)
+        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, self.model.searcher, self._head)
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
         searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
         answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
-        spelling, lm_head = Spelling.of(evidence.tokens, answer, done), partial(through, self.lm_head)
-        return searcher.mixture(tail, words_begun(answer, done), evidence, lm_head, spelling, groups)
+        spelling = Spelling.of(evidence.tokens, answer, done)
+        return searcher.mixture(tail, words_begun(answer, done), evidence, self._head, spelling, groups)
 
     def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any) -> torch.Tensor:
         evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
@@ -155,8 +167,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             # The predictions that chose each word are made again, in front of the others.
             done = torch.cat([spelling.starts, done], dim=1)
             spelling = spelling.after_starts()
-        states, lm_head = gather_tokens(kept_tokens(cache, "states"), start - 1 + done), partial(through, self.lm_head)
-        return searcher.mixture(states, words_begun(answer, done), evidence, lm_head, spelling).logits[:, -count:]
+        states = gather_tokens(kept_tokens(cache, "states"), start - 1 + done)
+        return searcher.mixture(states, words_begun(answer, done), evidence, self._head, spelling).logits[:, -count:]
 
     def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
@@ -165,6 +177,6 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         gates = self.model.searcher.bridge.gates(device)
         if gates is not None and not gates.requires_grad and not gates.any():
             raise ValueError(
-                "The adapters leave the search frozen and cut off from the answer. Build the peft config with "
-                "`search_transformer.lora_config(model)`, which trains the new parts in full."
+                "The adapters leave the search frozen and cut off from the answer. Do not exclude it in the peft "
+                "config, or build that with `search_transformer.lora_config(model)`."
             )

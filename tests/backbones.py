@@ -6,10 +6,16 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from helpers import VOCAB, lookup_rows
 from search_transformer import build_tokenizer
 
+_GROUPED = {"num_key_value_heads": 2, "pad_token_id": 0}
 _EXTRA = {
     "llama": {"num_key_value_heads": 2},
     "qwen3": {"num_key_value_heads": 1, "head_dim": 8, "tie_word_embeddings": True},
     "gpt2": {"resid_pdrop": 0.0, "embd_pdrop": 0.0, "attn_pdrop": 0.0},
+    "gemma3_text": {**_GROUPED, "head_dim": 8, "final_logit_softcapping": 1.5},
+    "granite": {**_GROUPED, "embedding_multiplier": 3.0, "logits_scaling": 4.0, "attention_multiplier": 0.3},
+    "qwen3_moe": {**_GROUPED, "num_experts": 4, "num_experts_per_tok": 2, "moe_intermediate_size": 8},
+    "gpt_oss": {**_GROUPED, "head_dim": 8, "num_local_experts": 4},
+    **dict.fromkeys(["phi3", "olmo2", "smollm3", "phi", "cohere", "gemma2"], _GROUPED),
 }
 
 

@@ -1,6 +1,7 @@
 import json
 from pathlib import Path
 
+import pytest
 import torch
 
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
@@ -52,6 +53,13 @@ def scrambled_pointer_model(**settings):
         searcher.mixture.lead.bias.zero_()
         searcher.progress.weight.fill_(1)
     return model.eval()
+
+
+def scrambled(action_space, **settings):
+    return (scrambled_pointer_model if action_space == "pointer" else scrambled_model)(**settings)
+
+
+each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer"])
 
 
 def random_pairs(lengths=((5, 2), (1, 3), (8, 1), (3, 4))):

@@ -25,7 +25,7 @@ MAY_IMPORT = {
 # From the lowest up. A part imports only from itself and from those before it.
 MODEL_PARTS = [
     *("torch_internals", "outputs", "batch", "blocks", "search", "answer", "objectives", "checkpoint"),
-    *("modeling", "modeling_causal_lm"),
+    *("modeling", "modeling_causal_lm", "modeling_classification"),
 ]
 
 

@@ -7,17 +7,16 @@ from peft import LoraConfig
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from ..checkpoint.parts import is_search_model
+from ..checkpoint.parts import adapted_modules, is_search_model, layers_to_train_in_full, token_tables
 from ..configuration.checks import check_range
 from ..configuration.values import plain_values
 from ..modeling_causal_lm import SearchTransformerForCausalLM
-from .pretrained import pretrained_blocks
 
 _UNUSABLE = {
     "layer_replication": "each stack keeps the depth that it was built with",
     "alora_invocation_tokens": "the nodes move the tokens' positions",
     "target_parameters": "`target_modules` already reaches every matrix of the blocks",
-    "use_qalora": "it needs quantised weights",
+    "use_qalora": "it needs weights that GPTQ quantised",
     "megatron_config": "it needs Megatron's layers",
 }
 
@@ -41,10 +40,7 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
     settings = plain_values(settings)
     check_range("lora_alpha", settings.get("lora_alpha", 0), 0)
     check_range("lora_dropout", settings.get("lora_dropout", 0), 0, 1)
-    searcher = model.model.searcher
-    stacks = model.model.output, searcher.expansion.stack, searcher.transition.stack
-    blocks = pretrained_blocks(model) or [stack.blocks for stack in stacks]
-    adapted = {module for stock in blocks for module in stock.modules()}
+    adapted = adapted_modules(model)
     layers = {
         name: module
         for name, module in model.named_modules()
@@ -61,14 +57,8 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
         wanted, pattern = settings.pop("layers_to_transform"), settings.pop("layers_pattern", None)
         layers = {name: layers[name] for name in _in_blocks(list(layers), wanted, pattern)}
 
-    # Single layers, because peft's wrapper passes on neither a stack's methods nor a call with keywords alone.
-    new = [
-        name
-        for name, module in searcher.named_modules(prefix="model.searcher")
-        if module not in adapted and any(True for _ in module.parameters(recurse=False))
-    ]
     defaults: dict[str, Any] = {
-        "task_type": "CAUSAL_LM",
+        "task_type": "CAUSAL_LM" if model.can_generate() else "SEQ_CLS",
         "fan_in_fan_out": any(isinstance(layer, Conv1D) for layer in layers.values()),
     }
     in_full = _as_list(settings.pop("modules_to_save", None))
@@ -80,10 +70,11 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
     tokens = settings.pop("trainable_token_indices", list(model.added_token_ids))
     if tokens and not isinstance(tokens, dict):
         # peft would train the embeddings alone, and a token with a frozen row in the head is never written.
-        tables = [name for name in ("model.embed_tokens", "lm_head") if not name.endswith(tuple(in_full))]
+        tables = [name for name in token_tables(model) if not name.endswith(tuple(in_full))]
         tokens = {name: list(tokens) for name in tables}
     defaults["trainable_token_indices"] = tokens or None
-    return LoraConfig(target_modules=list(layers), modules_to_save=[*new, *in_full], **{**defaults, **settings})
+    in_full = [*layers_to_train_in_full(model), *in_full]
+    return LoraConfig(target_modules=list(layers), modules_to_save=in_full, **{**defaults, **settings})
 
 
 def _as_list(value: Any) -> list[Any]:

@@ -4,18 +4,7 @@ from typing import Any
 
 from torch import nn
 
-from ..checkpoint.parts import part_modules
-
-
-def pretrained_blocks(model: Any) -> list[nn.Module]:
-    """The stock blocks that `from_backbone` took from another model."""
-    config, searcher = model.config, model.model.searcher
-    stacks = {
-        model.model.output: config.backbone_name is not None,
-        searcher.expansion.stack: config.expansion_source != "fresh",
-        searcher.transition.stack: config.transition_source != "fresh",
-    }
-    return [stack.blocks for stack, is_pretrained in stacks.items() if is_pretrained]
+from ..checkpoint.parts import part_modules, pretrained_blocks
 
 
 def pretrained_parameters(model: Any) -> set[nn.Parameter]:

@@ -12,6 +12,7 @@ from transformers import TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.utils import ADAPTER_CONFIG_NAME
 
+from ..checkpoint.adapters import ORIGIN_NAME
 from ..checkpoint.hub import explain_failed_upload, keeps_its_card, open_repo
 from ..checkpoint.model_card import (
     CARD_NAME,
@@ -22,7 +23,7 @@ from ..checkpoint.model_card import (
     public_name,
     write_summary,
 )
-from ..checkpoint.parts import is_peft, is_search_model, without_peft
+from ..checkpoint.parts import is_peft, is_quantised, is_search_model, without_peft
 from ..checkpoint.remote_code import write_code
 from ..data.rows import PLACE
 from .trainer_internals import TrainerHooks
@@ -99,7 +100,9 @@ class PublishingTrainer(TrainerHooks):
         }
 
     def _write_model(self, output_dir: str | None, may_upload: bool) -> None:
-        if not is_peft(self.model) or (output_dir is not None and Path(output_dir) != self._output_dir):
+        # Merging would round the change to quantised weights away.
+        merges = is_peft(self.model) and not is_quantised(self.model)
+        if not merges or (output_dir is not None and Path(output_dir) != self._output_dir):
             self._save_as_trainer_does(output_dir, may_upload)
             return
         self._save_as_trainer_does(str(self._output_dir / ADAPTER_FOLDER), may_upload=False)
@@ -152,6 +155,8 @@ class PublishingTrainer(TrainerHooks):
 
         # Until the Hub has shown its card, a retry must leave that card alone.
         skipped = [*_NOT_UPLOADED, CARD_NAME]
+        if any(Path(name).is_absolute() for name in (getattr(self.model, "origin", None) or {}).values()):
+            skipped.append(f"*{ORIGIN_NAME}")
         way_out = self._how_to_retry(skipped, revision, private)
         self.hub_model_id = open_repo(api, self._repo_id, private, revision, way_out)
         with explain_failed_upload(self.hub_model_id, way_out):
@@ -182,12 +187,13 @@ class PublishingTrainer(TrainerHooks):
 
     def _hide_adapters_folder(self) -> None:
         """peft records the path that the base model was loaded from."""
-        path = self._output_dir / ADAPTER_FOLDER / ADAPTER_CONFIG_NAME
-        if path.exists():
-            values = json.loads(path.read_bytes())
-            if base := values.get("base_model_name_or_path"):
-                values["base_model_name_or_path"] = public_name(base)
-                path.write_text(json.dumps(values, indent=2), encoding="utf-8")
+        for folder in (self._output_dir, self._output_dir / ADAPTER_FOLDER):
+            if (path := folder / ADAPTER_CONFIG_NAME).exists():
+                values = json.loads(path.read_bytes())
+                if base := values.get("base_model_name_or_path"):
+                    is_own = Path(base) == self._output_dir.resolve()
+                    values["base_model_name_or_path"] = self._repo_id if is_own else public_name(base)
+                    path.write_text(json.dumps(values, indent=2), encoding="utf-8")
 
     def init_hf_repo(self, token: str | None = None, private: bool | None = None) -> None:
         if self.args.push_to_hub and is_peft(self.model) and self.args.hub_strategy != "end":

@@ -124,6 +124,8 @@ class SearchTrainer(ResumingTrainer):
 
     def _prepare_parts(self) -> None:
         model = without_peft(self.model)
+        if not model.can_generate():
+            raise ValueError(f"SearchTrainer scores written answers. Train a {type(model).__name__} with `Trainer`.")
         if is_peft(self.model) and self.model.active_peft_config.is_prompt_learning:
             raise ValueError("Prompt learning adds tokens that move the prompt's end. Use `lora_config` instead.")
         if is_peft(self.model) and self.is_fsdp_enabled:

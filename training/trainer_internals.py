@@ -1,4 +1,4 @@
-"""The private members of `Trainer` and of TRL's `SFTTrainer` that we override or call. No public hook does their jobs.
+"""The private members of `Trainer` and of TRL's trainers that we override or call. No public hook does their jobs.
 
 Each override only hands over to a method of ours. `tests/training/test_internals.py` says what relies on each.
 """
@@ -105,3 +105,12 @@ class SFTHooks:
     ) -> Any:
         rows = self._encode_rows(dataset, processing_class, args, formatting_func, dataset_name)
         return super()._prepare_dataset(rows, processing_class, args, packing, None, dataset_name)  # type: ignore[misc]
+
+
+class DPOHooks:
+    """Likewise, before `DPOTrainer`."""
+
+    _encode_rows: Callable[[Any, Any, Any, str], Any]
+
+    def _prepare_dataset(self, dataset: Any, processing_class: Any, args: Any, dataset_name: str) -> Any:
+        return self._encode_rows(dataset, processing_class, args, dataset_name)

@@ -8,13 +8,14 @@ from typing import Any
 
 import torch
 from torch import nn
-from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList, StaticCache
+from transformers import GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, StaticCache
 from transformers.generation import SuppressTokensLogitsProcessor
 from transformers.generation.configuration_utils import GenerationMode
 
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
 from ..search.settings import SEARCH_OPTIONS, given_options
+from .allowed import AllowedAnswers
 from .cache import is_filled, stop_sharing
 from .transformers_internals import StacksGenerationMixin
 from .voting import voting_settings, winners
@@ -67,12 +68,14 @@ class SearchGenerationMixin(StacksGenerationMixin):
         Args:
             search_output: Nodes to answer from, in place of a search.
             num_votes: Sample this many searches for each prompt, and return the commonest of their answers.
+            allowed_answers: Write one of these and nothing else. Texts, with `tokenizer`, or lists of token ids.
         """
         options = given_options({name: kwargs.pop(name, None) for name in SEARCH_OPTIONS})
         if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
         arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
-        prompts = {name: arguments[name] for name in ("input_ids", "attention_mask", "prompt_length")}
+        names = "input_ids", "inputs_embeds", "attention_mask", "prompt_length"
+        prompts = {name: arguments[name] for name in names if name in arguments}
         with eval_mode(self):
             if search_output is None:
                 options = self._with_generation_defaults(options, generation_config)
@@ -82,16 +85,17 @@ class SearchGenerationMixin(StacksGenerationMixin):
                     _check_can_vote(used, kwargs)
                     prompts = {name: rows.repeat_interleave(num_votes, dim=0) for name, rows in prompts.items()}
                 search_output = self.model.search(**prompts, **options)
-            self.model._check_nodes(search_output, len(prompts["input_ids"]))
+            self.model._check_nodes(search_output, len(prompts["attention_mask"]))
             output = GenerationMixin.generate(self, **{**arguments, **prompts}, found=search_output)
         for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
             stop_sharing(cache)
         return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
 
     def prepare_inputs_for_generation(  # type: ignore[override]
-        self: Any, input_ids: torch.Tensor, found: SearchOutput, **kwargs: Any
+        self: Any, input_ids: torch.Tensor, found: SearchOutput, inputs_embeds: Any = None, **kwargs: Any
     ) -> dict[str, Any]:
-        inputs = StacksGenerationMixin.prepare_inputs_for_generation(self, input_ids, **kwargs)
+        # `generate` takes `inputs_embeds` only if this signature names it.
+        inputs = super().prepare_inputs_for_generation(input_ids, inputs_embeds=inputs_embeds, **kwargs)
         if (copies := len(input_ids) // len(found.nodes)) > 1 and not is_filled(inputs.get("cache")):
             found = SearchOutput(**{name: rows.repeat_interleave(copies, dim=0) for name, rows in found.items()})
         return {**inputs, "search_output": found}
@@ -123,7 +127,8 @@ def prepare_generation(
     """Check a call of `generate`. Return its arguments, with each prompt's end fixed, and the settings it will use."""
     kwargs = dict(kwargs)
     input_ids = kwargs.pop("input_ids", None) if inputs is None else inputs
-    if input_ids is None or kwargs.get("inputs_embeds") is not None:
+    embeds, allowed = kwargs.pop("inputs_embeds", None), kwargs.pop("allowed_answers", None)
+    if input_ids is None and embeds is None:
         raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
     resolved = model._resolved_generation_config(generation_config, kwargs)
     _check_supported(resolved, kwargs)
@@ -134,20 +139,31 @@ def prepare_generation(
         kwargs["disable_compile"] = True
 
     mask, pad_id, end_ids = kwargs.pop("attention_mask", None), resolved.pad_token_id, resolved.eos_token_id
-    if mask is None and pad_id is not None and (end_ids is None or pad_id not in torch.as_tensor(end_ids)):
+    if (
+        mask is None
+        and input_ids is not None
+        and pad_id is not None
+        and (end_ids is None or pad_id not in torch.as_tensor(end_ids))
+    ):
         mask = input_ids != pad_id
-    present, marker = Inputs(input_ids, mask, token_type_ids=kwargs.pop("token_type_ids", None)).masks(model.config)
+    present, marker = Inputs(input_ids, mask, embeds, kwargs.pop("token_type_ids", None)).masks(model.config)
     layout = find_layout(present, marker, prompt_length=prompt_length)
     # The model's own `max_new_tokens` is generous, and no reason to refuse a prompt whose answer may well fit.
     asked_for = kwargs.get("max_new_tokens") or getattr(generation_config, "max_new_tokens", None)
+    added: list[LogitsProcessor] = []
+    if allowed is not None:
+        start = 0 if input_ids is None else input_ids.shape[1]
+        only = AllowedAnswers(allowed, kwargs.get("tokenizer"), end_ids, start, model.config.vocab_size)
+        asked_for = kwargs["max_new_tokens"] = only.tokens_needed(asked_for)
+        added.append(only)
     check_lengths(model.config, layout.prompt_length, layout.length + (asked_for or 1))
 
     if (marker_id := model.config.prompt_end_token_id) is not None:
-        no_marker = _SuppressMarker([marker_id], device=str(input_ids.device))
-        logits_processor = LogitsProcessorList([*(logits_processor or []), no_marker])
+        added.append(_SuppressMarker([marker_id], device=str(present.device)))
+    logits_processor = LogitsProcessorList([*(logits_processor or []), *added])
     return {
         **kwargs,
-        "input_ids": input_ids,
+        **({"input_ids": input_ids} if embeds is None else {"inputs_embeds": embeds}),
         "attention_mask": (present & ~marker).long(),
         "prompt_length": layout.prompt_length,
         "generation_config": generation_config,

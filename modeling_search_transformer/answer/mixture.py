@@ -119,6 +119,7 @@ class NodeMixture(nn.Module):
         lm_head: Callable[[torch.Tensor], torch.Tensor],
         spelling: Spelling | None,
         groups: torch.Tensor | None = None,
+        may_copy: bool = True,
     ) -> Beliefs:
         """Predict the token after each of the OT's `states`, (batch, length, hidden_size).
 
@@ -126,11 +127,12 @@ class NodeMixture(nn.Module):
             offsets: (batch, length). How many words the answer has begun before the token that is predicted.
             spelling: None if each of the prompts' words is one token.
             groups: (batch, groups, n + 1). Further sets of nodes to answer from.
+            may_copy: False if `lm_head` scores classes, and not tokens.
         """
         position = through(self.position, offsets.clamp(0, ANSWER_POSITIONS))
         # Mostly the position, since the OT's states drift for as long as the guess is wrong.
         context, states = (position + 0.3 * states).detach(), (states + position) * 0.7
-        prompt = evidence.places, evidence.place_ids, evidence.place_mask
+        prompt = evidence.places, evidence.place_ids * may_copy, evidence.place_mask & may_copy
         guess = write_or_copy(lm_head(states), through(self.copy_query, states), *prompt, spelling)
         # Only the guess may train the OT, or the nodes would learn to repeat it.
         states = states.detach()
@@ -138,7 +140,7 @@ class NodeMixture(nn.Module):
         of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
         trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
 
-        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, spelling, groups)
+        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, spelling, groups, may_copy)
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
         plausible = (1 - trust) * guess.detach().clamp_max(math.log(PLAUSIBLE))
         floor = min(_TOKEN_FLOOR, _FLOOR / probs.shape[-1]) * (1 - 0.9 * trust)
@@ -158,6 +160,7 @@ class NodeMixture(nn.Module):
         lm_head: Callable[..., torch.Tensor],
         spelling: Spelling | None,
         groups: torch.Tensor | None,
+        may_copy: bool,
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """Each group's probabilities, (batch, groups, length, vocab_size), and its nodes' shares in them."""
         nodes, question = evidence.nodes, 2 * through(self.question, states)
@@ -175,8 +178,8 @@ class NodeMixture(nn.Module):
         written = lm_head(through(self.write, features)).float().softmax(dim=-1)
         # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
         copies = (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))[:, None]
-        written, copied = (1 - copies) * written, copies * shares
-        probs = written.scatter_add(3, evidence.node_ids[:, None, None].expand_as(copied), copied)
+        written, copied = (1 - may_copy * copies) * written, may_copy * copies * shares
+        probs = written.scatter_add(3, (may_copy * evidence.node_ids)[:, None, None].expand_as(copied), copied)
         if spelling is None:
             return probs, shares
         by_place = copied.new_zeros(*copied.shape[:3], evidence.places.shape[1] + 1)

@@ -10,11 +10,13 @@ from torch import nn
 from transformers import AttentionInterface, AutoModel, PreTrainedConfig
 from transformers import initialization as init
 
-from ..configuration.families import FAMILIES
+from ..configuration.families import family_of
 from ..torch_internals import is_sharded
 from .direct import DirectPass
 
 _ATTENTION_NAME = "search_transformer"
+# The arguments with which blocks ask for more than a masked dot product.
+_OTHER_ATTENTION = {"softcap": "capped scores", "s_aux": "sinks", "position_bias": "a bias by position"}
 # Each layer's keys and values, (batch, heads, length, head_dim).
 KeysValues = dict[int, tuple[torch.Tensor, torch.Tensor]]
 # One layer's attention: (layer, query, key, value, scale, dropout) -> (batch, heads, length, head_dim). Gradient
@@ -33,8 +35,13 @@ def _dispatch_attention(
     attend_device: torch.device,
     scaling: float | None = None,
     dropout: float = 0.0,
-    **_: object,
+    **others: object,
 ) -> tuple[torch.Tensor, None]:
+    for name, feature in _OTHER_ATTENTION.items():
+        if others.get(name) is not None:
+            raise NotImplementedError(f"its attention has {feature}")
+    if value.shape[-1] != key.shape[-1]:
+        raise NotImplementedError("its attention has keys and values of different widths")
     scale = query.shape[-1] ** -0.5 if scaling is None else scaling
     layer: int = module.layer_idx  # type: ignore[assignment]
     # Under autocast, rotary positions return keys in float32 beside values in half precision.
@@ -105,7 +112,7 @@ class Stack(nn.Module):
         Each block's MLP starts at zero. With `starts_alone`, its attention does instead.
         """
         super().__init__()
-        self.family = FAMILIES[config.model_type]
+        self.family = family_of(config)
         self.width: int = config.hidden_size
         self.num_layers: int = config.num_hidden_layers
         projects = own_vocabulary or input_size != self.width
@@ -115,6 +122,8 @@ class Stack(nn.Module):
         # The embedding is dropped below, so keep it from being allocated. RoBERTa numbers positions from its pad id.
         config.update({"vocab_size": 2, "pad_token_id": 1, "bos_token_id": None, "eos_token_id": None})
         self.blocks = AutoModel.from_config(config, attn_implementation=_ATTENTION_NAME, dtype=None)
+        # Gemma scales its embeddings inside the layer that is dropped.
+        self.input_scale: float | None = getattr(self.blocks.get_input_embeddings(), "scalar_embed_scale", None)
         self.blocks.set_input_embeddings(None)
         if hasattr(self.blocks, "pooler"):
             self.blocks.pooler = None
@@ -153,6 +162,8 @@ class Stack(nn.Module):
             The final states, (batch, length, width). With `all_layers`, those of the earlier layers come before them.
         """
         projected = through(self.input_projection, inputs)
+        if self.input_scale is not None:
+            projected = projected * projected.new_tensor(self.input_scale)
         direct = self.direct_pass(inputs, positions) if direct is True else direct
         if direct:
             return direct(projected, attend, all_layers, keys_only)

@@ -6,7 +6,7 @@ from dataclasses import fields
 from typing import Any
 
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer, PreTrainedConfig, PreTrainedModel
+from transformers import AutoTokenizer, BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.families import FAMILIES, build_stack_config
@@ -15,15 +15,17 @@ from ..configuration.stacks_config import check_stack_keywords
 from ..configuration.values import make_shareable, plain_values, pop_loading_arguments
 from .model_card import public_name
 from .parts import build_searcher
+from .sources import check_same_answers, load_source, quantisation
 from .vocabulary import fit_prompt_projection
 
 NameOrModel = str | os.PathLike | PreTrainedModel
 
-_PARTS = ("expansion", "transition")
+_SKIPPED = "llm_int8_skip_modules"
+_PARTS, _VERSION = ("expansion", "transition"), ("revision", "subfolder")
 # A pretrained OT is there to read the prompt, and its answers may be too long to be right in every token.
 _CONVERTED_DEFAULTS = {"node_gate": True, "prompt_dropout": 0.0, "utility_target": "attention"}
 _FRESH_SIZES = {"block_type": "gpt_neox", "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": None}
-_OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embeddings", "backbone_name")
+_OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embeddings", "backbone_name", "lm_head_bias")
 _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
     *(f"{part}_{kind}" for part in _PARTS for kind in ("config", "source")),
@@ -50,7 +52,8 @@ def convert_backbone(
         dtype: To load a named backbone in. By default float32.
         settings: Keywords of `SearchTransformerConfig`. `expansion_source` and `transition_source` say where each
             stack comes from, `num_hidden_layers` how deep both are, and the other sizes shape fresh ones. Also
-            the loading arguments of `from_pretrained`, such as `token` and `device_map`, which are not saved.
+            the loading arguments of `from_pretrained`, such as `token` and `device_map`, which are not saved, and a
+            `quantization_config` of bitsandbytes.
     """
     if fixed := settings.keys() & set(_OF_THE_BACKBONE):
         raise ValueError(f"`{min(fixed)}` is the backbone's own, and cannot be changed. Leave it out.")
@@ -64,30 +67,25 @@ def convert_backbone(
             raise ValueError(f"`{unread[0]}` has no effect on a backbone that is already loaded. Leave it out.")
     old_dtype = settings.pop("torch_dtype", None)
     overrides = settings.pop("text_config", None) or {}
-    sources = {"backbone": _load_source(backbone, False, dtype or old_dtype, overrides, hub | repository, files)}
+    sources = {"backbone": load_source(backbone, False, dtype or old_dtype, overrides, hub | repository, files)}
     lm = sources["backbone"]
-    embeddings, head = lm.get_input_embeddings().weight, lm.get_output_embeddings().weight
+    embeddings, head = lm.get_input_embeddings().weight, lm.get_output_embeddings()
     if encoder is not None:
-        sources["encoder"] = _load_source(encoder, True, lm.dtype, {}, hub, {})
+        sources["encoder"] = load_source(encoder, True, lm.dtype, {}, hub, {})
 
     trained = None if search_from is None else _load_search(model_class, search_from, encoder, settings, hub)
     settings = expand_preset(**settings)
     search = _new_search(sources, settings) if trained is None else _trained_search(trained.config, settings)
-    name = public_name(lm.name_or_path) or lm.config.model_type
     config = SearchTransformerConfig(
-        **search, text_config=_stack_config(lm), tie_word_embeddings=head is embeddings, backbone_name=name
+        **search,
+        text_config=_stack_config(lm),
+        tie_word_embeddings=head.weight is embeddings,
+        lm_head_bias=head.bias is not None,
+        backbone_name=public_name(lm.name_or_path) or lm.config.model_type,
     )
     config.check_lengths(f"The backbone {config.backbone_name}", 1, 1)
 
-    searcher = build_searcher(config)
-    for part in _PARTS:
-        if source := sources.get(getattr(config, f"{part}_source")):
-            blocks = getattr(searcher, part).stack.blocks
-            pretrained = source.base_model.state_dict()
-            blocks.load_state_dict({name: pretrained[name] for name in blocks.state_dict()})
-            # Pretrained blocks should at first read the embeddings as they are.
-            for weight in searcher.token_mixing.parameters():
-                weight.detach().zero_()
+    searcher = _searcher_from(config, sources)
     if trained is not None:
         searcher.load_state_dict(trained.model.searcher.state_dict(), strict=False)
         tokenizers = (
@@ -97,64 +95,83 @@ def convert_backbone(
         projection = fit_prompt_projection(embeddings, trained.get_input_embeddings().weight, *tokenizers)
         searcher.prompt_projection.load_state_dict({"weight": projection})
 
-    state = {f"model.searcher.{name}": weight for name, weight in searcher.state_dict().items()}
-    state["model.embed_tokens.weight"] = embeddings
-    if head is not embeddings:
-        state["lm_head.weight"] = head
-    for name, weight in lm.base_model.named_parameters():
-        if weight is not embeddings:
-            state[f"model.output.blocks.{name}"] = weight
-    # Training must not change a model that the caller still holds.
-    state = {name: weight.detach().clone() if lm is backbone else weight.detach() for name, weight in state.items()}
-    model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype, **devices)
-    # Not the backbone's name: peft would record it as the model that an adapter fits.
-    model.name_or_path = model.config.name_or_path = ""
-    model.generation_config = copy.deepcopy(lm.generation_config)
-    model.generation_config._from_model_config = False
-    make_shareable(model.generation_config)
+    model = _join(model_class, config, searcher, lm, lm is backbone, devices)
+    names = {role: _lasting_name(source.name_or_path) for role, source in sources.items()}
+    if all(names.values()):
+        model.origin = {**names, **{key: repository[key] for key in _VERSION if repository.get(key)}}
     return model
 
 
-def _load_source(source: Any, is_encoder: bool, dtype: Any, overrides: Any, hub: dict, files: dict) -> Any:
-    """The config is checked first, so that a model which cannot work is not downloaded."""
-    is_loaded = isinstance(source, torch.nn.Module)
-    config: Any = source.config if is_loaded else AutoConfig.from_pretrained(source, **hub)
-    role = "the encoder" if is_encoder else "the backbone"
-    name = f"{(config.name_or_path or type(source).__name__) if is_loaded else source} cannot be {role}"
-    usable = [model_type for model_type, family in FAMILIES.items() if family.is_encoder == is_encoder]
-    if config.model_type == SearchTransformerConfig.model_type:
-        raise ValueError(f"{name}: it is already a Search Transformer. Load it with `from_pretrained`.")
-    if config.model_type not in usable:
-        raise ValueError(f"{name}: it is a {config.model_type!r} model. Choose one of: {', '.join(usable)}.")
-    if getattr(config, "quantization_config", None) is not None:
-        raise ValueError(f"{name}: it is quantised. Use its full-precision weights.")
-    if (getattr(config, "rope_parameters", None) or {}).get("rope_type") == "longrope":
-        raise ValueError(f"{name}: its longrope positions depend on the longest row of a batch. Choose another.")
-    if not isinstance(overrides, dict) or (is_loaded and overrides):
-        raise ValueError("`text_config` must be a dict that changes how a named backbone is loaded. Leave it out.")
-    if unknown := [setting for setting in overrides if not hasattr(config, setting)]:
-        raise ValueError(f"`text_config.{unknown[0]}` is not a setting of a {config.model_type} model. Check its name.")
+def convert_again(model_class: Any, config: SearchTransformerConfig, origin: dict[str, str], **arguments: Any) -> Any:
+    """The model that had this `config` and this `origin`, but for its new weights, which its adapter holds."""
+    config, dtype = copy.deepcopy(config), arguments.pop("dtype", None)
+    hub, _, files, devices = pop_loading_arguments(arguments)
+    if quantised := quantisation(config):
+        # The skipped modules have the converted model's names.
+        files.setdefault("quantization_config", BitsAndBytesConfig.from_dict({**quantised, _SKIPPED: None}))
+    version = {key: origin[key] for key in _VERSION if key in origin}
+    dtype = config.text_config.dtype if dtype in (None, "auto") else dtype
+    lm = load_source(origin["backbone"], False, dtype, {}, hub | version, files)
+    sources = {"backbone": lm}
+    if "encoder" in origin:
+        sources["encoder"] = load_source(origin["encoder"], True, lm.dtype, {}, hub, {})
+    vocab_size, config.vocab_size = config.vocab_size, lm.config.vocab_size
+    model = _join(model_class, config, _searcher_from(config, sources), lm, False, devices)
+    if vocab_size != lm.config.vocab_size:
+        model.resize_token_embeddings(vocab_size, mean_resizing=False)
+    model.origin = origin
+    return model
 
-    if not is_loaded:
-        auto: Any = AutoModel if is_encoder else AutoModelForCausalLM
-        options = {**hub, **files, **overrides}
-        source, info = auto.from_pretrained(source, dtype=dtype or torch.float32, output_loading_info=True, **options)
-        if source.is_remote_code():
-            raise ValueError(f"{name}: its own code would not be used. Leave `trust_remote_code` out.")
-        if missing := [key for key in info["missing_keys"] if "pooler" not in key]:
-            raise ValueError(f"{name}: it lacks weights, such as {min(missing)}. Choose a whole checkpoint.")
-    elif not is_encoder and dtype not in (None, source.dtype):
-        raise ValueError("`dtype` applies to a backbone that is given by name. Cast the model before you pass it.")
-    if getattr(source, "peft_config", None) and any("lora_" in key for key in source.state_dict()):
-        raise ValueError(f"{name}: it has adapters. Merge them first, with `merge_and_unload`.")
-    if not is_encoder and source.get_output_embeddings() is None:
-        raise ValueError(f"{name}: it has no language-modelling head. Load it with `AutoModelForCausalLM`.")
-    return source
+
+def _lasting_name(name: str) -> str:
+    return os.path.abspath(name) if os.path.isdir(name) else name
+
+
+def _searcher_from(config: SearchTransformerConfig, sources: dict[str, Any]) -> Any:
+    searcher = build_searcher(config)
+    for part in _PARTS:
+        if source := sources.get(getattr(config, f"{part}_source")):
+            if quantisation(source.config):
+                raise ValueError(f"`{part}_source`: quantised layers cannot be copied. Leave it out.")
+            blocks = getattr(searcher, part).stack.blocks
+            pretrained = source.base_model.state_dict()
+            blocks.load_state_dict({name: pretrained[name] for name in blocks.state_dict()})
+            # Pretrained blocks should at first read the embeddings as they are.
+            for weight in searcher.token_mixing.parameters():
+                weight.detach().zero_()
+    return searcher
+
+
+def _join(model_class: Any, config: Any, searcher: Any, lm: Any, is_held: bool, devices: dict[str, Any]) -> Any:
+    """The whole model. Training must not change an `lm` that `is_held` by the caller."""
+    embeddings = lm.get_input_embeddings()
+    table = next(name for name, module in lm.base_model.named_modules() if module is embeddings)
+    parts = {"searcher": searcher, "embed_tokens": embeddings, "output.blocks": lm.base_model}
+    state = {f"model.{part}.{name}": value for part in parts for name, value in parts[part].state_dict().items()}
+    del state[f"model.output.blocks.{table}.weight"]
+    state |= lm.get_output_embeddings().state_dict(prefix="lm_head.")
+    if config.tie_word_embeddings:
+        del state["lm_head.weight"]
+    state = {name: value.clone() if is_held else value for name, value in state.items()}
+    if quantised := quantisation(lm.config):
+        kept = [name for name, module in lm.base_model.named_modules() if type(module) is torch.nn.Linear]
+        skipped = ["lm_head", "score", "model.searcher", *(f"model.output.blocks.{name}" for name in kept)]
+        config.quantization_config = {**quantised, _SKIPPED: skipped}
+    model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype, **devices)
+    # Not the backbone's name: peft would record it as the model that an adapter fits.
+    model.name_or_path = model.config.name_or_path = ""
+    if model.can_generate():
+        model.generation_config = copy.deepcopy(lm.generation_config)
+        model.generation_config._from_model_config = False
+        make_shareable(model.generation_config)
+    if lm.config.model_type not in FAMILIES:
+        check_same_answers(model, lm)
+    return model
 
 
 def _stack_config(model: PreTrainedModel, **changes: Any) -> PreTrainedConfig:
     values = {**model.config.to_dict(), **changes}
-    for name in ("_name_or_path", "architectures", "auto_map", "task_specific_params"):
+    for name in ("_name_or_path", "architectures", "auto_map", "task_specific_params", "quantization_config"):
         values.pop(name, None)
     if values.get("layer_types"):
         values["layer_types"] = values["layer_types"][: changes.get("num_hidden_layers")]

@@ -33,6 +33,10 @@ def is_peft(model: Any) -> bool:
     return hasattr(model, "get_base_model")
 
 
+def is_quantised(model: Any) -> bool:
+    return getattr(model.config, "quantization_config", None) is not None
+
+
 def without_peft(model: Any) -> Any:
     return model.get_base_model() if is_peft(model) else model
 
@@ -43,3 +47,37 @@ def part_modules(model: Any, part: str) -> list[nn.Module]:
     if part == "output":
         return [model.model.embed_tokens, model.model.token_mixing, model.model.output, model.lm_head]
     return [getattr(model.model.searcher, part)]
+
+
+def pretrained_blocks(model: Any) -> list[nn.Module]:
+    """The stock blocks that `from_backbone` took from another model."""
+    return [stack.blocks for name, stack in _stacks(model).items() if model.config.is_pretrained(name)]
+
+
+def adapted_modules(model: Any) -> set[nn.Module]:
+    """Where LoRA belongs: in the pretrained blocks, or in all three stacks of a model that was trained from scratch."""
+    blocks = pretrained_blocks(model) or [stack.blocks for stack in _stacks(model).values()]
+    return {module for stock in blocks for module in stock.modules()}
+
+
+def layers_to_train_in_full(model: Any) -> list[str]:
+    """The rest of the search. Single layers, because peft's wrapper passes on none of a module's methods."""
+    adapted = adapted_modules(model)
+    return [
+        name
+        for name, module in model.model.searcher.named_modules(prefix="model.searcher")
+        if module not in adapted and any(True for _ in module.parameters(recurse=False))
+    ]
+
+
+def token_tables(model: Any) -> list[str]:
+    return ["model.embed_tokens", *["lm_head"] * hasattr(model, "lm_head")]
+
+
+def _stacks(model: Any) -> dict[str, Any]:
+    searcher = model.model.searcher
+    return {
+        "text_config": model.model.output,
+        "expansion_config": searcher.expansion.stack,
+        "transition_config": searcher.transition.stack,
+    }

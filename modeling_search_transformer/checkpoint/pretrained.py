@@ -18,6 +18,7 @@ from ..search.words import Spellings
 from .remote_code import AUTO_MAP, write_code
 from .vocabulary import read_spellings
 
+_HEADS = {"lm_head.weight", "lm_head.bias", "score.weight"}
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
 
@@ -86,13 +87,18 @@ class StacksPreTrainedModel(PreTrainedModel):
         # transformers falls back on the defaults if this file is damaged, and so would lose the saved U.
         read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, way_out)
         model._tidy_generation_config()
+        for module in model.modules():
+            # After one call in eval mode, bitsandbytes would keep to a CPU kernel that passes no gradient.
+            if hasattr(module, "support_avx512bf16_for_cpu"):
+                module.support_avx512bf16_for_cpu = False
 
-        # A base model's checkpoint has no head, and a causal LM's has one that the base model does not use.
-        head = {"lm_head.weight"}
-        from_base_model = model.config.architectures == ["SearchTransformerModel"]
+        # A checkpoint of another class has another head, or none.
+        saved_as = model.config.architectures or ()
+        is_other_class = bool(saved_as) and not {base.__name__ for base in cls.__mro__} & set(saved_as)
+        new_heads = _HEADS if is_other_class else {"score.weight"} if pretrained_model_name_or_path is None else set()
         problems = {
-            "lacks": set(info["missing_keys"]) - (head if from_base_model else set()),
-            "has no place for": set(info["unexpected_keys"]) - head,
+            "lacks": set(info["missing_keys"]) - new_heads,
+            "has no place for": set(info["unexpected_keys"]) - _HEADS,
             "has non-finite values in": {
                 name for name, weight in model.named_parameters() if not (weight.is_meta or weight.isfinite().all())
             },
@@ -137,7 +143,7 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         """As in transformers. The folder also gets the model's code, for `trust_remote_code=True`."""
         if Path(save_directory).is_file():
             raise NotADirectoryError(f"{save_directory} is a file. Name a folder to save the model in.")
-        self.config.auto_map = dict(AUTO_MAP)
+        self.config.update({"auto_map": dict(AUTO_MAP)})
         self._tidy_generation_config()
         upload = None
         if kwargs.pop("push_to_hub", False):

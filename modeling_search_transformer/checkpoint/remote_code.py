@@ -10,12 +10,18 @@ AUTO_MAP = {
     "AutoConfig": f"{CODE_MODULE}.SearchTransformerConfig",
     "AutoModel": f"{CODE_MODULE}.SearchTransformerModel",
     "AutoModelForCausalLM": f"{CODE_MODULE}.SearchTransformerForCausalLM",
+    "AutoModelForSequenceClassification": f"{CODE_MODULE}.SearchTransformerForSequenceClassification",
 }
 # The check comes first, since an older transformers fails on the imports that follow it.
 _CODE_HEADER = """# The modules of the search-transformer package (Apache-2.0), joined for `trust_remote_code=True`.
 from transformers.utils.versions import require_version
 
 require_version("transformers>=5.27", "This model needs a newer transformers. Run: pip install --upgrade transformers")
+"""
+_CODE_FOOTER = """
+
+# `transformers serve` looks for a model's class in that package alone. It has several module objects, of one type.
+type(import_module("transformers")).SearchTransformerForCausalLM = SearchTransformerForCausalLM
 """
 
 
@@ -47,4 +53,5 @@ def joined_source() -> str:
         sources[path] = "" if path.stem == "__init__" else f"\n\n# {path.relative_to(package).as_posix()}\n{kept}"
 
     add(package / "modeling_causal_lm.py")
-    return _CODE_HEADER + "".join(sources.values())
+    add(package / "modeling_classification.py")
+    return _CODE_HEADER + "".join(sources.values()) + _CODE_FOOTER

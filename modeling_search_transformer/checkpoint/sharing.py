@@ -1,21 +1,88 @@
-"""What a model with a head adds to a checkpoint: a pretrained start, a card, and the way to the Hub."""
+"""What a model with a head adds to a checkpoint: a pretrained start, adapters, a card, and the way to the Hub."""
 
 import os
+from dataclasses import fields
 from typing import Any
 
-from .backbone import convert_backbone
+from transformers import GenerationConfig
+
+from ..configuration import SearchTransformerConfig
+from ..configuration.values import DEVICE_ARGUMENTS, HUB_ARGUMENTS
+from .adapters import ORIGIN_NAME, complete_adapters, offer_default_targets
+from .backbone import convert_again, convert_backbone
 from .hub import push_model
 from .model_card import SUMMARY_NAME, write_summary
 from .pretrained import SearchTransformerPreTrainedModel, read_saved_json
+from .transformers_internals import ForgetsAdapters
+
+_OF_THE_HUB = (*HUB_ARGUMENTS, "revision", "subfolder")
+_WAY_OUT = "Copy or download the adapter again."
 
 
-class SharedModel(SearchTransformerPreTrainedModel):
-    # The data and the metrics for the model card, while they still describe these weights.
-    training_summary: dict[str, Any] | None = None
-    # The rows that `resize_token_embeddings` added, which `lora_config` must not leave frozen.
+def _only(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
+    return {name: arguments[name] for name in names if name in arguments}
+
+
+class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
+    # The names of the models that `from_backbone` built this one from. Only its adapters save them.
+    origin: dict[str, str] | None = None
+    # The rows that `resize_token_embeddings` added, which an adapter must not leave frozen.
     added_token_ids = range(0)
 
     from_backbone: Any = classmethod(convert_backbone)
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        name = pretrained_model_name_or_path
+        if (model := cls._base_of_adapter(name, **kwargs)) is None:
+            return super().from_pretrained(name, *args, **kwargs)
+        adapter = (kwargs.get("adapter_kwargs") or {}).get("_adapter_model_path", name)
+        info = model.load_adapter(str(adapter), kwargs.get("adapter_name"), adapter_kwargs=_only(kwargs, *_OF_THE_HUB))
+        if info.missing_keys:
+            raise OSError(f"The adapter in {adapter} lacks weights, such as {min(info.missing_keys)}. {_WAY_OUT}")
+        return (model, info.to_dict()) if kwargs.get("output_loading_info") else model
+
+    @classmethod
+    def _base_of_adapter(cls, name: Any, config: Any = None, **kwargs: Any) -> Any:
+        """None unless `name` holds the adapter of a converted model."""
+        if (origin := read_saved_json(name, ORIGIN_NAME, kwargs, _WAY_OUT)) is None:
+            return None
+        settings = _only(kwargs, *_OF_THE_HUB, *{field.name for field in fields(SearchTransformerConfig)} - {"dtype"})
+        config = config or SearchTransformerConfig.from_pretrained(name, **settings)
+        loading = _only(kwargs, *HUB_ARGUMENTS, *DEVICE_ARGUMENTS, "dtype", "quantization_config")
+        model = convert_again(cls, config, origin, **loading)
+        if model.can_generate():
+            model.generation_config = GenerationConfig.from_pretrained(name, **_only(kwargs, *_OF_THE_HUB))
+        return model
+
+    @property
+    def peft_config(self) -> dict[str, Any]:
+        offer_default_targets()
+        return self._adapter_configs
+
+    @peft_config.setter
+    def peft_config(self, configs: dict[str, Any]) -> None:
+        self._adapter_configs = configs
+        complete_adapters(self, configs)
+
+    @peft_config.deleter
+    def peft_config(self) -> None:
+        # The adapters may have been merged, so the weights no longer count as the backbone's.
+        del self._adapter_configs
+        self.origin = None
+        self._save_whole_from_now_on()
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        first = self.added_token_ids[0] if self.added_token_ids else self.config.vocab_size
+        embeddings = super().resize_token_embeddings(*args, **kwargs)
+        self.added_token_ids = range(first, self.config.vocab_size)
+        return embeddings
+
+
+class SharedModel(AdaptableModel):
+    # The data and the metrics for the model card, while they still describe these weights.
+    training_summary: dict[str, Any] | None = None
+
     push_to_hub: Any = push_model
 
     @classmethod
@@ -25,12 +92,6 @@ class SharedModel(SearchTransformerPreTrainedModel):
         way_out = "It only fills in the model card, so it can be deleted."
         model.training_summary = read_saved_json(pretrained_model_name_or_path, SUMMARY_NAME, kwargs, way_out)
         return loaded
-
-    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
-        first = self.added_token_ids[0] if self.added_token_ids else self.config.vocab_size
-        embeddings = super().resize_token_embeddings(*args, **kwargs)
-        self.added_token_ids = range(first, self.config.vocab_size)
-        return embeddings
 
     def _save_extras(self, folder: str | os.PathLike) -> None:
         super()._save_extras(folder)

@@ -59,12 +59,6 @@ def number_words(word_ids: torch.Tensor) -> torch.Tensor:
     return torch.empty_like(numbers).scatter_(1, order, numbers)
 
 
-def need_ids(token_ids: torch.Tensor | None) -> torch.Tensor:
-    if token_ids is None:
-        raise ValueError("A pointer search matches and copies tokens, so it needs `input_ids`, not `inputs_embeds`.")
-    return token_ids
-
-
 class PlaceReading(nn.Module):
     """Mixes each word with its neighbours, and then with its other mentions."""
 
@@ -79,9 +73,8 @@ class PlaceReading(nn.Module):
         self.mention = nn.Linear(width, width)
         self.together = _feed_forward(2 * width, width)
 
-    def forward(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor | None) -> Places:
+    def forward(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor) -> Places:
         """`embeddings` is (batch, length, hidden_size), and the others are (batch, length)."""
-        token_ids = need_ids(token_ids)
         spelled = through(self.spellings, token_ids * mask)
         tokens = join_tokens(token_ids, mask, spelled * self.joins)
         # Not a learned projection, whose drift would undo what has been learned about each word.

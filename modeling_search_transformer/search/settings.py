@@ -125,10 +125,16 @@ class SearchSettings:
 
 
 SEARCH_OPTIONS = tuple(option.name for option in fields(SearchSettings) if option.kw_only)
+_OF_PACKED_ROWS = {"position_ids", "seq_idx", "cu_seq_lens_q"}
 
 
 def given_options(options: dict[str, Any]) -> dict[str, Any]:
     """Those that are set. A keyword that is no option raises, as it would in a signature."""
+    if packing := options.keys() & _OF_PACKED_ROWS:
+        raise TypeError(
+            f"The model takes no `{min(packing)}`: it numbers the tokens itself, and each row has one search, so rows "
+            "cannot be packed as by `DataCollatorWithFlattening`. Pad them, as `DataCollatorForSearch` does."
+        )
     if unknown := options.keys() - set(SEARCH_OPTIONS):
         raise TypeError(f"Got an unexpected keyword argument {min(unknown)!r}. A search takes {SEARCH_OPTIONS}.")
     return {name: value for name, value in options.items() if value is not None}

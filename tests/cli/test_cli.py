@@ -369,15 +369,15 @@ def test_text_that_is_not_utf_8_is_refused_by_its_flag(run, trained, command, fl
     assert f"{flag} is not valid UTF-8" in err
 
 
-def test_an_adapters_checkpoint_is_refused_as_one_and_resumes_only_with_its_settings(run, trained, tmp_path):
+def test_an_adapters_checkpoint_answers_as_the_merged_model_and_resumes_only_with_its_settings(run, trained, tmp_path):
     command = ["train", "--model_name_or_path", trained / "run", "--use_peft", "--train_file", trained / "rows.jsonl"]
     command += ["--output_dir", tmp_path, "--max_steps", 1]
     run(*command)
     (tmp_path / "train_results.json").unlink()
 
-    err = run("generate", "--model_name_or_path", tmp_path / "checkpoint-1", "--prompt", "where", status=1)
+    generate = "generate", "--prompt", "where", "--model_name_or_path"
 
-    assert "holds only an adapter" in err
+    assert run(*generate, tmp_path / "checkpoint-1") == run(*generate, tmp_path)
     assert "lora_alpha (8 then, 4 now)" in run(*command, "--lora_alpha", 4, status=1)
     run(*command)
 

@@ -80,8 +80,11 @@ def test_a_chat_with_tools_settings_and_reasoning_gives_the_tokens_that_trl_make
 
 
 def test_trls_own_trainer_stops_before_the_search_sees_an_answer(tmp_path):
-    with pytest.raises(ValueError, match="the search would see the answer"):
-        new_trainer(tmp_path, kind=SFTTrainer).train()
+    trainer = new_trainer(tmp_path, kind=SFTTrainer)
+
+    for call in (trainer.train, partial(trainer.evaluate, trainer.train_dataset)):
+        with pytest.raises(ValueError, match="the search would see the answer"):
+            call()
 
 
 def test_evaluation_logs_its_own_losses(tmp_path):

@@ -58,8 +58,8 @@ def test_from_backbone_obeys_a_device_map(backbone, tmp_path):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda name: convert(name, load_in_4bit=True), "`load_in_4bit`: quantised weights are not supported"),
-        (lambda name: convert(name, quantization_config={"bits": 4}), "quantised weights are not supported"),
+        (lambda name: convert(name, load_in_4bit=True), "no longer reads `load_in_4bit`"),
+        (lambda name: convert(name, quantization_config={"quant_method": "gptq"}), "it is quantised with gptq"),
         (lambda name: convert(name, use_auth_token=SECRET), "Pass it as `token`"),
         (lambda name: convert(name, password=SECRET), "no setting `password`"),
         (lambda name: convert(name, text_config={"token": SECRET}), "`text_config.token` is not a setting"),
@@ -81,7 +81,7 @@ def test_an_argument_that_nothing_reads_raises_without_its_value(call, message, 
 @pytest.mark.parametrize(
     ("options", "message"),
     [
-        ({"load_in_4bit": True}, "quantised weights are not supported"),
+        ({"load_in_4bit": True}, "no longer reads `load_in_4bit`"),
         ({"use_auth_token": SECRET}, "use_auth_token"),
         ({"text_config": {"token": SECRET}}, "no setting `text_config.token`"),
     ],

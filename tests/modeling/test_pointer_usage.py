@@ -50,7 +50,6 @@ def test_a_setting_that_cannot_work_raises(settings, message):
     [
         (lambda model: model.generate(IDS, num_votes=3), "already sums over its paths"),
         (lambda model: model.search(IDS, search_strategy="random"), "cannot follow"),
-        (lambda model: model.search(inputs_embeds=torch.randn(1, 4, 16)), "needs `input_ids`"),
         (lambda model: model.compile_search(), "cannot be compiled"),
         (lambda model: model(IDS, search_output=scrambled_model(node_size=8).search(IDS)), "from a pointer search"),
         (lambda model: model.search(IDS, node_selection="sample", gumbel_noise=torch.zeros(1, 9, 2)), "at least"),

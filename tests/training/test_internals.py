@@ -11,7 +11,7 @@ import pytest
 
 ROOT = Path(__file__).parents[2]
 TRAINER, SFT, HFLM = "transformers.Trainer", "trl.SFTTrainer", "lm_eval.models.huggingface.HFLM"
-TOKENIZER = "transformers.PreTrainedTokenizerFast"
+DPO, TOKENIZER = "trl.DPOTrainer", "transformers.PreTrainedTokenizerFast"
 # For each name: the parameters that we pass or read (None if it is no method), and what breaks without it.
 RELIED_ON = {
     TRAINER: {
@@ -36,6 +36,9 @@ RELIED_ON = {
             "dataset processing_class args packing formatting_func dataset_name",
             "the prompt's end in `SearchSFTTrainer`'s rows",
         ),
+    },
+    DPO: {
+        "_prepare_dataset": ("dataset processing_class args dataset_name", "the tokens of `SearchDPOTrainer`'s rows")
     },
     TOKENIZER: {"_encode_plus": ("text text_pair", "the warning that names unknown words")},
     HFLM: {

@@ -127,9 +127,8 @@ def test_tokens_added_under_lora_are_learned_and_the_old_ones_stay(family, tmp_p
     torch.testing.assert_close(adapted(ids).logits, merged(ids).logits, atol=1e-4, rtol=1e-3)
 
 
-@pytest.mark.parametrize("targets", ["all-linear", ["q_proj"]])
-def test_adapters_that_would_leave_the_search_dead_are_refused(targets):
-    model = get_peft_model(convert(tiny_backbone(), **SMALL), LoraConfig(target_modules=targets, task_type="CAUSAL_LM"))
+def test_adapters_that_would_leave_the_search_dead_are_refused():
+    model = get_peft_model(convert(tiny_backbone(), **SMALL), LoraConfig(exclude_modules=".*searcher.*"))
 
     with pytest.raises(ValueError, match="lora_config"):
         model.train()(**pair_batch(random_pairs()))
