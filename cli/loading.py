@@ -15,13 +15,14 @@ from search_transformer import (
     SearchTransformerForSequenceClassification,
 )
 from search_transformer.baselines import BaselineConfig
+from search_transformer.checkpoint.adapters import holds_weights
 from search_transformer.checkpoint.parts import is_quantised
 
 
 def _base_of(name: str) -> str | None:
     """The model that an adapter is for. None if `name` holds a whole model."""
     found = find_adapter_config_file(name)
-    if found is None or any(Path(name).glob("model*.safetensors")):
+    if found is None or holds_weights(name):
         return None
     if (Path(name) / "config.json").is_file():
         return name

@@ -19,6 +19,7 @@ _STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _NONE = ("none", "null", "~", "")
 _STACKS = tuple(SearchTransformerConfig.sub_configs)
+_WITHOUT_FLAG = ("prompt_end_token_id", "architecture", "backbone_name", "lm_head_bias")
 # These decide which weights there are, so a trained model cannot take other values.
 STRUCTURAL = (
     *_SIZES,
@@ -58,7 +59,7 @@ def add_model_flags(parser: argparse.ArgumentParser) -> None:
     documentation = "\n".join(inspect.getdoc(config) or "" for config in configs)
     for name, field in {field.name: field for config in configs for field in fields(config)}.items():
         described = re.search(rf"^    {name}: (.+(?:\n {{8}}.+)*)", documentation, re.M)
-        if described and name not in (*_STACKS, "prompt_end_token_id", "architecture", "backbone_name"):
+        if described and name not in (*_STACKS, *_WITHOUT_FLAG):
             kind: Any = field.type
             description = f"{described[1]} (default: {field.default})"
             if kind is bool:

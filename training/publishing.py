@@ -12,7 +12,7 @@ from transformers import TrainingArguments
 from transformers.trainer import TRAINER_STATE_NAME, TRAINING_ARGS_NAME
 from transformers.utils import ADAPTER_CONFIG_NAME
 
-from ..checkpoint.adapters import ORIGIN_NAME
+from ..checkpoint.adapters import ORIGIN_NAME, holds_weights
 from ..checkpoint.hub import explain_failed_upload, keeps_its_card, open_repo
 from ..checkpoint.model_card import (
     CARD_NAME,
@@ -66,6 +66,12 @@ class PublishingTrainer(TrainerHooks):
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
         hide_hub_token(self.args)
+        folder = self._output_dir
+        if holds_weights(folder) if self._saves_adapter_alone else (folder / ORIGIN_NAME).exists():
+            raise FileExistsError(
+                f"{folder} would hold a whole model and an adapter of two runs, which would be loaded together. Empty "
+                "it, or choose another `output_dir`."
+            )
         if self.args.push_to_hub and self.args.hub_strategy != "end":
             # Trainer's uploads during training cannot be told to leave the pickled arguments out.
             _hide(self.args, "output_dir", "resume_from_checkpoint")
@@ -77,6 +83,11 @@ class PublishingTrainer(TrainerHooks):
     @property
     def _output_dir(self) -> Path:
         return Path(str(self.args.output_dir))
+
+    @property
+    def _saves_adapter_alone(self) -> bool:
+        """Merging would round the change to quantised weights away."""
+        return is_peft(self.model) and is_quantised(self.model)
 
     @property
     def _repo_id(self) -> str:
@@ -100,8 +111,7 @@ class PublishingTrainer(TrainerHooks):
         }
 
     def _write_model(self, output_dir: str | None, may_upload: bool) -> None:
-        # Merging would round the change to quantised weights away.
-        merges = is_peft(self.model) and not is_quantised(self.model)
+        merges = is_peft(self.model) and not self._saves_adapter_alone
         if not merges or (output_dir is not None and Path(output_dir) != self._output_dir):
             self._save_as_trainer_does(output_dir, may_upload)
             return
@@ -155,7 +165,8 @@ class PublishingTrainer(TrainerHooks):
 
         # Until the Hub has shown its card, a retry must leave that card alone.
         skipped = [*_NOT_UPLOADED, CARD_NAME]
-        if any(Path(name).is_absolute() for name in (getattr(self.model, "origin", None) or {}).values()):
+        origin = getattr(self.model, "origin", None) or {}
+        if any(Path(origin.get(role, "")).is_absolute() for role in ("backbone", "encoder")):
             skipped.append(f"*{ORIGIN_NAME}")
         way_out = self._how_to_retry(skipped, revision, private)
         self.hub_model_id = open_repo(api, self._repo_id, private, revision, way_out)

@@ -58,6 +58,7 @@ def _score_tokens(
 
 def _fit_head(temperature: float, *models: Any) -> None:
     for model in (without_peft(model) for model in models if model is not None):
+        model.model.is_scored_by_trl = False
         if getattr(getattr(model.forward, "__func__", None), "func", None) is not _score_tokens:
             # `generate` and `Trainer` read the signature.
             scoring = update_wrapper(partial(_score_tokens, model.forward, temperature), type(model).forward)

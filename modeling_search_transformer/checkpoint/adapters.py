@@ -26,6 +26,11 @@ ORIGIN_NAME = "backbone.json"
 _DEFAULT_TARGETS = ["q_proj", "v_proj", "qkv_proj", "query_key_value", "c_attn", "query", "value"]
 
 
+def holds_weights(name: Any) -> bool:
+    """Whether it is a folder with a whole model."""
+    return name is not None and any(any(Path(name).glob(files)) for files in ("model*.safetensors", "pytorch_model*"))
+
+
 def offer_default_targets() -> None:
     if (peft := modules.get("peft")) is not None:
         peft.LoraModel.target_module_mapping.setdefault(SearchTransformerConfig.model_type, _DEFAULT_TARGETS)
@@ -82,10 +87,14 @@ def _train_search_in_full(model: Any, adapter_name: str, config: Any) -> None:
 
 
 def _save_with_origin(
-    adapter: Any, config: Any, generation_config: Any, origin: dict[str, str], folder: str, **options: Any
+    adapter: Any, config: Any, generation_config: Any, origin: dict[str, Any], folder: str, **options: Any
 ) -> None:
     """No saved model is the adapter's base, so its own folder becomes that, and says how to convert the backbone."""
     saved, path = deepcopy(adapter), Path(folder).resolve()
+    if holds_weights(path):
+        # That model's config and tokenizer must stay.
+        type(saved).save_pretrained(saved, folder, **options)
+        return
     if not saved.base_model_name_or_path or os.path.isfile(os.path.join(saved.base_model_name_or_path, ORIGIN_NAME)):
         saved.base_model_name_or_path = str(path)
         if path.parent == Path(tempfile.gettempdir()).resolve() and path.name.startswith(tempfile.gettempprefix()):
@@ -100,5 +109,6 @@ def _save_with_origin(
     if not any(path.glob("tokenizer*")):
         # A pipeline looks for it here. A backbone may have none.
         with suppress(OSError, ValueError):
-            version = {key: value for key, value in origin.items() if key in ("revision", "subfolder")}
-            AutoTokenizer.from_pretrained(origin["backbone"], local_files_only=True, **version).save_pretrained(folder)
+            AutoTokenizer.from_pretrained(
+                origin["backbone"], local_files_only=True, **origin["version"]
+            ).save_pretrained(folder)

@@ -1,34 +1,31 @@
 """Builds a Search Transformer around a pretrained causal language model."""
 
-import copy
 import os
 from dataclasses import fields
 from typing import Any
 
 import torch
-from transformers import AutoTokenizer, BitsAndBytesConfig, PreTrainedConfig, PreTrainedModel
+from transformers import AutoTokenizer, PreTrainedConfig, PreTrainedModel
 
 from ..configuration import SearchTransformerConfig
-from ..configuration.families import FAMILIES, build_stack_config
+from ..configuration.families import build_stack_config
 from ..configuration.presets import expand_preset
 from ..configuration.stacks_config import check_stack_keywords
-from ..configuration.values import make_shareable, plain_values, pop_loading_arguments
+from ..configuration.values import plain_values, pop_loading_arguments
+from .assembly import SEARCH_PARTS, join_parts, origin_of, searcher_from
 from .model_card import public_name
-from .parts import build_searcher
-from .sources import check_same_answers, load_source, quantisation
+from .sources import load_source
 from .vocabulary import fit_prompt_projection
 
 NameOrModel = str | os.PathLike | PreTrainedModel
 
-_SKIPPED = "llm_int8_skip_modules"
-_PARTS, _VERSION = ("expansion", "transition"), ("revision", "subfolder")
 # A pretrained OT is there to read the prompt, and its answers may be too long to be right in every token.
 _CONVERTED_DEFAULTS = {"node_gate": True, "prompt_dropout": 0.0, "utility_target": "attention"}
 _FRESH_SIZES = {"block_type": "gpt_neox", "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": None}
 _OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embeddings", "backbone_name", "lm_head_bias")
 _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
-    *(f"{part}_{kind}" for part in _PARTS for kind in ("config", "source")),
+    *(f"{part}_{kind}" for part in SEARCH_PARTS for kind in ("config", "source")),
     *("preset", "action_space", "num_hidden_layers", "node_size", "expansion_attention"),
     *("token_mixing_width", "token_mixing_lookahead", "num_codes", "codebook_size"),
 )
@@ -85,7 +82,7 @@ def convert_backbone(
     )
     config.check_lengths(f"The backbone {config.backbone_name}", 1, 1)
 
-    searcher = _searcher_from(config, sources)
+    searcher = searcher_from(config, sources)
     if trained is not None:
         searcher.load_state_dict(trained.model.searcher.state_dict(), strict=False)
         tokenizers = (
@@ -95,77 +92,8 @@ def convert_backbone(
         projection = fit_prompt_projection(embeddings, trained.get_input_embeddings().weight, *tokenizers)
         searcher.prompt_projection.load_state_dict({"weight": projection})
 
-    model = _join(model_class, config, searcher, lm, lm is backbone, devices)
-    names = {role: _lasting_name(source.name_or_path) for role, source in sources.items()}
-    if all(names.values()):
-        model.origin = {**names, **{key: repository[key] for key in _VERSION if repository.get(key)}}
-    return model
-
-
-def convert_again(model_class: Any, config: SearchTransformerConfig, origin: dict[str, str], **arguments: Any) -> Any:
-    """The model that had this `config` and this `origin`, but for its new weights, which its adapter holds."""
-    config, dtype = copy.deepcopy(config), arguments.pop("dtype", None)
-    hub, _, files, devices = pop_loading_arguments(arguments)
-    if quantised := quantisation(config):
-        # The skipped modules have the converted model's names.
-        files.setdefault("quantization_config", BitsAndBytesConfig.from_dict({**quantised, _SKIPPED: None}))
-    version = {key: origin[key] for key in _VERSION if key in origin}
-    dtype = config.text_config.dtype if dtype in (None, "auto") else dtype
-    lm = load_source(origin["backbone"], False, dtype, {}, hub | version, files)
-    sources = {"backbone": lm}
-    if "encoder" in origin:
-        sources["encoder"] = load_source(origin["encoder"], True, lm.dtype, {}, hub, {})
-    vocab_size, config.vocab_size = config.vocab_size, lm.config.vocab_size
-    model = _join(model_class, config, _searcher_from(config, sources), lm, False, devices)
-    if vocab_size != lm.config.vocab_size:
-        model.resize_token_embeddings(vocab_size, mean_resizing=False)
-    model.origin = origin
-    return model
-
-
-def _lasting_name(name: str) -> str:
-    return os.path.abspath(name) if os.path.isdir(name) else name
-
-
-def _searcher_from(config: SearchTransformerConfig, sources: dict[str, Any]) -> Any:
-    searcher = build_searcher(config)
-    for part in _PARTS:
-        if source := sources.get(getattr(config, f"{part}_source")):
-            if quantisation(source.config):
-                raise ValueError(f"`{part}_source`: quantised layers cannot be copied. Leave it out.")
-            blocks = getattr(searcher, part).stack.blocks
-            pretrained = source.base_model.state_dict()
-            blocks.load_state_dict({name: pretrained[name] for name in blocks.state_dict()})
-            # Pretrained blocks should at first read the embeddings as they are.
-            for weight in searcher.token_mixing.parameters():
-                weight.detach().zero_()
-    return searcher
-
-
-def _join(model_class: Any, config: Any, searcher: Any, lm: Any, is_held: bool, devices: dict[str, Any]) -> Any:
-    """The whole model. Training must not change an `lm` that `is_held` by the caller."""
-    embeddings = lm.get_input_embeddings()
-    table = next(name for name, module in lm.base_model.named_modules() if module is embeddings)
-    parts = {"searcher": searcher, "embed_tokens": embeddings, "output.blocks": lm.base_model}
-    state = {f"model.{part}.{name}": value for part in parts for name, value in parts[part].state_dict().items()}
-    del state[f"model.output.blocks.{table}.weight"]
-    state |= lm.get_output_embeddings().state_dict(prefix="lm_head.")
-    if config.tie_word_embeddings:
-        del state["lm_head.weight"]
-    state = {name: value.clone() if is_held else value for name, value in state.items()}
-    if quantised := quantisation(lm.config):
-        kept = [name for name, module in lm.base_model.named_modules() if type(module) is torch.nn.Linear]
-        skipped = ["lm_head", "score", "model.searcher", *(f"model.output.blocks.{name}" for name in kept)]
-        config.quantization_config = {**quantised, _SKIPPED: skipped}
-    model = model_class.from_pretrained(None, config=config, state_dict=state, dtype=lm.dtype, **devices)
-    # Not the backbone's name: peft would record it as the model that an adapter fits.
-    model.name_or_path = model.config.name_or_path = ""
-    if model.can_generate():
-        model.generation_config = copy.deepcopy(lm.generation_config)
-        model.generation_config._from_model_config = False
-        make_shareable(model.generation_config)
-    if lm.config.model_type not in FAMILIES:
-        check_same_answers(model, lm)
+    model = join_parts(model_class, config, searcher, lm, lm is backbone, devices)
+    model.origin = origin_of(sources, repository, overrides)
     return model
 
 
@@ -181,7 +109,7 @@ def _stack_config(model: PreTrainedModel, **changes: Any) -> PreTrainedConfig:
 def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, Any]:
     """The config's keywords for an ET and a TT that are fresh, or the first layers of one of the `sources`."""
     default = "encoder" if "encoder" in sources else "fresh"
-    kinds = {part: settings.setdefault(f"{part}_source", default) for part in _PARTS}
+    kinds = {part: settings.setdefault(f"{part}_source", default) for part in SEARCH_PARTS}
     if unknown := set(kinds.values()) - {"fresh", *sources}:
         raise ValueError(
             f"A stack cannot come from {min(unknown)!r}. Choose 'fresh' or 'backbone', or name an `encoder` and choose "

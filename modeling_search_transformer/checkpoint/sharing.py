@@ -8,8 +8,9 @@ from transformers import GenerationConfig
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.values import DEVICE_ARGUMENTS, HUB_ARGUMENTS
-from .adapters import ORIGIN_NAME, complete_adapters, offer_default_targets
-from .backbone import convert_again, convert_backbone
+from .adapters import ORIGIN_NAME, complete_adapters, holds_weights, offer_default_targets
+from .assembly import convert_again
+from .backbone import convert_backbone
 from .hub import push_model
 from .model_card import SUMMARY_NAME, write_summary
 from .pretrained import SearchTransformerPreTrainedModel, read_saved_json
@@ -25,7 +26,7 @@ def _only(arguments: dict[str, Any], *names: str) -> dict[str, Any]:
 
 class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
     # The names of the models that `from_backbone` built this one from. Only its adapters save them.
-    origin: dict[str, str] | None = None
+    origin: dict[str, Any] | None = None
     # The rows that `resize_token_embeddings` added, which an adapter must not leave frozen.
     added_token_ids = range(0)
 
@@ -45,7 +46,7 @@ class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
     @classmethod
     def _base_of_adapter(cls, name: Any, config: Any = None, **kwargs: Any) -> Any:
         """None unless `name` holds the adapter of a converted model."""
-        if (origin := read_saved_json(name, ORIGIN_NAME, kwargs, _WAY_OUT)) is None:
+        if holds_weights(name) or (origin := read_saved_json(name, ORIGIN_NAME, kwargs, _WAY_OUT)) is None:
             return None
         settings = _only(kwargs, *_OF_THE_HUB, *{field.name for field in fields(SearchTransformerConfig)} - {"dtype"})
         config = config or SearchTransformerConfig.from_pretrained(name, **settings)

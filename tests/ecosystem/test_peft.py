@@ -113,6 +113,23 @@ def test_an_adapter_that_is_saved_for_an_upload_says_how_to_name_its_base(tmp_pa
     assert LoraConfig.from_pretrained(tmp_path / "tmp456").base_model_name_or_path == "me/mine"
 
 
+def test_an_adapter_that_is_saved_beside_a_whole_model_changes_none_of_its_files(tmp_path):
+    model = adapted(base_model("converted", tmp_path))
+    before = {path: path.read_bytes() for path in tmp_path.iterdir()}
+
+    model.save_pretrained(tmp_path)
+
+    assert {path: path.read_bytes() for path in before} == before
+
+
+def test_a_whole_model_is_not_trained_into_an_adapters_folder(tmp_path):
+    adapted(base_model("converted", tmp_path / "base")).save_pretrained(tmp_path / "run")
+    args, tokenizer = SearchTrainingArguments(tmp_path / "run", overwrite_output_dir=True), build_tokenizer(PROMPT)
+
+    with pytest.raises(FileExistsError, match="would be loaded together"):
+        SearchTrainer(scrambled("latent"), args, processing_class=tokenizer)
+
+
 @each_action_space
 def test_a_model_without_adapters_has_no_peft_config(action_space):
     assert not hasattr(scrambled(action_space), "peft_config")
