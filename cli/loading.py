@@ -59,7 +59,10 @@ def load_config(name: str | None) -> PreTrainedConfig:
         )
     if not path.exists() and (path.is_absolute() or name.count("/") > 1 or (path.parent.name and path.parent.is_dir())):
         raise FileNotFoundError(f"There is no folder {name}. Check --model_name_or_path.")
-    return AutoConfig.from_pretrained(_base_of(name) or name)
+    config = AutoConfig.from_pretrained((base := _base_of(name)) or name)
+    if base is not None and is_backbone(config):
+        raise ValueError(f"{name} holds an adapter of a {config.model_type} model. Merge it, and name the result.")
+    return config
 
 
 def is_backbone(config: PreTrainedConfig) -> bool:

@@ -55,7 +55,7 @@ class StacksConfig(PreTrainedConfig):
         "code_loss",
     ]
     # TRL reads this of any class that transformers does not have. Saving gives the config one of its own.
-    auto_map: ClassVar = {}
+    auto_map: ClassVar[dict[str, str]] = {}
 
     format_version: int = FORMAT_VERSION
     text_config: Any = None

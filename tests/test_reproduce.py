@@ -176,7 +176,8 @@ def test_each_baseline_gets_its_tuning_runs_on_validation_and_then_the_settings_
     trials = [flags for (verb, name), flags in seen.items() if verb == "evaluate" and "trial" in name]
     assert len(trials) == 12 and all("validation" in flags for flags in trials)
     final, best = (seen["train", f"reachability, {name}"] for name in ("tuned pause", "pause trial 1"))
-    assert final[:-3] == best[:-3] and "--pause_on_last_token" in final
+    assert [*final[:2], "--validation_fraction", 0, *final[2:-3]] == best[:-3]
+    assert "--pause_on_last_token" in final
     assert (final[-4:-2], best[-4:-2]) == (["--max_cpu_minutes", 10], ["--max_cpu_minutes", 2])
     assert "reachability, chain, size 15" in capsys.readouterr().out
 

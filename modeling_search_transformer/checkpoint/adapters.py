@@ -69,12 +69,10 @@ def _train_search_in_full(model: Any, adapter_name: str, config: Any) -> None:
         if module not in adapted and (_is_adapter_layer(module) or isinstance(module, wrapper)):
             own = module.original_module if isinstance(module, wrapper) else module.get_base_layer()
             model.model.searcher.set_submodule(name, own)
+    # A config for the additions alone, since peft has already done the rest.
     added = deepcopy(config)
-    added.modules_to_save, added.modules_to_tie, added.trainable_token_indices = (
-        layers_to_train_in_full(model),
-        None,
-        None,
-    )
+    added.modules_to_save = layers_to_train_in_full(model)
+    added.modules_to_tie = added.trainable_token_indices = None
     in_full = list(config.modules_to_save or ())
     if model.added_token_ids and getattr(config, "trainable_token_indices", ()) is None:
         tables = [name for name in token_tables(model) if not name.endswith(tuple(in_full))]
@@ -109,6 +107,5 @@ def _save_with_origin(
     if not any(path.glob("tokenizer*")):
         # A pipeline looks for it here. A backbone may have none.
         with suppress(OSError, ValueError):
-            AutoTokenizer.from_pretrained(
-                origin["backbone"], local_files_only=True, **origin["version"]
-            ).save_pretrained(folder)
+            tokenizer = AutoTokenizer.from_pretrained(origin["backbone"], local_files_only=True, **origin["version"])
+            tokenizer.save_pretrained(folder)

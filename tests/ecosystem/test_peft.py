@@ -71,6 +71,13 @@ def test_a_moved_adapter_answers_in_a_pipeline_and_on_the_command_line(kind, tmp
     assert json.loads(capsys.readouterr().out)["completion"] == expected
 
 
+def test_the_command_line_names_the_way_out_for_an_adapter_of_a_backbone_alone(tmp_path, capsys):
+    adapted(AutoModelForCausalLM.from_pretrained(save_backbone(tmp_path / "base"))).save_pretrained(tmp_path / "lora")
+
+    assert main(["generate", "--model_name_or_path", str(tmp_path / "lora"), "--prompt", PROMPT]) == 1
+    assert "an adapter of a llama model. Merge it" in capsys.readouterr().err
+
+
 def test_an_adapter_restores_an_encoder_added_tokens_and_settings_and_merges_into_a_whole_model(tmp_path):
     tiny_backbone("bert").save_pretrained(tmp_path / "encoder")
     model = convert(save_backbone(tmp_path / "backbone"), encoder=tmp_path / "encoder", expansion_source="backbone")

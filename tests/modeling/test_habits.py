@@ -15,11 +15,10 @@ PROMPTS = [[3, 4, 5, 3, 6], [7], [8, 9, 2]]
 
 @each_action_space
 @pytest.mark.parametrize(
-    "options", [{}, {"num_beams": 2}, {"num_votes": 2}, {"cache_implementation": "static"}], ids=str
+    "options", [{}, {"num_beams": 2}, {"do_sample": True}, {"cache_implementation": "static"}], ids=str
 )
 def test_embeddings_give_the_answers_that_their_tokens_do(action_space, options):
     model, batch = scrambled(action_space), prompt_batch(PROMPTS)
-    options = {} if action_space == "pointer" and "num_votes" in options else options
     embeds = model.get_input_embeddings()(batch["input_ids"])
 
     torch.manual_seed(0)
