@@ -19,7 +19,7 @@ from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .objectives.losses import ForwardPass, add_up, row_losses
-from .objectives.pointer_losses import growing_groups, pointer_row_losses, step_groups
+from .objectives.pointer_losses import beliefs_and_losses
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
 
@@ -135,16 +135,10 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
 
     def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
         """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
-        layout = run.layout
-        groups = step_groups(run.found, self.config) if self.training and layout.labels is not None else None
-        beliefs = self._beliefs(run, groups)
+        beliefs, rows = beliefs_and_losses(self, run, self._beliefs, self._head)
         if logits is not None:
-            logits = layout.with_answers(logits, layout.positions[:, keep], beliefs.logits)
-        if layout.labels is None:
-            return logits, None
-        with torch.no_grad():
-            growing = self._beliefs(run, growing_groups(run.found, self.config))
-        return logits, pointer_row_losses(self.config, run, beliefs, growing, groups, self.model.searcher, self._head)
+            logits = run.layout.with_answers(logits, run.layout.positions[:, keep], beliefs.logits)
+        return logits, rows
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)

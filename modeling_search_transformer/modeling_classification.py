@@ -16,7 +16,7 @@ from .checkpoint.sharing import AdaptableModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .objectives.losses import ForwardPass, add_up, row_losses
-from .objectives.pointer_losses import growing_groups, pointer_row_losses, step_groups
+from .objectives.pointer_losses import beliefs_and_losses
 from .outputs import SearchCausalLMOutput, SearchOutput
 
 
@@ -71,15 +71,10 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
         wanted = None, False, output_hidden_states, output_attentions
         run: Any
         output, run = self.model._run(inputs, options, present.sum(dim=1), search_output, *wanted, tokens, slice(0))
-        head, rows = partial(through, self.score), None
+        head = partial(through, self.score)
         if self.config.has_pointers:
-            groups = step_groups(run.found, self.config) if self.training and labels is not None else None
-            beliefs = self._beliefs(run, groups)
+            beliefs, rows = beliefs_and_losses(self, run, self._beliefs, head)
             logits = beliefs.logits[:, :1]
-            if labels is not None:
-                with torch.no_grad():
-                    growing = self._beliefs(run, growing_groups(run.found, self.config))
-                rows = pointer_row_losses(self.config, run, beliefs, growing, groups, self.model.searcher, head)
         else:
             logits = head(gather_tokens(run.states, run.layout.tail_positions[:, :1]))
             rows = None if labels is None else row_losses(self.config, run, head)

@@ -7,7 +7,7 @@ from peft import LoraConfig
 from torch import nn
 from transformers.pytorch_utils import Conv1D
 
-from ..checkpoint.parts import adapted_modules, is_search_model, layers_to_train_in_full, token_tables
+from ..checkpoint.parts import adapted_modules, is_search_model, layers_to_train_in_full, token_rows
 from ..configuration.checks import check_range
 from ..configuration.values import plain_values
 from ..modeling_causal_lm import SearchTransformerForCausalLM
@@ -69,9 +69,7 @@ def lora_config(model: SearchTransformerForCausalLM, **settings: Any) -> LoraCon
             raise ValueError(f"`{setting}`: no module is named {unknown[0]!r}. See `model.named_modules()`.")
     tokens = settings.pop("trainable_token_indices", list(model.added_token_ids))
     if tokens and not isinstance(tokens, dict):
-        # peft would train the embeddings alone, and a token with a frozen row in the head is never written.
-        tables = [name for name in token_tables(model) if not name.endswith(tuple(in_full))]
-        tokens = {name: list(tokens) for name in tables}
+        tokens = token_rows(model, tokens, in_full)
     defaults["trainable_token_indices"] = tokens or None
     in_full = [*layers_to_train_in_full(model), *in_full]
     return LoraConfig(target_modules=list(layers), modules_to_save=in_full, **{**defaults, **settings})

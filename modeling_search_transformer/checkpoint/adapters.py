@@ -19,7 +19,7 @@ from transformers import AutoTokenizer
 from transformers.utils import logging
 
 from ..configuration import SearchTransformerConfig
-from .parts import adapted_modules, layers_to_train_in_full, token_tables
+from .parts import adapted_modules, layers_to_train_in_full, token_rows
 
 ORIGIN_NAME = "backbone.json"
 # The projections that peft adapts by default, in the families of blocks that it knows.
@@ -75,8 +75,7 @@ def _train_search_in_full(model: Any, adapter_name: str, config: Any) -> None:
     added.modules_to_tie = added.trainable_token_indices = None
     in_full = list(config.modules_to_save or ())
     if model.added_token_ids and getattr(config, "trainable_token_indices", ()) is None:
-        tables = [name for name in token_tables(model) if not name.endswith(tuple(in_full))]
-        config.trainable_token_indices = {name: list(model.added_token_ids) for name in tables} or None
+        config.trainable_token_indices = token_rows(model, model.added_token_ids, in_full) or None
         added.trainable_token_indices = config.trainable_token_indices
     config.modules_to_save = [*added.modules_to_save, *in_full]
     import_module("peft.utils.other").set_additional_trainable_modules(

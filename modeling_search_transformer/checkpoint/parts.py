@@ -70,8 +70,13 @@ def layers_to_train_in_full(model: Any) -> list[str]:
     ]
 
 
-def token_tables(model: Any) -> list[str]:
-    return ["model.embed_tokens", *["lm_head"] * hasattr(model, "lm_head")]
+def token_rows(model: Any, token_ids: Any, in_full: list[str]) -> dict[str, list[int]]:
+    """peft's `trainable_token_indices`, for the tables that are not trained `in_full`.
+
+    It would train the embeddings alone, and a token with a frozen row in the head is never written.
+    """
+    tables = ["model.embed_tokens", *["lm_head"] * hasattr(model, "lm_head")]
+    return {name: list(token_ids) for name in tables if not name.endswith(tuple(in_full))}
 
 
 def _stacks(model: Any) -> dict[str, Any]:

@@ -47,6 +47,20 @@ def settling_step(growing: Beliefs, counted: torch.Tensor) -> torch.Tensor:
     return (steps * differs).amax(dim=1, keepdim=True) + 1
 
 
+def beliefs_and_losses(
+    model: Any, run: ForwardPass, believe: Callable[..., Beliefs], lm_head: Callable[[torch.Tensor], torch.Tensor]
+) -> tuple[Beliefs, Any]:
+    """The row losses are None without labels. `believe(run, groups)` answers from each group of nodes."""
+    config, has_labels = model.config, run.layout.labels is not None
+    groups = step_groups(run.found, config) if model.training and has_labels else None
+    beliefs = believe(run, groups)
+    if not has_labels:
+        return beliefs, None
+    with torch.no_grad():
+        growing = believe(run, growing_groups(run.found, config))
+    return beliefs, pointer_row_losses(config, run, beliefs, growing, groups, model.model.searcher, lm_head)
+
+
 def pointer_row_losses(
     config: SearchTransformerConfig,
     run: ForwardPass,
