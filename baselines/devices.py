@@ -15,6 +15,11 @@ from .configuration import BaselineConfig
 _WORDS_BEFORE, _WORDS_AFTER = 6, 5
 
 
+def _written_or_copied(logits: torch.Tensor, queries: torch.Tensor, places: Places) -> torch.Tensor:
+    written, copied = write_or_copy(logits, queries, places.states, places.mask)
+    return (written.scatter_add(2, places.token_ids[:, None].expand_as(copied), copied) + 1e-7).log()
+
+
 class WordDevices(nn.Module):
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__()
@@ -45,11 +50,11 @@ class WordDevices(nn.Module):
         lm_head: Callable[[torch.Tensor], torch.Tensor],
     ) -> tuple[torch.Tensor, torch.Tensor | None]:
         """Log-probabilities of each answer token, and the guess's. Both are (batch, tail, vocab_size)."""
-        prompt, tail = (places.states, places.token_ids, places.mask), gather_tokens(states, layout.tail_positions)
-        own = write_or_copy(lm_head(tail), self.copy_query(tail), *prompt)
+        tail = gather_tokens(states, layout.tail_positions)
+        own = _written_or_copied(lm_head(tail), self.copy_query(tail), places)
         if not self.has_guess:
             return own, None
         offsets = torch.arange(tail.shape[1], device=tail.device).clamp_max(ANSWER_POSITIONS)
         before = (gather_tokens(embeddings, layout.tail_positions) + self.position(offsets)) * 0.7
-        guess = write_or_copy(lm_head(before), self.guess_query(before), *prompt)
+        guess = _written_or_copied(lm_head(before), self.guess_query(before), places)
         return (own + guess.detach().clamp_max(math.log(PLAUSIBLE))).log_softmax(dim=-1), guess

@@ -11,6 +11,8 @@ from search_transformer import SearchTrainingArguments
 from search_transformer.configuration.presets import LATENT_SETTINGS, POINTER_STRATEGIES
 from search_transformer.data.chats import all_turns
 
+from .loading import is_backbone, load_config
+from .models import ModelArguments
 from .run_length import interrupted_run
 
 _POINTER_STEPS = 1200
@@ -22,33 +24,37 @@ _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_wei
 
 
 def choose_action_space(
-    settings: dict[str, Any], args: SearchTrainingArguments, rows: Sequence[Mapping[str, Any]] | None
-) -> str:
-    """`settings` are the model flags that were given. A choice that is not the user's is announced."""
+    choice: ModelArguments,
+    settings: dict[str, Any],
+    args: SearchTrainingArguments,
+    rows: Sequence[Mapping[str, Any]] | None,
+) -> tuple[str | None, str | None]:
+    """That of a new search, if there is one, and the reason to announce. `settings` are the model flags given."""
+    name = choice.model_name_or_path
+    if choice.architecture != "search" or (name is not None and not is_backbone(load_config(name))):
+        return None, None
     if "action_space" in settings:
-        return settings["action_space"]
+        return settings["action_space"], None
     if (run := interrupted_run(args)) is not None:
         # A run from before there was a choice does not name one.
-        return run["settings"].get("action_space", "latent")
+        return run["settings"].get("action_space", "latent"), None
     latent_flags = settings.keys() & _FOR_LATENT
     for name, needs_latent in {
         "search_strategy": settings.get("search_strategy", "learned") not in POINTER_STRATEGIES,
         "train_node_selection": settings.get("train_node_selection") == "hard_gumbel",
         "token_mixing_width": settings.get("token_mixing_width") == 0,
+        "encoder_name_or_path": choice.encoder_name_or_path,
+        "search_from": choice.search_from,
     }.items():
         latent_flags |= {name} if needs_latent else set()
 
     if pointer_flags := [name for name in ("nodes_per_step", "output_mixing_width") if settings.get(name)]:
-        space, reason = "pointer", f"--{pointer_flags[0]} is given"
-    elif latent_flags:
-        space, reason = "latent", f"--{min(latent_flags)} is given"
-    elif rows and rows[0].get("text") is not None and rows[0].get("prompt") is None:
-        space, reason = "latent", "the rows are plain text"
-    else:
-        space, reason = "pointer", "the rows have prompts and answers"
-    if args.process_index == 0:
-        print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
-    return space
+        return "pointer", f"--{pointer_flags[0]} is given"
+    if latent_flags:
+        return "latent", f"--{min(latent_flags)} is given"
+    if rows and rows[0].get("text") is not None and rows[0].get("prompt") is None:
+        return "latent", "the rows are plain text"
+    return "pointer", "the rows have prompts and answers"
 
 
 def pointer_sizes(

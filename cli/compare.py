@@ -1,6 +1,7 @@
 """Say whether the search is worth it on your data: train it, and a plain Transformer for as long, and score both.
 
-It takes the flags of `train`. The models go to the folders `search` and `plain` in --output_dir.
+It takes the flags of `train`. With a pretrained model, the baseline is that backbone, fine-tuned with no search. The
+models go to the folders `search` and `plain`, or `backbone`, in --output_dir.
 """
 
 import json
@@ -16,11 +17,15 @@ from search_transformer.evaluation import evaluate_model
 from search_transformer.evaluation.comparison import format_comparison, verdict
 from search_transformer.evaluation.metrics import expected_answers
 
+from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
-from .models import ModelArguments, baseline_settings
+from .models import ModelArguments, backbone_alone, baseline_settings
 from .parsing import Parser, option
-from .train import FLAGS, check_flags, starting_model, trained
-from .training_data import TrainingData, read_data
+from .train import FLAGS, check_flags, data_for, starting_model, trained
+from .training_data import TrainingData
+
+# A backward pass through a backbone is slow, and larger batches would leave it few steps.
+_BACKBONE_BATCH_SIZE = 4
 
 
 @dataclass
@@ -35,15 +40,15 @@ def run(arguments: Sequence[str]) -> None:
     (source, choice, args, own), settings = parser.parse(arguments)
     check_flags(source, args, settings)
     _check_can_compare(choice, args)
-    data = read_data(source, args, choice.model_name_or_path)
+    data = data_for(source, choice, _in_folder(args, "search"), settings)
     rows = list(all_turns(data.test or data.validation or []))
     if not rows:
         raise ValueError("There are no rows to score. Give --validation_file or --test_file, or hold some out.")
     expected_answers(rows)
 
     # Built first, so that a flag which it cannot take stops the command before any time is spent.
-    plain_choice = replace(choice, architecture="plain", match_parameters=True)
-    plain, _ = starting_model(plain_choice, args, baseline_settings(settings), data)
+    name = "plain" if choice.model_name_or_path is None else "backbone"
+    baseline = _baseline(choice, args, settings, data)
     search, recipe = starting_model(choice, _in_folder(args, "search"), settings, data)
     parser.set_defaults(**recipe)
     (_, _, args, _), _ = parser.parse(arguments)
@@ -52,22 +57,36 @@ def run(arguments: Sequence[str]) -> None:
     with trained(search, _in_folder(args, "search"), data) as (trainer, metrics):
         reports["search"] = _report(trainer, metrics, rows, data)
         minutes = metrics["train_cpu_seconds"] / 60
-        print(f"Training a plain Transformer for the same {minutes:.1f} CPU minutes.", file=sys.stderr)
+        what = "a plain Transformer" if name == "plain" else "the backbone alone"
+        print(f"Training {what} for the same {minutes:.1f} CPU minutes.", file=sys.stderr)
         length = {"max_cpu_minutes": minutes, "max_steps": -1, "num_train_epochs": -1.0}
         # It keeps its best weights if the search does, but uses all its time.
         patience = args.patience_steps and args.max_steps
-        timed = _in_folder(args, "plain", **length, patience_steps=patience, freeze=None)
-        with trained(plain, timed, data) as (trainer, metrics):
-            reports["plain"] = _report(trainer, metrics, rows, data)
+        timed = _in_folder(args, name, **length, patience_steps=patience, freeze=None)
+        if name == "backbone":
+            size = min(args.per_device_train_batch_size, _BACKBONE_BATCH_SIZE)
+            timed = replace(timed, per_device_train_batch_size=size)
+        with trained(baseline, timed, data) as (trainer, metrics):
+            reports[name] = _report(trainer, metrics, rows, data, name == "plain")
     if own.format == "json":
         print(json.dumps({**reports, "verdict": verdict(reports)}, indent=2))
     else:
         print(format_comparison(reports, "test" if data.test else "validation"))
 
 
+def _baseline(
+    choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData
+) -> Any:
+    if choice.model_name_or_path is None:
+        plain = replace(choice, architecture="plain", match_parameters=True)
+        return starting_model(plain, args, baseline_settings(settings), data)[0]
+    return backbone_alone(choice, settings)
+
+
 def _check_can_compare(choice: ModelArguments, args: SearchTrainingArguments) -> None:
+    if choice.model_name_or_path is not None and not is_backbone(load_config(choice.model_name_or_path)):
+        raise ValueError(f"{choice.model_name_or_path} is already trained. Name a backbone, or leave the model out.")
     for flag, is_given in {
-        "model_name_or_path": choice.model_name_or_path,
         "architecture": choice.architecture != "search",
         "match_parameters": choice.match_parameters,
         "push_to_hub": args.push_to_hub,
@@ -85,7 +104,9 @@ def _in_folder(args: SearchTrainingArguments, name: str, **changes: Any) -> Sear
     return replace(args, output_dir=str(Path(str(args.output_dir), name)), **(length | changes))
 
 
-def _report(trainer: SearchTrainer, metrics: dict[str, Any], rows: list[Any], data: TrainingData) -> dict[str, Any]:
+def _report(
+    trainer: SearchTrainer, metrics: dict[str, Any], rows: list[Any], data: TrainingData, controls: bool = True
+) -> dict[str, Any]:
     progress, size = not trainer.args.disable_tqdm, trainer.args.per_device_eval_batch_size
-    report = evaluate_model(trainer.model, data.tokenizer, rows, data.task, True, False, progress, batch_size=size)
+    report = evaluate_model(trainer.model, data.tokenizer, rows, data.task, controls, False, progress, batch_size=size)
     return {**report, **{name: metrics[name] for name in ("train_cpu_seconds", "train_steps")}}

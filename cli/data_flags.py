@@ -58,7 +58,10 @@ class TrainingDataArguments(DataArguments):
     completion_column: str | None = option("The column of answers, if it has none of the usual names.")
     text_column: str | None = option("The column of plain text, to train on text with no prompts.")
     tokenizer_name_or_path: str | None = option("A saved or Hub tokenizer, in place of one built from the data.")
-    tokenizer_kind: str | None = option("The tokenizer to build from the data: word (the default), char or bpe.")
+    tokenizer_kind: str | None = option(
+        "The tokenizer to build from the data: word_bytes (the default for a pointer search), word (for other models), "
+        "char or bpe."
+    )
     tokenizer_phrases: list[str] | None = option("Regular expressions. A word tokenizer makes each match one token.")
 
     def __post_init__(self) -> None:
@@ -66,8 +69,10 @@ class TrainingDataArguments(DataArguments):
         if self.train_file and self.dataset_name:
             raise ValueError("Name the training rows once: with --train_file or with --dataset_name.")
 
-    def new_tokenizer(self, texts: Iterable, vocab_size: int | None = None) -> PreTrainedTokenizerBase:
-        return build_tokenizer(texts, self.tokenizer_kind or "word", vocab_size, self.tokenizer_phrases or ())
+    def new_tokenizer(
+        self, texts: Iterable, vocab_size: int | None = None, kind: str = "word"
+    ) -> PreTrainedTokenizerBase:
+        return build_tokenizer(texts, self.tokenizer_kind or kind, vocab_size, self.tokenizer_phrases or ())
 
     def refuse_new_tokenizer(self, name: str, *others: str) -> None:
         """The tokenizer of `name` is used, so the flags that shape a new one, and `others`, must be unset."""

@@ -72,7 +72,23 @@ def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, sett
     """`settings` are the model flags that were given."""
     if choice.model_name_or_path is None:
         return _new_model(choice, tokenizer, settings)
-    model = _pretrained_model(choice, choice.model_name_or_path, settings)
+    return _with_adapters(choice, _pretrained_model(choice, choice.model_name_or_path, settings))
+
+
+def backbone_alone(choice: ModelArguments, settings: dict[str, Any]) -> Any:
+    """The backbone with the smallest search, which never gets a say. So it is trained and scored like the rest."""
+    smallest = {"action_space": "pointer", "nodes_per_step": 1, "train_max_nodes": 1, "max_nodes": 1}
+    model = SearchTransformerForCausalLM.from_backbone(
+        str(choice.model_name_or_path), dtype=choice.dtype, text_config=settings.get("text_config"), **smallest
+    )
+    # A clock below 0 tells a search that was stopped from one that peft froze by mistake.
+    torch.nn.init.constant_(model.model.searcher.progress.weight, -1)
+    searcher, model = model.model.searcher, _with_adapters(choice, model)
+    searcher.requires_grad_(False)
+    return model
+
+
+def _with_adapters(choice: ModelArguments, model: Any) -> Any:
     if not choice.use_peft:
         return model
     from peft import get_peft_model

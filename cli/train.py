@@ -28,7 +28,7 @@ def run(arguments: Sequence[str]) -> None:
     parser.set_defaults(output_dir="")
     (source, choice, args), settings = parser.parse(arguments)
     check_flags(source, args, settings)
-    data = read_data(source, args, choice.model_name_or_path)
+    data = data_for(source, choice, args, settings)
     model, recipe = starting_model(choice, args, settings, data)
     # As defaults, so that the flags and the YAML file still win.
     parser.set_defaults(**recipe)
@@ -56,15 +56,27 @@ def check_flags(source: SourceArguments, args: SearchTrainingArguments, settings
         )
 
 
+def data_for(
+    source: SourceArguments, choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any]
+) -> TrainingData:
+    def tokenizer_kind(rows: Any) -> str:
+        """Other models cannot read a new word however it is spelled, so their tokenizer warns of it instead."""
+        return "word_bytes" if choose_action_space(choice, settings, args, rows)[0] == "pointer" else "word"
+
+    return read_data(source, args, choice.model_name_or_path, tokenizer_kind)
+
+
 def starting_model(
     choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData
 ) -> tuple[Any, dict[str, Any]]:
     """The model, and the training arguments whose defaults differ for it. `settings` are the model flags given."""
     set_seed(args.seed)
-    if choice.model_name_or_path is None and choice.architecture == "search":
-        settings = {**settings, "action_space": choose_action_space(settings, args, data.train)}
-        if settings["action_space"] == "pointer":
-            settings = pointer_sizes(settings, args, data.train or data.validation or [], data.tokenizer)
+    space, reason = choose_action_space(choice, settings, args, data.train)
+    if reason is not None and args.process_index == 0:
+        print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
+    settings = settings if space is None else {**settings, "action_space": space}
+    if space == "pointer" and choice.model_name_or_path is None:
+        settings = pointer_sizes(settings, args, data.train or data.validation or [], data.tokenizer)
     model = build_model(choice, data.tokenizer, settings)
     recipe = pointer_recipe(args, data.train) if getattr(model.config, "has_pointers", False) else {}
     if patience := length_defaults(args, data):

@@ -1,7 +1,7 @@
 """The rows and the tokenizer that a run trains and is scored with."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -50,10 +50,10 @@ class SourceArguments(TrainingDataArguments):
             return None
         return RowStore(self.read(path, "validation", self.columns))
 
-    def tokenizer(self, model_name: str | None, texts: Iterable) -> PreTrainedTokenizerBase:
+    def tokenizer(self, model_name: str | None, texts: Iterable, default_kind: str) -> PreTrainedTokenizerBase:
         name = self.tokenizer_name_or_path or model_name
         if name is None:
-            return self.new_tokenizer(texts, self.vocab_size)
+            return self.new_tokenizer(texts, self.vocab_size, default_kind)
         self.refuse_new_tokenizer(name, "vocab_size")
         tokenizer = load_tokenizer(name)
         prepare_tokenizer(tokenizer)
@@ -89,7 +89,13 @@ class TrainingData:
                 print(json.dumps({name: value for name, value in row.items() if name != PLACE}), file=file)
 
 
-def read_data(source: SourceArguments, args: SearchTrainingArguments, model_name: str | None) -> TrainingData:
+def read_data(
+    source: SourceArguments,
+    args: SearchTrainingArguments,
+    model_name: str | None,
+    tokenizer_kind: Callable[[RowStore | None], str],
+) -> TrainingData:
+    """`tokenizer_kind` gives that of a new tokenizer for the training rows, unless a flag names one."""
     task = None if source.task is None else get_task(source.task)
     levels = [args.curriculum_column] if args.curriculum_column else []
     train = RowStore(source.read(source.train_file, "train", source.columns, levels)) if source.has_rows else None
@@ -116,4 +122,5 @@ def read_data(source: SourceArguments, args: SearchTrainingArguments, model_name
             warn_of_overlap(trained_on, rows, name)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
     card = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
-    return TrainingData(train, validation, test, held_out, trained_on, task, source.tokenizer(model_name, texts), card)
+    tokenizer = source.tokenizer(model_name, texts, tokenizer_kind(train))
+    return TrainingData(train, validation, test, held_out, trained_on, task, tokenizer, card)

@@ -138,6 +138,16 @@ class SearchTransformerConfig(StacksConfig):
     def node_width(self) -> int:
         return self.node_size or self.hidden_size
 
+    @property
+    def corrects_backbone(self) -> bool:
+        """A pointer search stands beside a pretrained OT: it reads the OT's states, and corrects its logits."""
+        return self.has_pointers and self.backbone_name is not None
+
+    @property
+    def answer_width(self) -> int:
+        """Of the states that an answer is predicted from."""
+        return 2 * self.node_width if self.corrects_backbone else self.hidden_size
+
     def is_pretrained(self, stack: str) -> bool:
         if stack == "text_config":
             return self.backbone_name is not None

@@ -38,7 +38,8 @@ LATENT_SETTINGS: dict[str, Any] = {
     "utility_cutoff": 0.5,
     "prompt_dropout": 0.0,
     "node_gate": False,
-    "backbone_name": None,
+    "expansion_source": "fresh",
+    "transition_source": "fresh",
     "max_children": None,
     "num_codes": 0,
 }

@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from ..answer.generation import eval_mode
+from ..answer.reader import reading_once
 from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
@@ -149,7 +150,7 @@ def answer_prompts(
             searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
             width = max(map(len, batch))
             length = {"max_new_tokens": answer_length(model, width, max_new_tokens)}
-            with torch.no_grad(), eval_mode(model):
+            with torch.no_grad(), eval_mode(model), reading_once():
                 thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
                 sequences = model.generate(
                     **_pad_left(batch, codec.pad_id, model.device),

@@ -30,7 +30,7 @@ def node_shares(model: Any, prompt: list[int], answer: list[int], found: SearchO
     _, run = model.model._run(row, {}, len(prompt), found, None, None, False, None, keep=slice(0))
     beliefs = model._beliefs(run, growing_groups(found, model.config))
     # As in training, a token counts as much as the guess is surprised by it, and a node only once the answer is there.
-    need = 1e-6 - beliefs.guess[0, range(len(answer)), answer].clamp_max(0)
+    need = 1e-6 - beliefs.guess[0, range(len(answer)), beliefs.columns.index(torch.tensor(answer))].clamp_max(0)
     is_late = found.steps >= settling_step(beliefs, torch.ones_like(need, dtype=torch.bool)[None])
     return F.normalize(need @ beliefs.shares[0] * is_late[0], p=1, dim=0), bool(beliefs.trust.any())
 

@@ -1,5 +1,6 @@
-# A fresh search on distilgpt2, for final answers to word problems. Add --train_file and --output_dir.
+# A fresh latent search on distilgpt2, for final answers to word problems. Add --train_file and --output_dir.
 model_name_or_path: distilbert/distilgpt2
+action_space: latent
 use_peft: true
 validation_fraction: 0
 text_config: {resid_pdrop: 0.0, embd_pdrop: 0.0, attn_pdrop: 0.0}

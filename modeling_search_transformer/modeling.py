@@ -11,6 +11,7 @@ from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, keep_evidence, keep_tokens, token_counts
+from .answer.correction import summarise
 from .answer.mixture import Evidence
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
@@ -39,11 +40,25 @@ def _chosen_layers(states: Iterable[torch.Tensor], wanted: bool | list[int] | No
     return tuple(layer if index in kept else None for index, layer in enumerate(layers))
 
 
-def _prompts(embeddings: torch.Tensor, ids: torch.Tensor | None, layout: Layout) -> tuple[Any, ...]:
-    """The arguments of `ActionSpace.plant`. A shorter prompt has its answer in the last columns, which are erased."""
+def _prompts(layout: Layout, *rows: torch.Tensor | None) -> tuple[Any, ...]:
+    """The arguments of `ActionSpace.plant`, from the embeddings, and what else is known of each position.
+
+    A shorter prompt has its answer in the last columns, which are erased.
+    """
     mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
-    ids = None if ids is None else ids[:, : mask.shape[1]] * mask
-    return embeddings[:, : mask.shape[1]].masked_fill(~mask[..., None], 0), mask, ids
+    embeddings: Any
+    embeddings, *others = (None if each is None else each[:, : mask.shape[1]] for each in rows)
+    return (
+        embeddings.masked_fill(~mask[..., None], 0),
+        mask,
+        *(None if each is None else each * mask for each in others),
+    )
+
+
+def _draws_noise(config: SearchTransformerConfig, options: dict[str, Any]) -> bool:
+    """Whether a pointer search in training makes random draws of its own."""
+    selection = options.get("node_selection", config.train_node_selection)
+    return config.has_pointers and selection == "gumbel" and "gumbel_noise" not in options
 
 
 class SearchTransformerModel(SearchTransformerPreTrainedModel):
@@ -83,8 +98,13 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         embeddings, present, marker = inputs.embed(self)
         layout, clip = find_layout(present, marker, prompt_length=prompt_length), NodeGradientClip(self)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
-        prompt = _prompts(gather_tokens(embeddings, layout.columns), self._ids_by_position(inputs, layout), layout)
-        return clip.watch_outputs(self._search(prompt, options, clip)[0])
+        embeddings, ids = gather_tokens(embeddings, layout.columns), self._ids_by_position(inputs, layout)
+        run, summary = ForwardPass(layout, None, None, embeddings, clip, ids=ids), None
+        if self.config.corrects_backbone:
+            summary = summarise(self._read(embeddings, layout)[1][-1])
+            embeddings = self.searcher.correction.embed(self.searcher.reading.spellings, ids)
+        self._search_in(run, embeddings, options, summary=summary)
+        return clip.watch_outputs(run.found)
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
@@ -132,8 +152,12 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         output_attentions: bool | None,
         labels: torch.Tensor | None = None,
         keep: slice | torch.Tensor = slice(None),
+        remembered: torch.Tensor | None = None,
     ) -> tuple[SearchModelOutput, ForwardPass | None]:
-        """The work of both `forward`s. `keep` picks the columns that need states."""
+        """The work of both `forward`s. `keep` picks the columns that need states.
+
+        With `remembered`, which `read_backbone` gave, the OT is not run.
+        """
         if output_attentions or self.config.output_attentions:
             raise ValueError("`output_attentions` is not supported: the OT's attention includes nodes with no column.")
         all_layers = bool(self.config.output_hidden_states if output_hidden_states is None else output_hidden_states)
@@ -142,7 +166,10 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             raise ValueError("Gradient checkpointing would write to the cache twice. Run the whole row without one.")
         if (given := given_options(options)) and (continuing or found is not None):
             raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
-        embeddings, present, marker = inputs.embed(self, continuing)
+        if remembered is None:
+            embeddings, present, marker = inputs.embed(self, continuing)
+        else:
+            embeddings, (present, marker) = remembered, inputs.masks(self.config)
         bridge, has_pointers, mixes = self.searcher.bridge, self.config.has_pointers, self.config.output_mixing_width
 
         if cache is not None and continuing:
@@ -174,38 +201,83 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         )
         check_lengths(self.config, layout.prompt_length, layout.length)
         embeddings = gather_tokens(embeddings, layout.columns)
-        ids = self._ids_by_position(inputs, layout)
-        clip = NodeGradientClip(self)
-        if found is None:
-            found, memory = self._search(_prompts(embeddings, ids, layout), options, clip)
-            places = memory.places if has_pointers else None
-        else:
+        ids, kept = self._ids_by_position(inputs, layout), layout.positions[:, keep]
+        caching, clip = use_cache or cache is not None, NodeGradientClip(self)
+        if found is not None:
             self._check_nodes(found, len(embeddings))
-            places = self.searcher.reading(*_prompts(embeddings, ids, layout)) if has_pointers else None
+        run = ForwardPass(layout, found, None, embeddings, clip, ids=ids)
+        renames = self.training and labels is not None and found is None and _draws_noise(self.config, given)
 
-        caching = use_cache or cache is not None
+        if self.config.corrects_backbone:
+            layers = [embeddings]
+            if remembered is None:
+                run.reader, layers = self._read(embeddings, layout, all_layers=all_layers)
+                run.backbone_states, summary = layers[-1], summarise(layers[-1])
+            else:
+                summary, run.label_log_probs = embeddings[..., :-1], embeddings[..., -1]
+            own = self._search_in(
+                run, self.searcher.correction.embed(self.searcher.reading.spellings, ids), options, renames, summary
+            )
+            run.states = self.searcher.correction.for_answer(summary, own)
+        else:
+            embeddings = self._search_in(run, embeddings, options, renames)
+            # A pointer search's nodes are weighed after the OT's blocks, and not read by them.
+            nodes, needs_head = None if has_pointers else run.found, all_layers or layout.needs_head(kept)
+            drops = self.training and labels is not None and not caching
+            run.reader, layers = self._read(embeddings, layout, nodes, needs_head, all_layers, drops)
+            run.states = layers[-1]
+
+        if caching:
+            cache = run.reader.fill(cache, present.shape[1])
+        if caching and has_pointers:
+            tokens = {"ids": ids, "states": layers[-1], **({"embeddings": embeddings} if mixes else {})}
+            keep_evidence(cache, Evidence.of(run.places, run.found), tokens)
+        aligned = (gather_tokens(layer, layout.positions) for layer in layers)
+        hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
+        return SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, run.found), run
+
+    def _read(
+        self,
+        embeddings: torch.Tensor,
+        layout: Layout,
+        found: SearchOutput | None = None,
+        needs_head: bool = True,
+        all_layers: bool = False,
+        drops_prompts: bool = False,
+    ) -> tuple[OutputReader, list[torch.Tensor]]:
+        """Run the OT. Returns the states of its last layer, or of `all_layers`: (batch, positions, hidden_size)."""
         visible = torch.ones_like(layout.length, dtype=torch.bool)
-        if self.training and self.config.prompt_dropout and labels is not None and not caching:
+        if drops_prompts and self.config.prompt_dropout:
             visible = torch.rand(len(visible), device=visible.device) >= self.config.prompt_dropout
             # Plain text keeps its context: there the OT is itself learning to continue the prompt.
             visible |= layout.prompt_is_labelled
-
-        kept = layout.positions[:, keep]
-        reader = OutputReader(self.output, through(self.token_mixing, embeddings), layout, bridge)
-        heads = reader.read_head(visible, all_layers or layout.needs_head(kept), all_layers)
-        # A pointer search's nodes are weighed after the OT's blocks, and not read by them.
-        nodes = (embeddings[:, :0], present[:, :0]) if has_pointers else (found.nodes, found.node_mask.bool())
+        reader = OutputReader(self.output, through(self.token_mixing, embeddings), layout, self.searcher.bridge)
+        heads = reader.read_head(visible, needs_head, all_layers)
+        nodes = (embeddings[:, :0], visible[:, None][:, :0]) if found is None else (found.nodes, found.node_mask.bool())
         tails = reader.read_tail(*nodes, all_layers)
-        if caching:
-            cache = reader.fill(cache, present.shape[1])
-        layers = [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
-        if caching and places is not None:
-            tokens = {"ids": ids, "states": layers[-1], **({"embeddings": embeddings} if mixes else {})}
-            keep_evidence(cache, Evidence.of(places, found), tokens)
-        aligned = (gather_tokens(layer, layout.positions) for layer in layers)
-        hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
-        output = SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, found)
-        return output, ForwardPass(layout, found, reader, layers[-1], clip, places, ids)
+        return reader, [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
+
+    def _search_in(
+        self,
+        run: ForwardPass,
+        embeddings: torch.Tensor,
+        options: dict[str, Any],
+        renames: bool = False,
+        summary: torch.Tensor | None = None,
+    ) -> torch.Tensor:
+        """Give `run` its places, and its nodes unless it has some. Returns the `embeddings`, with any words renamed."""
+        hidden = []
+        if renames:
+            renamed = self.searcher.rename(embeddings, length_mask(run.layout.length, run.ids.shape[1]), run.ids)
+            embeddings, hidden, run.renaming_loss = renamed.embeddings, [renamed.is_hidden], renamed.loss
+        read = embeddings if summary is None else self.searcher.correction.for_places(summary, embeddings)
+        prompt = _prompts(run.layout, read, run.ids, *hidden)
+        if run.found is None:
+            run.found, memory = self._search(prompt, options, run.clip)
+            run.places = memory.places if self.config.has_pointers else None
+        elif self.config.has_pointers:
+            run.places = self.searcher.read(*prompt)
+        return embeddings
 
     def _ids_by_position(self, inputs: Inputs, layout: Layout) -> Any:
         ids = inputs.token_ids(self) if self.config.has_pointers else inputs.input_ids

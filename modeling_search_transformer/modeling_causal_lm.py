@@ -9,16 +9,18 @@ from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
+from .answer.columns import Vocabulary
 from .answer.copying import Spelling, read_answer, words_begun
-from .answer.generation import SearchGenerationMixin
+from .answer.correction import SUMMARY_WIDTH, Shortlist, let_through, opening_for, summarise
+from .answer.generation import SearchGenerationMixin, eval_mode
 from .answer.mixture import Beliefs, Evidence
-from .batch import Inputs, gather_tokens, kept_columns, warn_of_guessed_boundary
+from .batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns, warn_of_guessed_boundary
 from .blocks.stack import through
 from .checkpoint.parts import PARTS, part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
-from .objectives.losses import ForwardPass, add_up, row_losses
+from .objectives.losses import ForwardPass, add_up, label_log_probs, row_losses
 from .objectives.pointer_losses import beliefs_and_losses
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
@@ -45,8 +47,9 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             module.requires_grad_(False)
         if not any(weight.requires_grad for part in PARTS[:2] for weight in getattr(searcher, part).parameters()):
             # These feed ET and TT alone, so the search would change through them.
-            for name in ("reading",) if self.config.has_pointers else ("prompt_projection", "token_mixing"):
-                getattr(searcher, name).requires_grad_(False)
+            names = ["reading", "renaming"] if self.config.has_pointers else ["prompt_projection", "token_mixing"]
+            for name in names + ["correction.words", "correction.to_places"] * self.config.corrects_backbone:
+                searcher.get_submodule(name).requires_grad_(False)
         return self
 
     def compile_search(self, **options: Any) -> Self:
@@ -84,6 +87,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         logits_to_keep: int | torch.Tensor = 0,
         skip_logits: bool = False,
         num_items_in_batch: torch.Tensor | int | None = None,
+        backbone_states: torch.Tensor | None = None,
         **options: Any,
     ) -> SearchCausalLMOutput:
         """The arguments are those of `SearchTransformerModel.forward`, and these:
@@ -94,6 +98,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             logits_to_keep: Return logits for only this many of the last columns, or those in a tensor. 0 returns all.
             skip_logits: Return no logits. The OT then does not encode prompts that `prompt_dropout` hides.
             num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
+            backbone_states: What `read_backbone` gave for these rows, to use in place of running the backbone.
         """
         if self.training:
             # Emptied in place too, since a replica of DataParallel shares it with the model.
@@ -104,13 +109,17 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         keep = kept_columns(logits_to_keep, skip_logits)
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
         wanted = cache, use_cache, output_hidden_states, output_attentions
-        output, forward_pass = self.model._run(inputs, options, prompt_length, search_output, *wanted, labels, keep)
+        if backbone_states is not None:
+            self._check_backbone_states(backbone_states, labels, skip_logits and not any(wanted))
+        output, forward_pass = self.model._run(
+            inputs, options, prompt_length, search_output, *wanted, labels, keep, backbone_states
+        )
         fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
         rows = None
         logits = None if skip_logits else self._head(output.last_hidden_state)
         if forward_pass is None:
             if self.config.has_pointers and logits is not None:
-                logits = self._continue_from_nodes(cache, inputs, keep).to(logits.dtype)
+                logits = self._continue_from_nodes(cache, inputs, keep, logits)
             return SearchCausalLMOutput(**fields, logits=logits)
         if self.config.has_pointers:
             logits, rows = self._answer_from_nodes(forward_pass, logits, keep)
@@ -133,27 +142,74 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         cap = getattr(config, "final_logit_softcapping", None)
         return logits if cap is None else cap * (logits / cap).tanh()
 
+    @torch.no_grad()
+    def read_backbone(
+        self, input_ids: torch.Tensor, attention_mask: torch.Tensor | None = None, *, labels: torch.Tensor
+    ) -> torch.Tensor:
+        """All that a pointer search needs of a frozen backbone to train on these rows: (batch, length, 129).
+
+        That is a summary of each token's state, and the log-probability of the next token's label.
+        """
+        self._check_corrects_backbone("read_backbone")
+        embeddings, present, marker = Inputs(input_ids, attention_mask).embed(self)
+        layout: Any = find_layout(present, marker, labels=labels)
+        check_lengths(self.config, layout.prompt_length, layout.length)
+        with eval_mode(self):
+            states = self.model._read(gather_tokens(embeddings, layout.columns), layout)[1][-1]
+        read = torch.cat([summarise(states), label_log_probs(states, layout.labels, self._head)[..., None]], dim=2)
+        return gather_tokens(read, layout.positions)
+
+    def _check_corrects_backbone(self, name: str) -> None:
+        if not self.config.corrects_backbone:
+            raise ValueError(f"`{name}` is for a pointer search on a backbone, and this model is none. Leave it out.")
+
+    def _check_backbone_states(self, states: torch.Tensor, labels: torch.Tensor | None, is_for_loss: bool) -> None:
+        self._check_corrects_backbone("backbone_states")
+        if labels is None or not is_for_loss:
+            raise ValueError("`backbone_states` give the loss alone. Pass `labels` and `skip_logits`, and no cache.")
+        if states.shape != (*labels.shape, SUMMARY_WIDTH + 1):
+            raise ValueError(f"`backbone_states` is {tuple(states.shape)}. Get it from `read_backbone` on these rows.")
+
     def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
         """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
+        layout = run.layout
+        if run.backbone_states is not None and layout.labels is not None:
+            run.label_log_probs = label_log_probs(run.backbone_states, layout.labels, self._head)
         beliefs, rows = beliefs_and_losses(self, run, self._beliefs, self._head)
-        if logits is not None:
-            logits = run.layout.with_answers(logits, run.layout.positions[:, keep], beliefs.logits)
-        return logits, rows
+        if logits is None:
+            return None, rows
+        index = layout.positions[:, keep] - layout.prompt_length[:, None] + 1
+        answers = gather_tokens(beliefs.final, index.clamp_min(0))[index >= 0]
+        return logits.index_put((index >= 0,), beliefs.columns.correct(logits[index >= 0], answers)), rows
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
         searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
         answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
-        spelling = Spelling.of(evidence.tokens, answer, done)
-        return searcher.mixture(tail, words_begun(answer, done), evidence, self._head, spelling, groups)
-
-    def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any) -> torch.Tensor:
-        evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
-        searcher, counts, start = (
-            self.model.searcher,
-            token_counts(cache),
-            evidence.tokens.mask.sum(dim=1, keepdim=True),
+        beliefs = self._mix(
+            tail, words_begun(answer, done), evidence, Spelling.of(evidence.tokens, answer, done), groups
         )
+        if isinstance(beliefs.columns, Shortlist) and run.label_log_probs is not None:
+            beliefs.columns.label_log_probs = run.label_log_probs.gather(1, run.layout.tail_positions)
+        return beliefs
+
+    def _mix(
+        self, states: torch.Tensor, offsets: torch.Tensor, evidence: Evidence, spelling: Any, groups: Any = None
+    ) -> Beliefs:
+        searcher = self.model.searcher
+        is_marked = searcher.mixture.marks(torch.arange(self.config.vocab_size, device=states.device)) != 0
+        if not self.config.corrects_backbone:
+            vocabulary = Vocabulary(self._head, is_marked, searcher.reading.spellings)
+            return searcher.mixture(states, offsets, evidence, vocabulary, spelling, groups)
+        shortlist = Shortlist(searcher.correction, is_marked, searcher.reading.spellings, evidence)
+        beliefs = searcher.mixture(states, offsets, evidence, shortlist, spelling, groups)
+        beliefs.admitted = let_through(beliefs.logits, opening_for(evidence, searcher.read_progress(states.device)[0]))
+        return beliefs
+
+    def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any, logits: Any) -> torch.Tensor:
+        evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
+        searcher, counts = self.model.searcher, token_counts(cache)
+        start = evidence.tokens.mask.sum(dim=1, keepdim=True)
         answer = read_answer(searcher.reading.spellings, kept_tokens(cache, "ids"), start[:, 0], counts[:, -1])
         done = (counts[:, -columns:][:, keep] - start).clamp_min(0)
         count, spelling = done.shape[1], Spelling.of(evidence.tokens, answer, done)
@@ -162,13 +218,18 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             done = torch.cat([spelling.starts, done], dim=1)
             spelling = spelling.after_starts()
         states = gather_tokens(kept_tokens(cache, "states"), start - 1 + done)
-        return searcher.mixture(states, words_begun(answer, done), evidence, self._head, spelling).logits[:, -count:]
+        if self.config.corrects_backbone:
+            ids, correction = kept_tokens(cache, "ids").gather(1, start - 1 + done), searcher.correction
+            states = correction.for_answer(summarise(states), correction.embed(searcher.reading.spellings, ids))
+        beliefs = self._mix(states, words_begun(answer, done), evidence, spelling)
+        return beliefs.columns.correct(logits, beliefs.final[:, -count:])
 
     def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
         if not (self.training and torch.is_grad_enabled() and hasattr(self, "peft_config")):
             return
-        gates = self.model.searcher.bridge.gates(device)
+        searcher = self.model.searcher
+        gates = searcher.read_progress(device) if self.config.corrects_backbone else searcher.bridge.gates(device)
         if gates is not None and not gates.requires_grad and not gates.any():
             raise ValueError(
                 "The adapters leave the search frozen and cut off from the answer. Do not exclude it in the peft "

@@ -9,6 +9,7 @@ import torch.nn.functional as F
 from torch import nn
 from transformers.utils import can_return_tuple
 
+from .answer.columns import Columns
 from .answer.mixture import Beliefs, Evidence
 from .batch import IGNORE_INDEX, Inputs, first_row, gather_tokens
 from .blocks.stack import through
@@ -34,7 +35,7 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
             )
         super().__init__(config)
         self.model = SearchTransformerModel(config)
-        self.score = nn.Linear(config.hidden_size, count, bias=False)
+        self.score = nn.Linear(config.answer_width, count, bias=False)
         self.post_init()
 
     def search(self, *args: Any, **kwargs: Any) -> SearchOutput:
@@ -108,5 +109,6 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
         positions, evidence = run.layout.tail_positions, Evidence.of(run.places, run.found)
-        tail, head = gather_tokens(run.states, positions), partial(through, self.score)
-        return self.model.searcher.mixture(tail, 0 * positions, evidence, head, None, groups, False)
+        tail = gather_tokens(run.states, positions)
+        columns = Columns(partial(through, self.score), self.config.num_labels or 0, tail.device)
+        return self.model.searcher.mixture(tail, 0 * positions, evidence, columns, None, groups)

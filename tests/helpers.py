@@ -40,18 +40,26 @@ def scrambled_pointer_model(**settings):
     """Its search has started to learn, and is partly trusted."""
     sizes = {"action_space": "pointer", "num_hidden_layers": 1, "nodes_per_step": 4, "max_nodes": 12}
     model = SearchTransformerForCausalLM(tiny_config(**{**sizes, "train_max_nodes": 12, **settings}))
+    return scramble_pointers(model, model.parameters())
+
+
+@torch.no_grad()
+def scramble_pointers(model, weights):
     searcher = model.model.searcher
-    with torch.no_grad():
-        for weight in model.parameters():
-            weight.add_(0.15 * torch.randn_like(weight))
-        searcher.expansion.policy.weight.mul_(5)
-        searcher.transition.utility.bias.zero_()
-        searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
-        searcher.reading.spellings.word_ids[9] = 2
-        marks = searcher.reading.spellings.marks[10:14]
-        marks.copy_(torch.tensor([1, 2, 3, 2])[: len(marks)])
-        searcher.mixture.lead.bias.zero_()
-        searcher.progress.weight.fill_(1)
+    for weight in weights:
+        weight.add_(0.15 * torch.randn_like(weight))
+    searcher.expansion.policy.weight.mul_(5)
+    searcher.transition.utility.bias.zero_()
+    searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
+    spellings = searcher.reading.spellings
+    spellings.word_ids[9] = 2
+    marks = spellings.marks[10:14]
+    marks.copy_(torch.tensor([1, 2, 3, 2])[: len(marks)])
+    # Tokens 2 and 9 differ in a space, and 9 and 5 in a capital.
+    spellings.forms[[2, 9, 5]] = torch.tensor([[9, 2, 1, 0], [2, 5, 0, 0], [5, 9, 0, 1]])
+    searcher.mixture.form.bias.add_(2)
+    searcher.mixture.lead.bias.zero_()
+    searcher.progress.weight.fill_(1)
     return model.eval()
 
 

@@ -58,6 +58,8 @@ def read(model, prompt):
     reading, length = model.model.searcher.reading, len(prompt)
     words = reading.spellings.word_ids[prompt].tolist()
     alone = model.model.embed_tokens(torch.tensor(prompt))[:, : model.config.node_width]
+    is_new = model.model.searcher.expansion.salience.usual_mentions.weight[words] == 0
+    alone = torch.where(is_new, 0.5 * alone + model.model.searcher.renaming.new_word.weight[0], alone)
     distances = torch.arange(length).clamp_max(ENDS)
     states = alone + 0.2 * (reading.from_start(distances) + reading.from_end(distances.flip(0)))
     states = states + reading.from_question(torch.tensor(find_question(model, prompt)[1]) + 4)
@@ -161,6 +163,18 @@ def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, g
     return tree
 
 
+def form_changes(model, chances):
+    """(vocab_size, vocab_size). What a copy of each token comes out as."""
+    forms, one_hot = model.model.searcher.reading.spellings.forms.tolist(), torch.eye(model.config.vocab_size)
+
+    def change(kind, token):
+        chance = chances[2 * kind + forms[token][2 + kind]]
+        return (1 - chance) * one_hot[token] + chance * one_hot[forms[token][kind]]
+
+    space, case = (torch.stack([change(kind, token) for token in range(len(forms))]) for kind in (0, 1))
+    return space @ case
+
+
 def answer_log_probs(model, prompt, answer, tree):
     """(answer tokens, vocab_size). For each token of the answer, given those before it."""
     mixture, places, row = model.model.searcher.mixture, read(model, prompt)[0], prompt + answer[:-1]
@@ -172,12 +186,14 @@ def answer_log_probs(model, prompt, answer, tree):
         embeddings = embeddings + 2 * F.linear(windows, model.model.token_mixing.taps.weight)
     states = run_blocks(model.model.output, embeddings, causal)[len(prompt) - 1 :]
     one_hot, (always, asked), results = torch.eye(model.config.vocab_size), mixture.goal.weight, []
+    writable = mixture.writable.weight[: model.config.vocab_size, 0] != 0
     for offset, state in enumerate(states):
         position = mixture.position.weight[min(offset, ENDS)]
         context, state = (position + 0.3 * state).detach(), 0.7 * (state + position)
         copying = places @ mixture.copy_query(state) / places.shape[1] ** 0.5
         choices = torch.cat([model.lm_head(state), copying]).softmax(dim=0)
-        guess = choices @ torch.cat([one_hot, one_hot[prompt]]) + 1e-7
+        forms = form_changes(model, mixture.form(0.3 * state.detach()).sigmoid())
+        guess = choices @ torch.cat([one_hot, forms[prompt]]) + 1e-7 * writable
 
         state = state.detach()
         of_guess, of_search = mixture.forecast(0.3 * state).detach().sigmoid()
@@ -187,12 +203,14 @@ def answer_log_probs(model, prompt, answer, tree):
         weights = torch.stack([node["log_prob"].exp() for node in tree[1:]])
         weights = weights * (1.6 * nodes @ (always + asked * question)).sigmoid()
         shares = weights / weights.sum()
-        copied = shares @ one_hot[[prompt[node["position"]] for node in tree[1:]]]
+        copied = shares @ forms[[prompt[node["position"]] for node in tree[1:]]]
         features = torch.cat([shares @ nodes, shares @ F.gelu(mixture.features(nodes))])
-        written = model.lm_head(mixture.write(0.3 * features * context)).softmax(dim=0)
+        written = (
+            model.lm_head(mixture.write(0.3 * features * context)).masked_fill(~writable, -math.inf).softmax(dim=0)
+        )
         copies = 0.5 + trust * ((0.6 * mixture.copy_gate(state)).sigmoid() - 0.5)
-        floor = min(1e-3, 0.1 / len(guess)) * (1 - 0.9 * trust)
-        searched = (copies * copied + (1 - copies) * written + floor) * guess.detach().clamp_max(0.05) ** (1 - trust)
+        floor = min(1e-3, 0.1 / writable.sum()) * (1 - 0.9 * trust) * writable
+        searched = (copies * copied + (1 - copies) * written + floor) * guess.detach().clamp(1e-7, 0.05) ** (1 - trust)
         lead = mixture.lead(state).sigmoid()
         results.append((lead * searched / searched.sum() + (1 - lead) * guess).log())
     return torch.stack(results)

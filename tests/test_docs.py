@@ -78,6 +78,28 @@ def test_snippets_run_and_print_what_their_comments_say(page):
     run_snippet("".join(blocks(page, "python")))
 
 
+def notebook_code():
+    cells = json.loads((ROOT / "examples/start.ipynb").read_text(encoding="utf-8"))["cells"]
+    return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
+
+
+def test_the_notebook_runs(monkeypatch):
+    monkeypatch.chdir("examples")
+
+    run_snippet(notebook_code())
+
+
+@pytest.mark.slow
+def test_the_notebook_trains_a_model_that_answers_about_new_people(monkeypatch):
+    monkeypatch.chdir("examples")
+    names = {}
+
+    exec(notebook_code(), names)
+
+    assert names["answer"].text == "Okon"
+    assert names["trainer"].state.log_history[-1]["eval_accuracy"] >= 0.97
+
+
 @pytest.mark.parametrize("code", ["print(12)  # 1", "print(1)  # 2\nprint(2)  # 1", "if False:\n    print(1)"])
 def test_a_snippet_with_a_wrong_comment_or_an_unreached_print_fails(code):
     with pytest.raises(AssertionError):

@@ -1,6 +1,7 @@
 """Trains a tokenizer on the user's own text."""
 
 import re
+import string
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain
 from typing import Any
@@ -19,6 +20,15 @@ _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
 _split = re.compile("|".join(map(re.escape, _RESERVED))).split
 _TEXT_COLUMNS = ("prompt", "completion", "text", "messages", "conversations")
 _DEFAULT_BPE_SIZE = 8192
+_KINDS = ("word", "word_bytes", "char", "bpe")
+# What spells a new word. Its first letter carries the space, as a whole word does, and a mark is never part of it.
+_SPACED = [(" ", character) for character in string.ascii_letters + string.digits]
+_LETTERS = [
+    *map(chr, range(32, 127)),
+    *"\n\u2018\u2019\u201c\u201d\u2013\u2014\u2026",
+    *map("".join, _SPACED),
+    *(f"<0x{byte:02X}>" for byte in (*range(10), *range(11, 32), *range(127, 245))),
+]
 WORD_PATTERN = r" ?\w+| ?[^\w\s]|\s"
 # One user message renders as its text alone, so a model that learned from pairs can be asked in a chat too.
 PLAIN_CHAT_TEMPLATE = (
@@ -39,22 +49,25 @@ def build_tokenizer(
 
     Args:
         texts: Strings, or rows with `prompt` and `completion`, with `messages` or `conversations`, or with `text`.
-        kind: "word", "char", or "bpe" (over bytes, so that nothing is ever unknown).
+        kind: "word", "char", "bpe" (over bytes), or "word_bytes", which spells the words that it lacks. To the last two
+            nothing is ever unknown.
         vocab_size: The most tokens to keep, special ones included. By default all words or characters, or 8,192 for
-            BPE. The rest become unknown tokens.
-        phrases: Regular expressions, for the "word" kind. What one matches is a single token, which shortens text that
+            BPE. The rest become unknown tokens, or are spelled.
+        phrases: Regular expressions, for the word kinds. What one matches is a single token, which shortens text that
             follows a template. The first to match at a word's start wins.
     """
-    if kind not in ("word", "char", "bpe"):
-        raise ValueError(f"The tokenizer's `kind` must be 'word', 'char' or 'bpe', but is {kind!r}.")
+    if kind not in _KINDS:
+        raise ValueError(f"The tokenizer's `kind` must be one of {', '.join(map(repr, _KINDS))}, but is {kind!r}.")
     phrases = [phrases] if isinstance(phrases, str) else phrases
-    if phrases and kind != "word":
+    if phrases and kind in ("char", "bpe"):
         raise ValueError(f"`phrases` apply to a word tokenizer, and not to a {kind} one. Leave them out.")
     for phrase in phrases:
         _check_phrase(phrase)
-    smallest = len(_RESERVED) + (256 if kind == "bpe" else 1)
+    smallest = len(_RESERVED) + {"bpe": 256, "word_bytes": len(_LETTERS) + 1}.get(kind, 1)
     if vocab_size is not None and vocab_size < smallest:
         raise ValueError(f"A {kind} tokenizer needs a `vocab_size` of at least {smallest}, but got {vocab_size}.")
+    if spells := kind == "word_bytes":
+        kind, vocab_size = "word", vocab_size and vocab_size - len(_LETTERS)
     spacing = Spacing(kind)
     strings = _strings([texts] if isinstance(texts, str) else texts, spacing)
     first = next((text for text in strings if text.strip()), None)
@@ -62,6 +75,8 @@ def build_tokenizer(
         raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
 
     tokenizer, trainer = _bpe(vocab_size) if kind == "bpe" else _lookup(kind, vocab_size, phrases)
+    if spells:
+        tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), tokenizer.decoder])
     first_word: list[normalizers.Normalizer] = []
     if kind != "char":
         # A word carries the space before it. The first word gets one too, so that it is the same token as elsewhere.
@@ -71,6 +86,8 @@ def build_tokenizer(
     # The space between prompt and answer may occur in neither of them.
     separator = [" "] if kind == "char" else []
     tokenizer.train_from_iterator(chain(separator, [first], strings), trainer)
+    if spells:
+        tokenizer.model = _with_letters(tokenizer.get_vocab())
     tokenizer.normalizer = normalizers.Sequence([*spacing.normalizers(), *first_word])
     return TokenizersBackend(
         tokenizer_object=tokenizer,
@@ -99,6 +116,13 @@ def _lookup(kind: str, vocab_size: int | None, phrases: Sequence[str]) -> tuple[
     tokenizer.decoder = decoders.Fuse()
     size = vocab_size or 2**31
     return tokenizer, trainers.WordLevelTrainer(vocab_size=size, special_tokens=_RESERVED, show_progress=False)
+
+
+def _with_letters(words: dict[str, int]) -> models.BPE:
+    """Looks a word up whole, and spells it if that fails. The words keep their ids."""
+    tokens = dict.fromkeys([*sorted(words, key=words.__getitem__), *_LETTERS])
+    vocabulary = {token: index for index, token in enumerate(tokens)}
+    return models.BPE(vocabulary, _SPACED, unk_token=UNKNOWN_TOKEN, byte_fallback=True, ignore_merges=True)
 
 
 def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:

@@ -14,7 +14,10 @@ from .arguments import SearchTrainingArguments
 _FINAL_LR_RATIO = 0.02
 _MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "root", "key", "question", "features"}
 # Beside a backbone these are wide, and one AdamW step at the rate of the small heads would swamp what they carry.
-_PROJECTIONS = {"prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"}
+_PROJECTIONS = {
+    *("prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"),
+    *("to_places", "to_answer"),
+}
 
 
 def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:

@@ -30,6 +30,7 @@ from ..search.settings import draw_node_budget
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
+from .backbone_memory import BackboneMemory, has_frozen_backbone
 from .convergence import CHECK_ROWS, SCORE, Convergence
 from .curriculum import Curriculum, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
@@ -46,6 +47,8 @@ from .turns import as_turns
 logger = logging.get_logger(f"transformers.{__name__}")
 
 _SURVEY_ROWS = 256
+# Further tokens for an answer, since a new name that it copies is spelled letter by letter.
+_SPELLED_NAMES = 32
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
 
 
@@ -118,6 +121,7 @@ class SearchTrainer(ResumingTrainer):
             self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
             self.add_callback(TimedProgress(self._run))
         self._train_lengths: Sequence[int] = ()
+        self._memory: BackboneMemory | None = None
         self._statistics = Statistics()
         self._step_budget: int | None = None
         self._newest_level_results: list[torch.Tensor] = []
@@ -142,6 +146,9 @@ class SearchTrainer(ResumingTrainer):
     def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
+        model, is_whole = without_peft(self.model), not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        if is_whole and has_frozen_backbone(model):
+            self._memory = BackboneMemory(model.read_backbone, is_rationed=self.args.max_cpu_minutes is not None)
         self._run.convergence = None if self.args.patience_steps is None else Convergence()
         survey = self._survey_data()
         self._train_lengths = () if survey is None else survey.lengths
@@ -216,7 +223,8 @@ class SearchTrainer(ResumingTrainer):
         if config.prompt_end_token_id is None:
             config.prompt_end_token_id = marker_id
         if survey is not None and generation.max_length is None:
-            wanted = min(2 * survey.longest_answer, config.max_sequence_length // 2)
+            for_names = _SPELLED_NAMES * getattr(config, "has_pointers", False)
+            wanted = min(2 * survey.longest_answer + for_names, config.max_sequence_length // 2)
             generation.max_new_tokens = max(generation.max_new_tokens or 0, wanted)
 
     def get_train_dataloader(self) -> DataLoader:
@@ -298,6 +306,9 @@ class SearchTrainer(ResumingTrainer):
         if not model.training:
             return super().compute_loss(model, inputs, return_outputs, num_items_in_batch)
         inputs = {**inputs, "skip_logits": not return_outputs}
+        if self._memory is not None and not return_outputs:
+            with self.accelerator.autocast():
+                inputs["backbone_states"] = self._memory.recall(inputs)
         newest, config = inputs.pop("is_newest_level", None), self.model.config
         takes_steps = has_node_budget(self.model) and getattr(config, "architecture", None) != "plain"
         if newest is not None and self._step_budget is not None and takes_steps:
@@ -324,6 +335,8 @@ class SearchTrainer(ResumingTrainer):
     def log(self, logs: dict[str, float], start_time: float | None = None) -> None:
         if "loss" in logs:
             logs.update(self._statistics.pop(self.accelerator.reduce))
+            if self._memory is not None:
+                logs["backbone_rows"] = self._memory.num_read
             if (curriculum := self._run.curriculum) is not None:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)

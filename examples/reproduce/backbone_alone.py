@@ -38,8 +38,9 @@ def train_alone(
     seconds: float,
     learning_rate: float,
     folder: Path,
+    batch_size: int = BATCH_SIZE,
 ) -> None:
-    """With LoRA, the search's schedule and batch size, and as there with logits for the answer's positions alone."""
+    """With LoRA and the search's schedule, and as there with logits for the answer's positions alone."""
     set_seed(42)
     model = AutoModelForCausalLM.from_pretrained(name).eval()
     config = LoraConfig(target_modules="all-linear", fan_in_fan_out=model.config.model_type == "gpt2")
@@ -57,7 +58,7 @@ def train_alone(
     while (left := 1 - spent / seconds) > 0:
         step, start = step + 1, time.process_time()
         optimizer.param_groups[0]["lr"] = learning_rate * min(1, step / WARMUP_STEPS, left / 0.6)
-        batch = collator(random.choices(rows, k=BATCH_SIZE))
+        batch = collator(random.choices(rows, k=batch_size))
         labels = batch.pop("labels")[:, 1:]
         states = model.base_model(**batch, use_cache=False).last_hidden_state[:, :-1]
         F.cross_entropy(model.lm_head(states[labels != -100]), labels[labels != -100]).backward()
@@ -87,7 +88,7 @@ def count_correct(
         inputs = tokenizer([row["prompt"] for row in batch], padding=True, padding_side="left", return_tensors="pt")
         if swap_nodes:
             inputs["search_output"] = model.search(**{name: values.roll(1, dims=0) for name, values in inputs.items()})
-        output = model.generate(**inputs, max_new_tokens=5, pad_token_id=tokenizer.pad_token_id)
+        output = model.generate(**inputs, max_new_tokens=24, pad_token_id=tokenizer.pad_token_id)
         answers = tokenizer.decode(output[:, inputs.input_ids.shape[1] :], skip_special_tokens=True)
         correct += sum(answer.strip() == row["completion"] for answer, row in zip(answers, batch, strict=True))
     return correct
@@ -104,6 +105,7 @@ def main() -> None:
     train.add_argument("--output_dir", type=Path, required=True)
     train.add_argument("--cpu_minutes", type=float, required=True)
     train.add_argument("--learning_rate", type=float, default=2e-3)
+    train.add_argument("--batch_size", type=int, default=BATCH_SIZE)
     evaluate.add_argument("--test_file", required=True)
     args = parser.parse_args()
     name = args.model_name_or_path
@@ -112,7 +114,7 @@ def main() -> None:
 
     if args.command == "train":
         rows = read_rows(args.train_file)
-        train_alone(name, tokenizer, rows, 60 * args.cpu_minutes, args.learning_rate, args.output_dir)
+        train_alone(name, tokenizer, rows, 60 * args.cpu_minutes, args.learning_rate, args.output_dir, args.batch_size)
         return
     # Like lengths in a batch need less padding.
     rows = sorted(read_rows(args.test_file), key=lambda row: len(row["prompt"]))

@@ -10,7 +10,9 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
+from . import backbones
 from .default_recipe import MINUTES, babi_runs, default_runs, prosqa_runs, timed
+from .english_model import english_runs
 from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
 from .public_benchmarks import blocksworld_runs, maths_runs
 from .runner import complete
@@ -28,11 +30,13 @@ def main() -> None:
         "ablations": ablation_runs,
         "comparison": comparison_runs,
         "strategies": strategy_runs,
+        "english": lambda: english_runs(root),
         "tree": lambda: tree_runs(root, args.jobs, minutes, args.only),
     }
     public = {
         "default": lambda data: default_runs(data, root),
-        "babi": babi_runs,
+        "babi": lambda data: babi_runs(data, root),
+        "backbones": lambda data: backbones.backbone_runs(data, root, args.minutes or backbones.MINUTES),
         "prosqa": lambda data: prosqa_runs(data, root),
         "blocksworld": blocksworld_runs,
         "maths": maths_runs,
@@ -47,8 +51,8 @@ def main() -> None:
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
     is_default = args.table in DEFAULT_TABLES
-    if args.minutes is not None and not is_default:
-        parser.error(f"--minutes is for {', '.join(DEFAULT_TABLES)}. The other tables' recipes set their own time")
+    if args.minutes is not None and not is_default and args.table != "backbones":
+        parser.error(f"--minutes is for backbones, {', '.join(DEFAULT_TABLES)}. Other recipes set their own time")
 
     root = args.output_dir / ("default" if is_default else args.table)
     minutes = MINUTES if args.minutes is None else args.minutes

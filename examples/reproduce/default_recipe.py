@@ -14,6 +14,7 @@ from typing import Any
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
+from .new_names import PATTERNS, also_renamed
 from .public_benchmarks import commonest_answer, existing, planbench_files
 from .puzzles import puzzle_rows
 from .runner import Run, slug
@@ -93,32 +94,38 @@ def reachability(root: Path) -> Run:
         "8 times U": [*problems, "--num_examples", 1000, "--utility_threshold", 8, "--controls", False],
         "size 15": [*problems, "--num_examples", 600, "--task_size", 15],
     }
-    return generated(root, "reachability", "--num_examples", 1000, also=further)
+    run = generated(root, "reachability", "--num_examples", 1000, also=further)
+    return also_renamed(run, root, "reachability", partial(get_task("reachability").held_out, "test", 1000))
 
 
 def puzzles(root: Path, name: str) -> Run:
     files = {root / f"{name}_{split}.jsonl": partial(puzzle_rows, name, split, n) for split, n in PUZZLES.items()}
     train, test = files
-    return Run(name, ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
+    run = Run(name, ["--train_file", train], ["--test_file", test, "--sweeps", False], files=files)
+    return also_renamed(run, root, name, files[test]) if name in PATTERNS else run
+
+
+def rumours_test() -> list[Any]:
+    return get_task("rumours").held_out("test", 300)
 
 
 def own_runs(root: Path) -> list[Run]:
     runs = [each for run in (reachability(root), puzzles(root, "letters")) for each in (*three_seeds(run), plain(run))]
-    once = [puzzles(root, "ponds"), *(generated(root, task) for task in ("chains", "rumours", "arithmetic"))]
+    rumours = also_renamed(generated(root, "rumours"), root, "rumours", rumours_test)
+    once = [puzzles(root, "ponds"), generated(root, "chains"), rumours, generated(root, "arithmetic")]
     return runs + [each for run in once for each in (run, plain(run))]
 
 
 def prosqa_runs(data: Path, root: Path) -> list[Run]:
-    public = ["--test_file", existing(data, "test.jsonl")]
-    run = generated(root, "prosqa", *public)
-    return [
-        *three_seeds(run),
-        plain(run),
-        generated(root, "prosqa", *public, name="prosqa-all", rows=prosqa_of_all_sizes),
-    ]
+    test = existing(data, "test.jsonl")
+    run, of_all_sizes = (
+        also_renamed(generated(root, "prosqa", "--test_file", test, **more), root, "prosqa", partial(read_rows, test))
+        for more in ({}, {"name": "prosqa-all", "rows": prosqa_of_all_sizes})
+    )
+    return [*three_seeds(run), plain(run), of_all_sizes]
 
 
-def babi_runs(data: Path) -> list[Run]:
+def babi_runs(data: Path, root: Path) -> list[Run]:
     runs = []
     for task in (task for task in BABI_TASKS if (data / task).is_dir()):
         train, validation, test = (
@@ -127,6 +134,7 @@ def babi_runs(data: Path) -> list[Run]:
         rule = partial(commonest_colour, test) if task == "qa16" else partial(commonest_answer, train, test)
         training = ["--train_file", train, "--validation_file", validation]
         run = Run(task, training, ["--test_file", test, "--sweeps", False], shortcuts={"": rule})
+        run = also_renamed(run, root, task, partial(read_rows, test)) if task in PATTERNS else run
         runs += [run, plain(run)]
     if not runs:
         raise SystemExit(f"{data} holds none of the folders {', '.join(BABI_TASKS)}. Name the folder above them.")
@@ -146,5 +154,5 @@ def default_runs(data: Path, root: Path) -> list[Run]:
     train, test = (existing(data / "gsm8k", name) for name in ("train.jsonl.gz", "test.jsonl"))
     rule = {"": partial(commonest_answer, train, test)}
     gsm8k = Run("gsm8k", ["--train_file", train], ["--test_file", test, "--sweeps", False], shortcuts=rule)
-    public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi")]
+    public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi", root)]
     return [*own_runs(root), *public, blocksworld, plain(blocksworld), gsm8k, plain(gsm8k)]

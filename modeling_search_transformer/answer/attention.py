@@ -55,10 +55,12 @@ class GatedAttention:
         # Scaled first, or the products could overflow in float16.
         query = query * scale
         scores = torch.cat([times_shared(query, shared[0].mT), by_row(query) @ own[0].mT], dim=-1)
-        scores = scores.view(*query.shape[:3], -1).float()
+        scores = scores.reshape(*query.shape[:3], -1).float()
         weights = self._blend(layer, [scores.masked_fill(~mask, -torch.inf).softmax(dim=-1) for mask in self._masks])
         weights = weights.to(query.dtype)
-        return (times_shared(weights[..., :length], shared[1]) + by_row(weights[..., length:]) @ own[1]).view_as(query)
+        return (times_shared(weights[..., :length], shared[1]) + by_row(weights[..., length:]) @ own[1]).reshape_as(
+            query
+        )
 
     def _blend(self, layer: int, results: list[torch.Tensor]) -> torch.Tensor:
         if self._gates is None:

@@ -17,6 +17,7 @@ from ..outputs import SearchOutput
 from ..search.settings import SEARCH_OPTIONS, given_options
 from .allowed import AllowedAnswers
 from .cache import is_filled, stop_sharing
+from .reader import reading_once
 from .transformers_internals import StacksGenerationMixin
 from .voting import voting_settings, winners
 
@@ -76,7 +77,7 @@ class SearchGenerationMixin(StacksGenerationMixin):
         arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
         names = "input_ids", "inputs_embeds", "attention_mask", "prompt_length"
         prompts = {name: arguments[name] for name in names if name in arguments}
-        with eval_mode(self):
+        with eval_mode(self), reading_once():
             if search_output is None:
                 options = self._with_generation_defaults(options, generation_config)
                 options = voting_settings(self.config, options, num_votes)

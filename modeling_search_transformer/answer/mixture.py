@@ -1,7 +1,6 @@
 """How a pointer search answers: from a guess that needs no search, and from its nodes, weighted by their paths."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Self
 
@@ -17,7 +16,8 @@ from ..search.paths import NEVER
 from ..search.places import Places
 from ..search.tree import ByRow
 from ..search.words import Tokens
-from .copying import Spelling
+from .columns import Columns
+from .copying import Forms, Spelling, sum_by
 
 # Answer words after this many share one position embedding.
 ANSWER_POSITIONS = 16
@@ -27,6 +27,8 @@ PLAUSIBLE = 0.05
 _FLOOR, _TOKEN_FLOOR = 0.1, 1e-3
 # The search is trusted once it is expected to mend this share of the guess's errors: from not at all, to fully.
 _DOUBTED, _TRUSTED = 0.25, 0.75
+# Keeps every log finite.
+_LEAST = 1e-20
 
 
 @dataclass
@@ -34,7 +36,7 @@ class Evidence(ByRow):
     """All that an answer draws on beside the OT's states.
 
     Attributes:
-        places, place_ids, place_mask: (batch, places, ...). The prompt, for the guess to copy from.
+        places, place_ids, place_mask, words, is_foreign: (batch, places, ...). The prompt, for the guess to copy from.
         nodes, node_ids, path_log_probs: (batch, n + 1, ...). The root and the padding have no probability.
         node_places: (batch, n + 1). One past the last for a node whose word is not there, such as another prompt's.
     """
@@ -43,6 +45,8 @@ class Evidence(ByRow):
     places: torch.Tensor
     place_ids: torch.Tensor
     place_mask: torch.Tensor
+    words: torch.Tensor
+    is_foreign: torch.Tensor
     nodes: torch.Tensor
     node_ids: torch.Tensor
     path_log_probs: torch.Tensor
@@ -55,7 +59,7 @@ class Evidence(ByRow):
         is_own = tokens.ids.gather(1, positions) == found.token_ids
         node_places = torch.where(is_own, tokens.places.gather(1, positions), places.mask.shape[1])
         nodes = found.nodes.to(places.states.dtype), found.token_ids.clamp_min(0), log_probs, node_places
-        return cls(tokens, places.states, places.token_ids, places.mask, *nodes)
+        return cls(tokens, places.states, places.token_ids, places.mask, places.words, places.is_foreign, *nodes)
 
 
 @dataclass
@@ -63,12 +67,14 @@ class Beliefs:
     """Log-probabilities of the next token, in float32.
 
     Attributes:
-        logits: (batch, length, vocab_size). The model's own.
-        guess: (batch, length, vocab_size).
-        searched: (batch, groups, length, vocab_size). From each group of nodes. The first holds them all.
+        logits: (batch, length, columns). The model's own.
+        guess: (batch, length, columns).
+        searched: (batch, groups, length, columns). From each group of nodes. The first holds them all.
         shares: (batch, length, n + 1). Each node's weight in that first group.
         forecasts: (batch, length, 2). Logits of the probability that guess and search will give the right token.
         trust: (batch, length). From 0 to 1, as the search is expected to beat the guess.
+        form: (batch, length, 4). The logits of `Forms`.
+        admitted: Beside a backbone, the `logits` as far as the search has a say.
     """
 
     logits: torch.Tensor
@@ -77,30 +83,27 @@ class Beliefs:
     shares: torch.Tensor
     forecasts: torch.Tensor
     trust: torch.Tensor
+    form: torch.Tensor
+    columns: Columns
+    admitted: torch.Tensor | None = None
+
+    @property
+    def final(self) -> torch.Tensor:
+        return self.logits if self.admitted is None else self.admitted
 
 
 def write_or_copy(
-    logits: torch.Tensor,
-    queries: torch.Tensor,
-    places: torch.Tensor,
-    place_ids: torch.Tensor,
-    mask: torch.Tensor,
-    spelling: Spelling | None = None,
-) -> torch.Tensor:
-    """(batch, length, vocab_size). The log of one softmax over writing each token and copying each place."""
+    logits: torch.Tensor, queries: torch.Tensor, places: torch.Tensor, mask: torch.Tensor
+) -> tuple[torch.Tensor, ...]:
+    """One softmax over writing, (batch, length, columns), and copying, (batch, length, places)."""
     copying = (queries / math.sqrt(places.shape[-1]) @ places.mT).float().masked_fill(~mask[:, None], NEVER)
-    probs = torch.cat([logits.float(), copying], dim=-1).softmax(dim=-1)
-    written, copied = probs.tensor_split([logits.shape[-1]], dim=-1)
-    probs = written.scatter_add(2, place_ids[:, None].expand_as(copied), copied)
-    if spelling is not None:
-        probs = spelling.go_on(probs[:, None], written[:, None], copied[:, None])[:, 0]
-    return (probs + 1e-7).log()
+    return torch.cat([logits.float(), copying], dim=-1).softmax(dim=-1).tensor_split([logits.shape[-1]], dim=-1)
 
 
 class NodeMixture(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
-        width, hidden = config.node_width, config.text_config.hidden_size
+        width, hidden = config.node_width, config.answer_width
         self.position = nn.Embedding(ANSWER_POSITIONS + 1, hidden)
         self.copy_query = ZeroLinear(hidden, width, initial_bias=0.0)
         self.question = nn.Linear(hidden, width)
@@ -108,80 +111,113 @@ class NodeMixture(nn.Module):
         self.goal = ZeroEmbedding(2, width)
         self.features, self.write = nn.Linear(width, width), ZeroLinear(2 * width, hidden)
         self.copy_gate = ZeroLinear(hidden, 1, initial_bias=0.0)
+        self.form = ZeroLinear(hidden, 4, initial_bias=-3.0)
         self.forecast = ZeroLinear(hidden, 2, initial_bias=0.0)
         self.lead = ZeroLinear(hidden, 1, initial_bias=-2.0)
+        # Weights and not flags, so that they are shared and saved like the rest. Later tokens share rows.
+        self.marked_tokens = 2**18 if config.corrects_backbone else 2**12
+        self.writable = ZeroEmbedding(self.marked_tokens, 1)
 
     def forward(
         self,
         states: torch.Tensor,
         offsets: torch.Tensor,
         evidence: Evidence,
-        lm_head: Callable[[torch.Tensor], torch.Tensor],
+        columns: Columns,
         spelling: Spelling | None,
         groups: torch.Tensor | None = None,
-        may_copy: bool = True,
     ) -> Beliefs:
-        """Predict the token after each of the OT's `states`, (batch, length, hidden_size).
+        """Predict the token after each of the OT's `states`, (batch, length, answer_width).
 
         Args:
             offsets: (batch, length). How many words the answer has begun before the token that is predicted.
             spelling: None if each of the prompts' words is one token.
             groups: (batch, groups, n + 1). Further sets of nodes to answer from.
-            may_copy: False if `lm_head` scores classes, and not tokens.
         """
         position = through(self.position, offsets.clamp(0, ANSWER_POSITIONS))
         # Mostly the position, since the OT's states drift for as long as the guess is wrong.
         context, states = (position + 0.3 * states).detach(), (states + position) * 0.7
-        prompt = evidence.places, evidence.place_ids * may_copy, evidence.place_mask & may_copy
-        guess = write_or_copy(lm_head(states), through(self.copy_query, states), *prompt, spelling)
+        may_copy, place_ids = columns.forms is not None, columns.index(evidence.place_ids)
+        prompt = evidence.places, evidence.place_mask & may_copy
+        guessed, of_places = write_or_copy(columns.head(states), through(self.copy_query, states), *prompt)
         # Only the guess may train the OT, or the nodes would learn to repeat it.
         states = states.detach()
         forecasts = through(self.forecast, 0.3 * states).float()
         of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
         trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
 
-        probs, shares = self._from_nodes(states, context, trust, evidence, lm_head, spelling, groups, may_copy)
+        shares = self._shares(states, evidence, groups)
+        # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
+        copies = may_copy * (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))
+        floor = (_FLOOR / columns.can_write.sum()).clamp_max(_TOKEN_FLOOR) * (1 - 0.9 * trust) * columns.can_write
+        probs = torch.addcmul(floor[:, None], 1 - copies[:, None], self._written(shares, context, evidence, columns))
+        guess, of_nodes = guessed[:, None] + 1e-7 * columns.can_write, copies[:, None] * shares
+        if spelling is not None:
+            of_nodes = of_nodes * (_word_plausibility(guessed, of_places, place_ids, evidence) ** (1 - trust))[:, None]
+
+        form = through(self.form, 0.3 * states)
+        if columns.forms is not None:
+            forms = Forms.of(form, *columns.forms)
+            guess = guess + forms.change(sum_by(of_places[:, None], place_ids, guess.shape[3]))
+            probs = probs + forms.change(sum_by(of_nodes, columns.index(evidence.node_ids), guess.shape[3]))
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
-        plausible = (1 - trust) * guess.detach().clamp_max(math.log(PLAUSIBLE))
-        floor = min(_TOKEN_FLOOR, _FLOOR / probs.shape[-1]) * (1 - 0.9 * trust)
-        searched = ((probs + floor[:, None]).log() + plausible[:, None]).log_softmax(dim=-1)
+        searched = F.normalize(probs * guess.detach().clamp(1e-7, PLAUSIBLE) ** (1 - trust[:, None]), p=1, dim=3)
+        has_nodes = (evidence.path_log_probs > NEVER).any(dim=1)[:, None, None, None]
+        lead = has_nodes * through(self.lead, states).float().sigmoid()[:, None]
+        own = guess.lerp(searched[:, :1], lead)
 
-        has_nodes = (evidence.path_log_probs > NEVER).any(dim=1)[:, None, None]
-        lead = torch.where(has_nodes, through(self.lead, states).float(), NEVER)
-        logits = torch.logaddexp(F.logsigmoid(lead) + searched[:, 0], F.logsigmoid(-lead) + guess)
-        return Beliefs(logits, guess, searched, shares[:, 0], forecasts, trust[..., 0])
+        if spelling is not None:
+            spelling = spelling.among(columns)
+            leads = spelling.leads(forms, place_ids)
+            of_nodes = sum_by(of_nodes, evidence.node_places, place_ids.shape[1] + 1)[..., :-1]
+            from_guess = spelling.at_starts(of_places[:, None]) * leads / spelling.of_first(guess)
+            from_nodes = spelling.at_starts(of_nodes) * leads / spelling.of_first(probs)
+            # A word that the nodes wrote goes on as the guess would, or missing it would cost them without bound.
+            from_nodes = from_nodes + (1 - from_nodes.sum(dim=3, keepdim=True)).relu() * from_guess.detach()
+            # Whichever of the two began a word also ends it.
+            by_search = spelling.at_starts(lead) * spelling.of_first(searched[:, :1]) / spelling.of_first(own)
+            own = spelling.go_on(own, from_guess.lerp(from_nodes[:, :1], by_search.clamp_max(1)))
+            guess, searched = spelling.go_on(guess, from_guess), spelling.go_on(searched, from_nodes)
+        own, guess, searched = ((each + _LEAST).log() for each in (own[:, 0], guess[:, 0], searched))
+        return Beliefs(own, guess, searched, shares[:, 0], forecasts, trust[..., 0], form, columns)
 
-    def _from_nodes(
-        self,
-        states: torch.Tensor,
-        context: torch.Tensor,
-        trust: torch.Tensor,
-        evidence: Evidence,
-        lm_head: Callable[..., torch.Tensor],
-        spelling: Spelling | None,
-        groups: torch.Tensor | None,
-        may_copy: bool,
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each group's probabilities, (batch, groups, length, vocab_size), and its nodes' shares in them."""
-        nodes, question = evidence.nodes, 2 * through(self.question, states)
+    def _shares(self, states: torch.Tensor, evidence: Evidence, groups: torch.Tensor | None) -> torch.Tensor:
+        """(batch, groups, length, n + 1). Each node's weight in each group's answer."""
+        question = 2 * through(self.question, states)
         always, asked = through(self.goal, torch.arange(2, device=states.device))
-        is_answer = F.logsigmoid(8 * SLOW * ((always + asked * question) @ nodes.mT).float())
+        is_answer = F.logsigmoid(8 * SLOW * ((always + asked * question) @ evidence.nodes.mT).float())
         weights = (evidence.path_log_probs[:, None] + is_answer)[:, None]
         if groups is not None:
             weights = torch.where(F.pad(groups, (0, 0, 1, 0), value=True)[:, :, None], weights, 2 * NEVER)
-        shares = weights.softmax(dim=-1)
+        return weights.softmax(dim=-1)
 
-        # The weighted nodes write as one, since a softmax over the vocabulary for each would cost more than the search.
-        features = torch.cat([nodes, F.gelu(through(self.features, nodes))], dim=-1)
+    def _written(
+        self, shares: torch.Tensor, context: torch.Tensor, evidence: Evidence, columns: Columns
+    ) -> torch.Tensor:
+        """(batch, groups, length, columns). The nodes write as one, since a softmax for each would cost too much."""
+        features = torch.cat([evidence.nodes, F.gelu(through(self.features, evidence.nodes))], dim=-1)
         features = (shares.flatten(1, 2).to(features.dtype) @ features).unflatten(1, shares.shape[1:3])
         features = 0.3 * features * fit_width(context, features.shape[-1])[:, None]
-        written = lm_head(through(self.write, features)).float().softmax(dim=-1)
-        # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
-        copies = (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))[:, None]
-        written, copied = (1 - may_copy * copies) * written, may_copy * copies * shares
-        probs = written.scatter_add(3, (may_copy * evidence.node_ids)[:, None, None].expand_as(copied), copied)
-        if spelling is None:
-            return probs, shares
-        by_place = copied.new_zeros(*copied.shape[:3], evidence.places.shape[1] + 1)
-        by_place = by_place.scatter_add(3, evidence.node_places[:, None, None].expand_as(copied), copied)
-        return spelling.go_on(probs, written, by_place), shares
+        return (columns.head(through(self.write, features)).float() + NEVER * (1 - columns.can_write)).softmax(dim=-1)
+
+    def marks(self, token_ids: torch.Tensor) -> torch.Tensor:
+        """Not 0 for the tokens that training has shown to be worth writing."""
+        return through(self.writable, token_ids % self.marked_tokens)[..., 0].float()
+
+
+@torch.no_grad()
+def _word_plausibility(
+    written: torch.Tensor, copied: torch.Tensor, place_ids: torch.Tensor, evidence: Evidence
+) -> torch.Tensor:
+    """(batch, length, n + 1). How plausible the guess finds each node's whole word, beside its first token."""
+
+    def of_each(groups: torch.Tensor, count: int) -> torch.Tensor:
+        return sum_by(copied[:, None], groups, count)[:, 0].gather(2, groups[:, None].expand_as(copied))
+
+    own = written.gather(2, place_ids[:, None].expand_as(copied))
+    word, first = (
+        (own + of_each(*groups)).clamp(1e-7, PLAUSIBLE)
+        for groups in ((evidence.words, copied.shape[2] + 1), (place_ids, written.shape[2]))
+    )
+    ratios = F.pad((word / first).clamp_max(1), (0, 1), value=1)
+    return ratios.gather(2, evidence.node_places[:, None].expand(-1, ratios.shape[1], -1))

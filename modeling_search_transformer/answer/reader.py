@@ -6,6 +6,9 @@ all nodes share that of the tail's first token.
 """
 
 from collections.abc import Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from typing import Any
 
 import torch
 from transformers import Cache
@@ -22,6 +25,31 @@ from .cache import add_slots, prepare_cache, shared_layers
 _PREFIX_TOKENS_PER_PASS = 256
 # `node_attention` holds the attention of only this many positions at a time.
 _QUERIES_PER_PASS = 32
+_LAST_READING: ContextVar[dict[Stack, Any]] = ContextVar("last reading")
+
+
+@contextmanager
+def reading_once() -> Iterator[None]:
+    """A backbone reads a prompt for the search and again for the answer. Within this, the second reading is free.
+
+    No weight may change meanwhile.
+    """
+    token = _LAST_READING.set(_LAST_READING.get({}))
+    try:
+        yield
+    finally:
+        _LAST_READING.reset(token)
+
+
+def _encode(stack: Stack, head: torch.Tensor, states: bool, all_layers: bool) -> Any:
+    last = _LAST_READING.get(None)
+    if last is None or not states or all_layers or torch.is_grad_enabled() or is_sharded(stack):
+        return stack.encode(head, states=states, all_layers=all_layers)
+    known = last.pop(stack, None)
+    if known is not None and known[0].equal(head):
+        return known[1]
+    last[stack] = head, stack.encode(head, states=True)
+    return last[stack][1]
 
 
 class OutputReader:
@@ -47,7 +75,7 @@ class OutputReader:
         """
         self._head_mask = self._head_mask & visible[:, None]
         if states or visible.all() or is_sharded(self._stack):
-            self._keys_values, outputs = self._stack.encode(self._head, states=states, all_layers=all_layers)
+            self._keys_values, outputs = _encode(self._stack, self._head, states, all_layers)
             return outputs
         if not visible.any():
             self._head_mask = self._head_mask[:, :0]

@@ -54,8 +54,9 @@ def convert_backbone(
     """
     if fixed := settings.keys() & set(_OF_THE_BACKBONE):
         raise ValueError(f"`{min(fixed)}` is the backbone's own, and cannot be changed. Leave it out.")
-    if settings.get("action_space") == "pointer":
-        raise ValueError("A pointer search cannot be added to a pretrained model. Leave `action_space` out.")
+    has_pointers = settings.get("action_space") == "pointer"
+    if has_pointers and (encoder is not None or search_from is not None):
+        raise ValueError("A pointer search on a backbone starts fresh. Leave `encoder` and `search_from` out.")
     settings = plain_values(settings)
     hub, repository, files, devices = pop_loading_arguments(settings)
     if isinstance(backbone, torch.nn.Module):
@@ -72,7 +73,10 @@ def convert_backbone(
 
     trained = None if search_from is None else _load_search(model_class, search_from, encoder, settings, hub)
     settings = expand_preset(**settings)
-    search = _new_search(sources, settings) if trained is None else _trained_search(trained.config, settings)
+    if trained is not None:
+        search = _trained_search(trained.config, settings)
+    else:
+        search = _new_pointer_search(lm, settings) if has_pointers else _new_search(sources, settings)
     config = SearchTransformerConfig(
         **search,
         text_config=_stack_config(lm),
@@ -148,6 +152,18 @@ def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, 
     if set(kinds.values()) == {"fresh"}:
         return {**_CONVERTED_DEFAULTS, "node_size": settings["transition_config"].hidden_size, **settings}
     return {**_CONVERTED_DEFAULTS, "token_mixing_width": 0, **settings}
+
+
+def _new_pointer_search(lm: PreTrainedModel, settings: dict[str, Any]) -> dict[str, Any]:
+    """The config's keywords for an ET and a TT of the sizes that they would have with no backbone."""
+    if settings.get("output_mixing_width"):
+        raise ValueError("`output_mixing_width` would change what the backbone reads. Leave it out.")
+    sizes = {name: settings.pop(name) for name in (*_FRESH_SIZES, "num_hidden_layers") if name in settings}
+    # RoBERTa's blocks lose two positions.
+    limits = {"max_position_embeddings": lm.config.max_position_embeddings + 2, "vocab_size": lm.config.vocab_size}
+    alone = SearchTransformerConfig(**settings, **sizes, **limits)
+    shape = "node_size", *(f"{part}_config" for part in SEARCH_PARTS)
+    return settings | {name: getattr(alone, name) for name in shape}
 
 
 def _load_search(model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict, hub: dict) -> Any:

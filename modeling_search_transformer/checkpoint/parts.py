@@ -5,12 +5,14 @@ from typing import Any
 from torch import nn
 
 from ..answer.bridge import NodeBridge
+from ..answer.correction import Correction
 from ..answer.mixture import NodeMixture
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
 from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
 from ..search.latent import LatentSpace
 from ..search.pointer import PointerSpace
+from ..search.words import Spellings
 
 PARTS = ("expansion", "transition", "output")
 
@@ -21,6 +23,8 @@ def build_searcher(config: SearchTransformerConfig) -> Any:
     searcher.bridge = NodeBridge(config)
     if config.has_pointers:
         searcher.mixture = NodeMixture(config)
+    if config.corrects_backbone:
+        searcher.correction = Correction(config)
     return searcher
 
 
@@ -66,7 +70,7 @@ def layers_to_train_in_full(model: Any) -> list[str]:
     return [
         name
         for name, module in model.model.searcher.named_modules(prefix="model.searcher")
-        if module not in adapted and any(True for _ in module.parameters(recurse=False))
+        if module not in adapted and (isinstance(module, Spellings) or list(module.parameters(recurse=False)))
     ]
 
 

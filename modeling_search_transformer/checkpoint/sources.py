@@ -88,10 +88,11 @@ def check_same_answers(model: Any, backbone: Any) -> None:
     ids = torch.linspace(0, model.config.vocab_size - 1, _PROBE_LENGTH).long()
     ids = torch.tensor([[token for token in ids.tolist() if token != model.config.prompt_end_token_id]])
     nodes = torch.zeros(1, 1, model.config.node_width, device=model.device)
-    no_nodes = SearchOutput(nodes=nodes, node_mask=nodes[..., 0].bool())
+    found = SearchOutput(nodes=nodes, node_mask=nodes[..., 0].bool())
+    no_nodes = {"max_nodes": 0} if model.config.has_pointers else {"search_output": found}
     ours, theirs = (model, backbone) if model.can_generate() else (model.model, backbone.base_model)
     try:
-        given = ours(ids.to(model.device), prompt_length=_PROBE_LENGTH // 2, search_output=no_nodes)[0].float()
+        given = ours(ids.to(model.device), prompt_length=_PROBE_LENGTH // 2, **no_nodes)[0].float()
     except (NotImplementedError, RuntimeError, TypeError, AttributeError) as error:
         raise ValueError(refusal.format(str(error).rstrip("."))) from error
     with eval_mode(backbone):

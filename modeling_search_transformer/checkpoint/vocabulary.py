@@ -71,7 +71,22 @@ def read_spellings(tokenizer: Any, vocab_size: int) -> dict[str, torch.Tensor]:
         # A part of a character has no text of its own. Single letters keep their case, since A and a may be two things.
         if (word := text.strip()) and "\ufffd" not in word:
             word_ids[token] = firsts.setdefault(word.casefold() if len(word) > 1 else word, token)
-    return {"word_ids": torch.tensor(word_ids), "marks": torch.tensor(marks), "pieces": torch.tensor(pieces)}
+    tables = {"word_ids": word_ids, "marks": marks, "pieces": pieces, "forms": _forms(texts, vocab_size)}
+    return {name: torch.tensor(table) for name, table in tables.items()}
+
+
+def _forms(texts: dict[int, str], vocab_size: int) -> list[list[int]]:
+    """`Spellings.forms`. Two tokens are each other's form, or neither is."""
+    forms = [[token, token, False, False] for token in range(vocab_size)]
+    by_text = {text: token for token, text in texts.items() if "\ufffd" not in text}
+    for text, token in by_text.items():
+        word = text.removeprefix(" ")
+        forms[token][2:] = word != text, word[:1].isupper()
+        lower = text.removesuffix(word) + word[:1].lower() + word[1:]
+        for kind, other in enumerate(by_text.get(each, token) for each in (word, lower)):
+            if _is_letter(word[:1]) and (forms[token][kind], forms[other][kind]) == (token, other):
+                forms[token][kind], forms[other][kind] = other, token
+    return forms
 
 
 def _is_letter(character: str) -> bool:

@@ -7,10 +7,8 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ..answer.reader import OutputReader
 from ..batch import IGNORE_INDEX, Layout, length_mask
 from ..configuration import SearchTransformerConfig
-from ..outputs import SearchOutput
 from .gradient_clip import NodeGradientClip
 from .targets import attention_targets, sufficiency_targets, utility_loss
 
@@ -19,16 +17,34 @@ _Head = Callable[[torch.Tensor], torch.Tensor]
 
 @dataclass
 class ForwardPass:
-    """`states` is (batch, positions, hidden_size). Before a row's tail they hold only if they were asked for."""
+    """What the base model leaves for a head.
+
+    Attributes:
+        found, reader: The `SearchOutput`, and the `OutputReader` if the OT was run.
+        states: (batch, positions, answer_width). Before a row's tail they hold only if they were asked for.
+        places, ids: The prompt as a pointer search read it, and the tokens, (batch, positions).
+        renaming_loss: (batch,), if words were renamed.
+        backbone_states: (batch, positions, hidden_size), if a pointer search corrects a backbone that was run.
+        label_log_probs: (batch, positions). What that backbone gives the labels.
+    """
 
     layout: Layout
-    found: SearchOutput
-    reader: OutputReader
+    found: Any
+    reader: Any
     states: torch.Tensor
     clip: NodeGradientClip
-    # The prompt as a pointer search read it, and the tokens that it may copy: (batch, positions).
     places: Any = None
     ids: Any = None
+    renaming_loss: torch.Tensor | float = 0.0
+    backbone_states: Any = None
+    label_log_probs: Any = None
+
+
+def label_log_probs(states: torch.Tensor, labels: torch.Tensor, lm_head: _Head) -> torch.Tensor:
+    """(batch, positions), and 0 where there is no label."""
+    labelled = labels != IGNORE_INDEX
+    losses = F.cross_entropy(lm_head(states[labelled]).float(), labels[labelled], reduction="none")
+    return losses.new_zeros(labels.shape).masked_scatter(labelled, -losses)
 
 
 def answer_loss(states: torch.Tensor, layout: Layout, lm_head: _Head) -> tuple[torch.Tensor, torch.Tensor]:

@@ -11,10 +11,11 @@ from ..answer.mixture import Beliefs
 from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
+from ..search.paths import NEVER
 from ..search.pointer import PointerSpace
-from .losses import ForwardPass
+from .losses import ForwardPass, label_log_probs
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT = 0.1, 0.3, 0.05
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT = 0.1, 0.3, 0.05, 1e-3
 # With the default recipe, the clock gets here in about 60 steps.
 _SEARCH_STARTS = 0.55
 # A smaller share of the answer counts as none.
@@ -80,12 +81,11 @@ def pointer_row_losses(
     counted, tokens = labels != IGNORE_INDEX, (all_labels != IGNORE_INDEX).sum(dim=1)
 
     def token_losses(log_probs: torch.Tensor) -> torch.Tensor:
-        """(batch, groups, tail, vocab_size) -> (batch, groups, tail)."""
-        wanted = labels.clamp_min(0)[:, None, :, None].expand(-1, log_probs.shape[1], -1, -1)
-        return -log_probs.gather(3, wanted)[..., 0] * counted[:, None]
+        """(batch, groups, tail, columns) -> (batch, groups, tail)."""
+        return -beliefs.columns.of_labels(log_probs, labels) * counted[:, None]
 
     def is_right(log_probs: torch.Tensor) -> torch.Tensor:
-        return ((log_probs.argmax(dim=-1) == labels) | ~counted).all(dim=1)
+        return (beliefs.columns.are_likeliest(log_probs, labels) | ~counted).all(dim=1)
 
     own, guess = token_losses(torch.stack([beliefs.logits, beliefs.guess], dim=1)).unbind(dim=1)
     searched, in_prompt = token_losses(beliefs.searched), _prompt_loss(run, lm_head)
@@ -96,8 +96,8 @@ def pointer_row_losses(
     # A node may have a share and say nothing. The search must not halt on one before the answer is right.
     shares = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * (found.steps >= settled) * is_found
     utility = _share_loss(found, F.normalize(shares, p=1, dim=1)) / tokens
-    lm = (own.sum(dim=1) + in_prompt) / tokens
-    losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.logits)}
+    lm = (token_losses(beliefs.final[:, None]).sum(dim=(1, 2)) + in_prompt) / tokens
+    losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.final)}
     if groups is None:
         return {"loss": lm + config.utility_loss_weight * utility, **losses}
 
@@ -115,25 +115,42 @@ def pointer_row_losses(
     of_search = of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
-    of_guess = (guess + _FORECAST_WEIGHT * forecasts).sum(dim=1) + in_prompt
+    # Where no copy needs another form, the gradient is rounding noise, and the optimiser would follow it.
+    changes = F.softplus(beliefs.form.float()).sum(dim=-1) * counted
+    of_guess = (guess + _FORECAST_WEIGHT * forecasts + _FORM_WEIGHT * changes).sum(dim=1) + in_prompt
 
     # A search that starts before the guess is learned points at plausible answers, and stays there. So it waits for a
     # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
-    clock, mean_trust = space.read_progress(labels.device)
+    progress = space.read_progress(labels.device)
+    clock, means = progress[0], progress[1:]
     has_started = clock.detach() >= _SEARCH_STARTS
     ticking = 1e-3 * (clock.detach() - clock) * (clock.detach() < 2 * _SEARCH_STARTS)
-    # Likewise, a weight follows the trust, for the search to read. Neither term changes the loss's value.
-    following = 1e-3 * (mean_trust - mean_trust.detach()) * (mean_trust.detach() - (beliefs.trust * need).sum(dim=1))
+    # Likewise, weights follow the trust and the rightness, for the search to read. No such term changes the loss.
+    latest = torch.stack([(beliefs.trust * need).sum(dim=1), (-own.detach().sum(dim=1)).exp()], dim=1)
+    following = 1e-3 * ((means - means.detach()) * (means.detach() - latest)).sum(dim=1)
     loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility
+    loss = loss + (run.renaming_loss + _writing_loss(config, run, space)) / tokens
     return {"loss": loss + ticking + following + space.expansion.salience.counting_loss(run.places), **losses}
 
 
 def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
     """(batch,). Summed over the labelled tokens of the prompt itself, which plain text has. The OT predicts them."""
     labels: Any = run.layout.labels
-    labelled = (labels != IGNORE_INDEX) & length_mask(run.layout.prompt_length - 1, labels.shape[1])
-    losses = F.cross_entropy(lm_head(run.states[labelled]).float(), labels[labelled], reduction="none")
-    return losses.new_zeros(labels.shape).masked_scatter(labelled, losses).sum(dim=1)
+    is_prompt = length_mask(run.layout.prompt_length - 1, labels.shape[1])
+    if run.label_log_probs is not None:
+        return -(run.label_log_probs * (is_prompt & (run.label_log_probs > NEVER))).sum(dim=1)
+    return -label_log_probs(run.states, labels.masked_fill(~is_prompt, IGNORE_INDEX), lm_head).sum(dim=1)
+
+
+def _writing_loss(config: SearchTransformerConfig, run: ForwardPass, space: Any) -> torch.Tensor:
+    """(batch,). Zeros, whose gradient marks the row's tokens as writable, and trains a backbone that is not frozen."""
+    layout = run.layout
+    in_row = length_mask(layout.length, run.ids.shape[1])
+    in_answer = in_row & ~length_mask(layout.prompt_length, run.ids.shape[1])
+    gains = (1e-4 * space.mixture.marks(run.ids) * (in_answer if config.corrects_backbone else in_row)).sum(dim=1)
+    if run.backbone_states is not None and run.label_log_probs is not None:
+        gains = gains + (run.label_log_probs.gather(1, layout.tail_positions) * layout.tail_mask).sum(dim=1)
+    return gains.detach() - gains
 
 
 def _share_loss(found: SearchOutput, shares: torch.Tensor) -> torch.Tensor:

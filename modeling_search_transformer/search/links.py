@@ -18,7 +18,7 @@ from .tree import ByRow
 SLOW = 0.2
 # The log of an untrained link's weight, and the factor on what a link learns.
 _LINK_PRIOR, _LINK_SCALE = 4.0, 4.0
-# Likeness has a row for each word, since in a shared matrix the common words drown the rare. Later words share rows.
+# Likeness has a row for each word, since in a shared matrix the common words drown the rare.
 _LIKENESS_ROWS = 512
 # Within a sentence a link reaches this far. One into the next sentence must be near, and has this share of the weight.
 _FARTHEST, _ACROSS_SENTENCES = 32, 0.1
@@ -93,7 +93,7 @@ class LinkHeads(nn.Module):
             sums = weights.new_zeros(rows, count * len(kinds) * length)
             return sums.scatter_add(1, cells.flatten(1), weights.flatten(1)).view(rows, -1, length)
 
-        ids = places.word_ids % _LIKENESS_ROWS
+        ids = places.rows(_LIKENESS_ROWS)
         each_word = through(self.word, ids.new_zeros(rows, count).scatter(1, places.words, ids)).float()
         nearby = each_word.mT @ by_word(of_any_kind)
         wanted = _LINK_SCALE * SLOW / math.sqrt(nearby.shape[1]) * through(self.alike, ids).float()
@@ -101,7 +101,7 @@ class LinkHeads(nn.Module):
 
     def _passed(self, places: Places, span: int) -> torch.Tensor:
         """(rows, places, kinds, window). What the words between a link's two ends add to the log of its weight."""
-        each = _BETWEEN_SCALE * through(self.between, places.word_ids % _BETWEEN_ROWS).float().mT
+        each = _BETWEEN_SCALE * through(self.between, places.rows(_BETWEEN_ROWS)).float().mT
         forwards, backwards = F.pad(each, (span + 1, span)).cumsum(dim=2).chunk(2, dim=1)
         # With that padding, column `place + span` holds the sum of all before the place.
         length = each.shape[2]

@@ -1,7 +1,7 @@
 """Actions that point into the prompt: their Expansion Transformer (ET) and Transition Transformer (TT)."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import torch
@@ -15,10 +15,12 @@ from .links import SLOW, LinkHeads, Links
 from .loop import ActionSpace
 from .paths import NEVER, Moves, PathTree, PlaceChoice, select_places
 from .places import PlaceReading, Places
+from .renaming import Renamed, Renaming
 from .salience import Salience
 from .sentences import QUESTION_TOKENS
 from .settings import SearchSettings
 from .tree import ByRow, Nodes
+from .words import HAS_CAPITAL
 
 # The logs of the weights that an untrained ET gives to stopping, and to a first step into the question.
 _STOP_PRIOR, _QUESTION_PRIOR = 4.0, 3.0
@@ -30,6 +32,8 @@ _EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.3
 _KEY_SCALE = 0.3
 # The mean trust above which training gives overtime.
 _LEAST_TRUST = 0.1
+# The task counts as learned from this mean trust, or from this mean probability of the right answer.
+_LEARNED_TRUST, _LEARNED_RIGHTNESS = 0.5, 0.8
 
 
 @dataclass
@@ -135,13 +139,33 @@ class PointerSpace(ActionSpace):
         self.config = config
         window = config.token_mixing_width, config.token_mixing_lookahead
         self.reading = PlaceReading(config.vocab_size, config.node_width, *window)
+        self.renaming = Renaming(config.node_width)
         self.expansion = PointerExpansion(config)
         self.transition = PointerTransition(config)
-        # How long the model has trained, and how far it trusts its search. See `objectives/pointer_losses.py`.
-        self.progress = ZeroEmbedding(1, 2)
+        # Its clock, its trust in the search, and how often it is right. See `objectives/pointer_losses.py`.
+        self.progress = ZeroEmbedding(1, 3)
 
-    def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[PathTree, PointerMemory]:
-        places, expansion = self.reading(prompt, mask, token_ids), self.expansion
+    def read(
+        self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor, is_hidden: torch.Tensor | None = None
+    ) -> Places:
+        """The arguments are those of `plant`. `is_hidden`, (batch, length), marks the tokens that were renamed."""
+        places = self.reading.find_words(prompt, mask, token_ids)
+        is_unseen = self.expansion.salience.is_unseen(places) & places.mask
+        is_new = is_unseen if is_hidden is None else is_unseen | is_hidden.gather(1, places.positions)
+        has_capital = through(self.reading.spellings, places.token_ids)[HAS_CAPITAL].bool()
+        states = self.renaming.mark(places.states, is_new)
+        return self.reading.mix(replace(places, states=states, is_new=is_new, is_foreign=is_unseen & ~has_capital))
+
+    def rename(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor) -> Renamed:
+        """Whole rows, with their answers."""
+        _, trust, rightness = self.read_progress(mask.device)
+        # Before that, no word seems to matter, and those that tell a fact's direction would be renamed too.
+        has_learned = bool(trust > _LEARNED_TRUST or rightness > _LEARNED_RIGHTNESS)
+        return self.renaming.rename(embeddings, mask, through(self.reading.spellings, token_ids), has_learned)
+
+    def plant(self, *prompt: Any) -> tuple[PathTree, PointerMemory]:
+        """The arguments are those of `read`."""
+        places, expansion = self.read(*prompt), self.expansion
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
@@ -151,7 +175,7 @@ class PointerSpace(ActionSpace):
         last = places.mask.sum(dim=1, keepdim=True) - 1
         root = normalize(through(expansion.root, gather_tokens(places.states, last)))
         nowhere = dict.fromkeys(("positions", "token_ids"), torch.full_like(last, -1))
-        is_trusted = self.training and bool(self.read_progress(mask.device)[1] > _LEAST_TRUST)
+        is_trusted = self.training and bool(self.read_progress(root.device)[1] > _LEAST_TRUST)
         return PathTree(Nodes(root, 0.0 * last, nowhere), root, places.mask.shape[1], is_trusted), memory
 
     def read_progress(self, device: torch.device) -> torch.Tensor:

@@ -14,6 +14,9 @@ from .tree import ByRow
 # A text's hash is a polynomial, so that a word's follows from those of its tokens. The powers repeat after this many.
 _BASE, _PRIME, _POWERS = 1_000_003, 2**31 - 1, 256
 
+# The rows of what `Spellings` gives.
+WORD_ID, MARK, OTHER_FORMS, HAS_FORM, HAS_CAPITAL = 0, 1, slice(6, 8), slice(8, 10), 9
+
 
 @cache
 def _powers() -> tuple[int, ...]:
@@ -32,33 +35,43 @@ class Spellings(nn.Module):
         marks: (vocab_size,). Each token's `Mark`.
         pieces: (vocab_size, 4). The `text_hash` and the length of its text, in lower case and without spaces; whether
             it can continue a word; and whether a word can go on after it.
+        forms: (vocab_size, 4). The token that differs from it in the space before it, and the one that differs in its
+            first letter's case, or itself where there is none; whether it has that space; and whether it has a capital.
     """
 
     word_ids: torch.Tensor
     marks: torch.Tensor
     pieces: torch.Tensor
+    forms: torch.Tensor
 
     def __init__(self, vocab_size: int) -> None:
         super().__init__()
-        self.register_buffer("word_ids", torch.arange(vocab_size))
-        self.register_buffer("marks", torch.zeros(vocab_size, dtype=torch.long))
-        self.register_buffer("pieces", torch.zeros(vocab_size, 4, dtype=torch.long))
+        for name, table in _unread(vocab_size).items():
+            self.register_buffer(name, table)
 
     def reset_parameters(self) -> None:
-        init.copy_(self.word_ids, torch.arange(len(self.word_ids)))
-        init.zeros_(self.marks)
-        init.zeros_(self.pieces)
+        for name, table in _unread(len(self.word_ids)).items():
+            init.copy_(self.get_buffer(name), table)
 
     def resize(self, vocab_size: int) -> None:
-        word_ids, added = torch.arange(vocab_size, device=self.word_ids.device), vocab_size - len(self.word_ids)
-        word_ids[: len(self.word_ids)] = self.word_ids[:vocab_size]
-        self.word_ids, self.marks = word_ids, F.pad(self.marks, (0, added))
-        self.pieces = F.pad(self.pieces, (0, 0, 0, added))
+        kept = min(vocab_size, len(self.word_ids))
+        for name, table in _unread(vocab_size).items():
+            table = table.to(self.word_ids.device)
+            table[:kept] = self.get_buffer(name)[:kept]
+            setattr(self, name, table)
+        others, own = self.forms[:, :2], torch.arange(vocab_size, device=self.forms.device)[:, None]
+        others.copy_(torch.where(others < vocab_size, others, own))
 
     def forward(self, token_ids: torch.Tensor) -> torch.Tensor:
-        """(6, *token_ids.shape). Their word ids, their marks and their pieces."""
+        """(10, *token_ids.shape). Their word ids, their marks, their pieces and their forms."""
         tables = torch.stack([self.word_ids[token_ids], self.marks[token_ids]])
-        return torch.cat([tables, self.pieces[token_ids].movedim(-1, 0)])
+        return torch.cat([tables, self.pieces[token_ids].movedim(-1, 0), self.forms[token_ids].movedim(-1, 0)])
+
+
+def _unread(vocab_size: int) -> dict[str, torch.Tensor]:
+    own, none = torch.arange(vocab_size), torch.zeros(vocab_size, dtype=torch.long)
+    pieces, forms = torch.stack([none] * 4, dim=1), torch.stack([own, own, none, none], dim=1)
+    return {"word_ids": own, "marks": none, "pieces": pieces, "forms": forms}
 
 
 @dataclass
@@ -69,7 +82,7 @@ class Tokens(ByRow):
         continues: The token is not the first of its word.
         places: Its word's number. The padding has that of the last word.
         firsts: The index of its word's first token.
-        prefixes: A hash of its word's token ids, up to its own.
+        prefixes: A hash of its word's token ids after the first, up to its own.
     """
 
     ids: torch.Tensor
@@ -90,11 +103,11 @@ class Tokens(ByRow):
 
 def join_tokens(token_ids: torch.Tensor, mask: torch.Tensor, spelled: torch.Tensor) -> Tokens:
     """`spelled` is what `Spellings` gives for the `token_ids`."""
-    joins_left, joins_right = spelled[4:].bool()
+    joins_left, joins_right = spelled[4:6].bool()
     continues = joins_left & F.pad(joins_right[:, :-1], (1, 0)) & mask
     firsts = (torch.arange(mask.shape[1], device=mask.device) * ~continues).cummax(dim=1).values
     places = ((mask & ~continues).cumsum(dim=1) - 1).clamp_min(0)
-    prefixes = _running_hash(token_ids + 1, torch.ones_like(token_ids), firsts)[0]
+    prefixes = _running_hash((token_ids + 1) * continues, torch.ones_like(token_ids), firsts)[0]
     return Tokens(token_ids * mask, mask, continues, places, firsts, prefixes)
 
 

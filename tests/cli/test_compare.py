@@ -4,9 +4,12 @@ import json
 
 import pytest
 import torch
-from transformers import AutoConfig
+from transformers import AutoConfig, AutoModelForCausalLM
 
+from backbones import save_backbone
 from helpers import write_jsonl
+from search_transformer import build_tokenizer
+from search_transformer.data import read_rows
 from search_transformer.evaluation.comparison import verdict
 from search_transformer.evaluation.metrics import wilson_interval
 from search_transformer_cli import compare, main
@@ -37,6 +40,20 @@ def test_both_models_get_the_same_time_sizes_and_arguments_and_the_same_rows(com
         (4, 0.75)
     }
     assert result["verdict"].startswith("Neither model")
+
+
+@pytest.mark.parametrize("flags", [["--freeze", "output"], ["--use_peft"]], ids=str)
+def test_a_backbones_baseline_is_that_backbone_fine_tuned_with_no_search(command, flags, tmp_path, capsys):
+    backbone = save_backbone(tmp_path / "backbone", tokenizer=build_tokenizer(read_rows(command[2])))
+
+    assert main([*command, "--model_name_or_path", backbone, *flags, "--format", "json"]) == 0
+
+    result, tuned = json.loads(capsys.readouterr().out), AutoModelForCausalLM.from_pretrained("runs/compare/backbone")
+    assert result["backbone"]["train_cpu_seconds"] >= result["search"]["train_cpu_seconds"]
+    ids = torch.tensor([[4, 5, 6, 7]])
+    output = tuned(ids, prompt_length=2, output_hidden_states=True)
+    torch.testing.assert_close(output.logits, tuned.lm_head(output.hidden_states[-1]))
+    assert (output.logits - AutoModelForCausalLM.from_pretrained(backbone)(ids).logits).abs().max() > 1e-5
 
 
 def test_an_interrupted_baseline_costs_none_of_the_search_and_a_finished_comparison_is_kept(

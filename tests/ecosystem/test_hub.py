@@ -63,7 +63,7 @@ def test_the_card_has_metadata_data_metrics_and_settings(pushed, repo, validatio
 
     assert (card.data.library_name, card.data.pipeline_tag) == ("transformers", "text-generation")
     assert ("extra" in card.data.tags) == (repo == "model")
-    for fact in (f"validation rows: {validation_rows}", "eval_exact_match: ", "utility_threshold: 2", "max_nodes: 4"):
+    for fact in (f"validation rows: {validation_rows}", "eval_exact_match: ", "utility_threshold: 1", "max_nodes: 4"):
         assert fact in card.text
     assert str(pushed.folder) not in card.content
 

@@ -60,13 +60,12 @@ def test_a_call_that_cannot_work_raises(call, message):
         call(scrambled_pointer_model())
 
 
-def test_a_backbone_takes_no_pointer_search(tmp_path):
+def test_a_trained_pointer_search_cannot_be_moved_to_a_backbone(tmp_path):
     backbone = save_backbone(tmp_path / "backbone", "gpt2")
     scrambled_pointer_model().save_pretrained(tmp_path / "search")
 
-    for options in ({"action_space": "pointer"}, {"search_from": tmp_path / "search"}):
-        with pytest.raises(ValueError, match="pointer search"):
-            SearchTransformerForCausalLM.from_backbone(backbone, **options)
+    with pytest.raises(ValueError, match="pointer search"):
+        SearchTransformerForCausalLM.from_backbone(backbone, search_from=tmp_path / "search")
 
 
 @torch.no_grad()

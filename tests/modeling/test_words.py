@@ -89,7 +89,9 @@ def test_the_rest_of_a_word_follows_from_the_choices_that_agree_with_it_so_far(m
     so_far = read_answer(reading.spellings, ids, torch.tensor([len(prompt)]), torch.tensor([ids.shape[1]]))
 
     spelling = Spelling.of(tokens, so_far, torch.arange(len(answer))[None])
-    probs = spelling.go_on(fresh[None, None], written[None, None], copied[None, None])[0, 0]
+    leads = spelling.first_ids[..., None] == torch.tensor([word[0] for word in words])
+    origins = spelling.at_starts(copied[None, None]) * leads / spelling.of_first(fresh[None, None])
+    probs = spelling.go_on(fresh[None, None], origins)[0, 0]
 
     expected = [fresh[0]]
     for done in range(1, len(answer)):
@@ -161,3 +163,57 @@ def test_a_trace_shows_a_whole_word_at_its_node():
 
     assert {trace.tokens[node.position].strip() for node in trace.nodes[1:]} == {"Zoe", "met", "Quentin", "?"}
     assert "".join(trace.tokens) == "Zoe met Quentin?"
+
+
+def copier(tokenizer, space, capital):
+    """A model whose guess copies from a prompt's words alike, with the space and the case that are asked for."""
+    config = tiny_config(action_space="pointer", vocab_size=len(tokenizer), prompt_end_token_id=None)
+    model = SearchTransformerForCausalLM(config).eval()
+    model.read_vocabulary(tokenizer)
+    model.lm_head.register_forward_hook(lambda *hooked: hooked[2] * 0 - 30)
+    signs = [2 * wanted - 1 for wanted in (space, not space, capital, not capital)]
+    model.model.searcher.mixture.form.bias.data = 20.0 * torch.tensor(signs)
+    return model
+
+
+@pytest.mark.parametrize("answer", [" Quentin", "Quentin", " quentin", "quentin"])
+@pytest.mark.parametrize("mention", [" Quentin", "(Quentin", " quentin", "(quentin"])
+def test_a_new_name_is_copied_whole_with_the_space_and_the_case_that_the_answer_needs(mention, answer):
+    tokenizer = build_tokenizer(["x (x x(x"], "word_bytes")
+    model = copier(tokenizer, answer[0] == " ", "Q" in answer)
+    prompt = tokenizer(f"x{mention}").input_ids
+    wanted = tokenizer.convert_tokens_to_ids([answer.removesuffix("uentin"), *"uentin"])
+
+    loss = model(**pair_batch([(prompt, wanted)]), max_nodes=0).lm_loss
+
+    assert loss.item() * len(wanted) == pytest.approx(math.log(2 + ("(" in mention)), abs=1e-3)
+
+
+@torch.no_grad()
+def test_the_search_and_not_the_guess_ends_a_name_that_it_began():
+    tokenizer = build_tokenizer(["x x"], "word_bytes")
+    model, ids = copier(tokenizer, True, True), tokenizer("Quentin Quincy", return_tensors="pt").input_ids
+    mixture, found = model.model.searcher.mixture, model.search(ids)
+    mixture.copy_gate.bias += 100
+    mixture.forecast.bias.copy_(torch.tensor([-50.0, 50.0]))
+    # The search leads for the first word alone.
+    mixture.position.weight.zero_()[0] = 100
+    mixture.lead.weight.fill_(1)
+    mixture.lead.bias.fill_(-100)
+
+    for position, name in {0: "Quentin", 7: "Quincy"}.items():
+        chosen = type(found)(**{**found, "node_mask": found.positions == position})
+        output = model.generate(ids, search_output=chosen, max_new_tokens=len(name))
+        assert tokenizer.decode(output[0, ids.shape[1] :]) == name
+
+
+@torch.no_grad()
+def test_rounding_gives_no_token_a_negative_probability_where_a_word_is_certain(model):
+    mixture, prompts = model.model.searcher.mixture, torch.randint(1, 9, (64, 20))
+    for layer in (mixture.lead, mixture.copy_gate):
+        layer.bias += 100
+    mixture.forecast.bias.copy_(torch.tensor([-50.0, 50.0]))
+    # With no floor, the copies make up all of a first token's probability.
+    mixture.writable.weight.zero_()[20] = 1
+
+    assert model(torch.cat([prompts, prompts], dim=1), prompt_length=20, max_nodes=2).logits.isfinite().all()

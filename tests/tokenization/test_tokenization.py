@@ -65,7 +65,7 @@ def test_vocab_size_keeps_the_commonest_words():
     ("arguments", "message"),
     [
         (([],), "no text"),
-        ((["a"], "piece"), "must be 'word', 'char' or 'bpe'"),
+        ((["a"], "piece"), "must be one of 'word', 'word_bytes'"),
         ((["a"], "bpe", 100), "at least 260"),
         ((["a", {"question": "b"}],), "Item 1"),
     ],

@@ -200,7 +200,7 @@ def test_the_command_converts_a_backbone_and_trains_an_adapter(backbone, tmp_pat
     flags = ["--use_peft", "--lora_r", "2", "--lora_target_modules", "q_proj", "--hidden_size", "8", "--max_steps", "3"]
     flags += ["--num_attention_heads", "2", "--train_file", rows, "--validation_file", rows, "--output_dir", str(run)]
 
-    assert main(["train", "--model_name_or_path", backbone, *flags]) == 0
+    assert main(["train", "--model_name_or_path", backbone, "--action_space", "latent", *flags]) == 0
 
     assert "eval_exact_match" in json.loads(capsys.readouterr().out)
     ids, merged = torch.tensor([[5, 6, 7]]), AutoModelForCausalLM.from_pretrained(run)

@@ -1,0 +1,63 @@
+"""The shipped English model, its card, and the puzzles that it learned from."""
+
+import random
+import re
+from pathlib import Path
+
+import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
+from helpers import trained_model
+from search_transformer.evaluation import generate_answers
+from search_transformer.tasks import get_task
+from search_transformer.tasks.graphs import distances
+
+
+@pytest.fixture(autouse=True)
+def _with_examples(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+
+
+def answers(name, rows):
+    model, tokenizer = (auto.from_pretrained(trained_model(name)) for auto in (AutoModelForCausalLM, AutoTokenizer))
+    return [answer.text for answer in generate_answers(model, tokenizer, rows)]
+
+
+def test_it_answers_the_puzzles_of_its_card_as_the_card_says():
+    folder = trained_model("english")
+    shown = re.findall(r"^\| .* \| (.*\?) \| (\w+) \|$", (folder / "README.md").read_text(encoding="utf-8"), re.M)
+
+    assert len(shown) == 12
+    assert answers("english", [{"prompt": puzzle} for puzzle, _ in shown]) == [answer for _, answer in shown]
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
+
+
+@pytest.mark.parametrize("name", ["english", "prosqa"])
+def test_a_shipped_pointer_model_answers_about_names_that_it_never_saw(name):
+    from reproduce.english import english_rows
+    from reproduce.new_names import PATTERNS, with_new_names
+
+    own = english_rows("validation", 100) if name == "english" else get_task(name).held_out("validation", 100, 4)
+    rows = list(with_new_names(own, PATTERNS[name]))
+
+    assert not any(re.search(rf"\b({PATTERNS[name]})\b", row["completion"]) for row in rows if name == "english")
+    assert sum(text == row["completion"] for text, row in zip(answers(name, rows), rows, strict=True)) >= 98
+
+
+def test_each_name_of_a_row_gets_one_new_name_and_keeps_its_capital():
+    from reproduce.new_names import with_new_names
+
+    (row,) = with_new_names([{"prompt": "Ann met Bo. Annie met ann.", "completion": "Bo"}], "(?i:Ann|Bo)")
+
+    first, second, again = re.fullmatch(r"(\w+) met (\w+)\. Annie met (\w+)\.", row["prompt"]).groups()
+    assert (first.lower(), second) == (again, row["completion"]) and len({first, second, again, "Ann", "Bo"}) == 5
+
+
+def test_only_the_right_candidate_can_be_reached():
+    from reproduce.english import _network
+
+    rng = random.Random(0)
+    for hops in [1, 2, 3, 4, 5] * 100:
+        edges, _, decoy = _network(rng, hops)
+        reached = distances(edges, 0)
+        assert reached[hops] == hops and decoy not in reached
