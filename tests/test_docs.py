@@ -10,7 +10,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from transformers import AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM
 
 from backbones import save_backbone
 from helpers import lookup_rows, write_jsonl
@@ -152,6 +152,27 @@ def test_the_comparison_with_a_backbone_gives_it_as_much_time_and_scores_both_mo
         for name in ("qa19", "qa19_distilgpt2", "qa19_distilgpt2_alone")
     )
     assert alone >= search + joined
+
+
+def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_compared(monkeypatch, capsys):
+    from reproduce import backbones, records
+
+    monkeypatch.setattr(backbones, "generated_rows", lambda _: lookup_rows())
+    monkeypatch.setattr(backbones, "rumours_test", lookup_rows)
+    search, alone = backbones.backbone_runs(Path(), Path("runs"), 1e-4)[:2]
+    for file, rows in search.files.items():
+        records.write_whole(file, "".join(json.dumps(row) + "\n" for row in rows()))
+
+    assert main(["train", *map(str, search.train), "--output_dir", "run"]) == 0
+    assert main(["evaluate", *map(str, search.evaluate), "--model_name_or_path", "run"]) == 0
+    run_script("backbone_alone.py", "train", *map(str, alone.train), "--output_dir", "alone", monkeypatch=monkeypatch)
+    config = AutoConfig.from_pretrained("run", backbone_name="distilbert/distilgpt2")
+    config.save_pretrained("run")
+    run_script("reproduce/perplexity.py", "run", "test.jsonl", monkeypatch=monkeypatch)
+
+    assert search.evaluate[:2] == alone.evaluate == ["--test_file", Path("runs/prosqa_new_names.jsonl")]
+    scores = json.loads(capsys.readouterr().out.splitlines()[-1])
+    assert scores["with the search"] == pytest.approx(scores["backbone"], rel=0.02)
 
 
 def test_each_architecture_of_the_comparison_trains_and_is_as_large_as_the_search():

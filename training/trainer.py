@@ -147,6 +147,7 @@ class SearchTrainer(ResumingTrainer):
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
         self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
         model, is_whole = without_peft(self.model), not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
+        self._memory = None
         if is_whole and has_frozen_backbone(model):
             self._memory = BackboneMemory(model.read_backbone, is_rationed=self.args.max_cpu_minutes is not None)
         self._run.convergence = None if self.args.patience_steps is None else Convergence()

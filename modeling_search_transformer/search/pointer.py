@@ -163,9 +163,10 @@ class PointerSpace(ActionSpace):
         has_learned = bool(trust > _LEARNED_TRUST or rightness > _LEARNED_RIGHTNESS)
         return self.renaming.rename(embeddings, mask, through(self.reading.spellings, token_ids), has_learned)
 
-    def plant(self, *prompt: Any) -> tuple[PathTree, PointerMemory]:
-        """The arguments are those of `read`."""
-        places, expansion = self.read(*prompt), self.expansion
+    def plant(
+        self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None, is_hidden: torch.Tensor | None = None
+    ) -> tuple[PathTree, PointerMemory]:
+        places, expansion = self.read(prompt, mask, token_ids, is_hidden), self.expansion
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
