@@ -35,6 +35,9 @@ def choose_action_space(
         return None, None
     if "action_space" in settings:
         return settings["action_space"], None
+    if choice.search_from:
+        # That search brings its own.
+        return None, None
     if (run := interrupted_run(args)) is not None:
         # A run from before there was a choice does not name one.
         return run["settings"].get("action_space", "latent"), None
@@ -44,7 +47,6 @@ def choose_action_space(
         "train_node_selection": settings.get("train_node_selection") == "hard_gumbel",
         "token_mixing_width": settings.get("token_mixing_width") == 0,
         "encoder_name_or_path": choice.encoder_name_or_path,
-        "search_from": choice.search_from,
     }.items():
         latent_flags |= {name} if needs_latent else set()
 

@@ -17,6 +17,7 @@ from search_transformer.evaluation import evaluate_model
 from search_transformer.evaluation.comparison import format_comparison, verdict
 from search_transformer.evaluation.metrics import expected_answers
 
+from .action_space import choose_action_space
 from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
 from .models import ModelArguments, backbone_alone, baseline_settings
@@ -48,7 +49,8 @@ def run(arguments: Sequence[str]) -> None:
 
     # Built first, so that a flag which it cannot take stops the command before any time is spent.
     name = "plain" if choice.model_name_or_path is None else "backbone"
-    baseline = _baseline(choice, args, settings, data)
+    space = choose_action_space(choice, settings, _in_folder(args, "search"), data.train)[0]
+    baseline = _baseline(choice, args, settings, data, space)
     search, recipe = starting_model(choice, _in_folder(args, "search"), settings, data)
     parser.set_defaults(**recipe)
     (_, _, args, _), _ = parser.parse(arguments)
@@ -75,11 +77,11 @@ def run(arguments: Sequence[str]) -> None:
 
 
 def _baseline(
-    choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData
+    choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData, space: Any
 ) -> Any:
     if choice.model_name_or_path is None:
         plain = replace(choice, architecture="plain", match_parameters=True)
-        return starting_model(plain, args, baseline_settings(settings), data)[0]
+        return starting_model(plain, args, {**baseline_settings(settings), "action_space": space}, data)[0]
     return backbone_alone(choice, settings)
 
 

@@ -118,8 +118,8 @@ def _pretrained_model(choice: ModelArguments, name: str, settings: dict[str, Any
 def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     searches = choice.architecture == "search"
     unusable = settings.keys() & (_BASELINE_FIELDS - _SEARCH_FIELDS if searches else _SEARCH_FIELDS - _BASELINE_FIELDS)
-    if searches and choice.match_parameters:
-        unusable.add("match_parameters")
+    if choice.match_parameters:
+        unusable = unusable | {"match_parameters"} if searches else unusable - {"action_space"}
     if unusable:
         raise ValueError(f"--{min(unusable)} does not apply to the {choice.architecture} architecture. Leave it out.")
     settings = {**prepare_tokenizer(tokenizer), **settings}
@@ -131,6 +131,7 @@ def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, setti
     sizes = {name: value for name, value in settings.items() if name not in _BASELINE_FIELDS - _SEARCH_FIELDS}
     with torch.device("meta"):
         target = SearchTransformerForCausalLM(SearchTransformerConfig(**sizes))
+    settings.pop("action_space", None)
     # The universal baseline gets its depth from its loops, so its extra parameters go into a wider block.
     if choice.architecture != "universal":
         settings["num_hidden_layers"] = 3 * target.config.num_hidden_layers

@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Iterator
+from copy import copy
 from typing import Any
 
 import torch
@@ -49,9 +50,8 @@ def trace_search(
     (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
     given = {"utility_threshold": utility_threshold, "max_nodes": max_nodes, "nodes_per_step": nodes_per_step}
     options = model._with_generation_defaults(given)
-    threshold = SearchSettings(config, False, **options).utility_threshold
-    settings = SearchSettings(config, False, **{**options, "utility_threshold": math.inf, "node_selection": "argmax"})
-    limit = threshold if math.isfinite(threshold) else None
+    settings = SearchSettings(config, False, **{**options, "node_selection": "argmax"})
+    limit = settings.utility_threshold if math.isfinite(settings.utility_threshold) else None
     tokens, length = token_texts(tokenizer, prompt_ids), answer_length(model, len(prompt_ids), max_new_tokens)
     trace = SearchTrace(tokens, completion, limit, config.halting_epsilon, config.utility_target, [])
     wanted = None if completion is None else codec.encode_answer(prompt, completion, "The completion")
@@ -74,9 +74,11 @@ def _fill_pointer_trace(
 ) -> list[int]:
     """Add the nodes and the winning path, and return the answer at the halt."""
     ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
-    embeddings, present, _ = Inputs(ids).embed(model)
-    tree, memory = searcher.plant(embeddings, present, ids)
+    tree, memory = searcher.plant(*model.model._prompts_in(Inputs(ids)))
+    # U also says which paths are too unlikely to follow, so up to the halt the search must have its own.
     grow(searcher, tree, memory, settings)
+    tree.searching = torch.ones_like(tree.searching)
+    grow(searcher, tree, memory, _unhalted(settings))
     found = tree.output()
     # A node stands on its word's first token, which therefore shows the whole word.
     for token, first in enumerate(memory.places.tokens.firsts[0].tolist()):
@@ -112,10 +114,9 @@ def _fill_latent_trace(
     """Add the nodes, and return the answer at the halt."""
     config, nodes = model.config, trace.nodes
     ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
-    embeddings, present, _ = Inputs(ids).embed(model)
-    tree, memory = searcher.plant(embeddings, present)
+    tree, memory = searcher.plant(*model.model._prompts_in(Inputs(ids)))
     expanding, transiting = _watch(memory.expansion.reader), _watch(memory.transition)
-    grow(searcher, tree, memory, settings)
+    grow(searcher, tree, memory, _unhalted(settings))
     found = tree.output()
     answers = list(_answers(model, codec, ids, found, length, list(range(tree.size))))
 
@@ -146,6 +147,12 @@ def _fill_latent_trace(
     for node, target, has_target in zip(nodes, _rounded(targets[0]), counted[0].tolist(), strict=True):
         node.true_utility = target if has_target else None
     return answers[halt]
+
+
+def _unhalted(settings: SearchSettings) -> SearchSettings:
+    settings = copy(settings)
+    settings.utility_threshold = math.inf
+    return settings
 
 
 def _watch(reader: PromptReader) -> list[torch.Tensor]:

@@ -94,17 +94,19 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 with the row.
             options: Those of `SearchSettings`, such as `utility_threshold` and `max_nodes`.
         """
-        inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
+        inputs, clip = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids), NodeGradientClip(self)
+        return clip.watch_outputs(self._search(self._prompts_in(inputs, prompt_length), options, clip)[0])
+
+    def _prompts_in(self, inputs: Inputs, prompt_length: torch.Tensor | int | None = None) -> tuple[Any, ...]:
+        """The arguments of `ActionSpace.plant`."""
         embeddings, present, marker = inputs.embed(self)
-        layout, clip = find_layout(present, marker, prompt_length=prompt_length), NodeGradientClip(self)
+        layout = find_layout(present, marker, prompt_length=prompt_length)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
         embeddings, ids = gather_tokens(embeddings, layout.columns), self._ids_by_position(inputs, layout)
-        run, summary = ForwardPass(layout, None, None, embeddings, clip, ids=ids), None
         if self.config.corrects_backbone:
-            summary = summarise(self._read(embeddings, layout)[1][-1])
-            embeddings = self.searcher.correction.embed(self.searcher.reading.spellings, ids)
-        self._search_in(run, embeddings, options, summary=summary)
-        return clip.watch_outputs(run.found)
+            summary, correction = summarise(self._read(embeddings, layout)[1][-1]), self.searcher.correction
+            embeddings = correction.for_places(summary, correction.embed(self.searcher.reading.spellings, ids))
+        return _prompts(layout, embeddings, ids)
 
     @can_return_tuple
     @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")

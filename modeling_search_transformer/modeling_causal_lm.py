@@ -11,7 +11,7 @@ from transformers.utils.deprecation import deprecate_kwarg
 from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
 from .answer.columns import Vocabulary
 from .answer.copying import Spelling, read_answer, words_begun
-from .answer.correction import SUMMARY_WIDTH, Shortlist, let_through, opening_for, summarise
+from .answer.correction import SUMMARY_WIDTH, Shortlist, let_through, opening_for, staying_open, summarise
 from .answer.generation import SearchGenerationMixin, eval_mode
 from .answer.mixture import Beliefs, Evidence
 from .batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns, warn_of_guessed_boundary
@@ -24,6 +24,7 @@ from .objectives.losses import ForwardPass, add_up, label_log_probs, row_losses
 from .objectives.pointer_losses import beliefs_and_losses
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
+from .search.words import Tokens
 
 
 class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
@@ -186,24 +187,25 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
         searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
         answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
-        beliefs = self._mix(
-            tail, words_begun(answer, done), evidence, Spelling.of(evidence.tokens, answer, done), groups
-        )
+        beliefs = self._mix(tail, answer, done, evidence, Spelling.of(evidence.tokens, answer, done), groups)
         if isinstance(beliefs.columns, Shortlist) and run.label_log_probs is not None:
             beliefs.columns.label_log_probs = run.label_log_probs.gather(1, run.layout.tail_positions)
         return beliefs
 
     def _mix(
-        self, states: torch.Tensor, offsets: torch.Tensor, evidence: Evidence, spelling: Any, groups: Any = None
+        self, states: torch.Tensor, answer: Tokens, done: Any, evidence: Evidence, spelling: Any, groups: Any = None
     ) -> Beliefs:
-        searcher = self.model.searcher
+        """Each of the `states` follows `done`, (batch, length), tokens of the `answer`."""
+        searcher, offsets = self.model.searcher, words_begun(answer, done)
         is_marked = searcher.mixture.marks(torch.arange(self.config.vocab_size, device=states.device)) != 0
         if not self.config.corrects_backbone:
             vocabulary = Vocabulary(self._head, is_marked, searcher.reading.spellings)
             return searcher.mixture(states, offsets, evidence, vocabulary, spelling, groups)
         shortlist = Shortlist(searcher.correction, is_marked, searcher.reading.spellings, evidence)
         beliefs = searcher.mixture(states, offsets, evidence, shortlist, spelling, groups)
-        beliefs.admitted = let_through(beliefs.logits, opening_for(evidence, searcher.read_progress(states.device)[0]))
+        opening = opening_for(evidence, searcher.read_progress(states.device)[0])
+        staying = staying_open(answer, evidence.tokens, is_marked, searcher.reading.spellings)
+        beliefs.admitted = let_through(beliefs.logits, opening[:, None] * staying.gather(1, done))
         return beliefs
 
     def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any, logits: Any) -> torch.Tensor:
@@ -221,7 +223,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if self.config.corrects_backbone:
             ids, correction = kept_tokens(cache, "ids").gather(1, start - 1 + done), searcher.correction
             states = correction.for_answer(summarise(states), correction.embed(searcher.reading.spellings, ids))
-        beliefs = self._mix(states, words_begun(answer, done), evidence, spelling)
+        beliefs = self._mix(states, answer, done, evidence, spelling)
         return beliefs.columns.correct(logits, beliefs.final[:, -count:])
 
     def _check_gate_can_open(self, device: torch.device) -> None:

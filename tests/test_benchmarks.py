@@ -77,11 +77,13 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     (table, messages), count = capsys.readouterr(), len(commands)
     reproduce("babi", "--data_dir", "data", "--jobs", "1")
 
-    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 4 and "qa15, qa16" in messages
+    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 5 and "qa15, qa16" in messages
     header, _, *lines = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    search, plain = (dict(zip(header, line, strict=True)) for line in lines)
+    search, renamed, plain = (dict(zip(header, line, strict=True)) for line in lines)
+    assert renamed["run"] == "qa2, new names"
     assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["swapped nodes"] and plain["shortcut"]
-    assert int(plain["parameters"].replace(",", "")) >= int(search["parameters"].replace(",", ""))
+    sizes = [int(row["parameters"].replace(",", "")) for row in (search, plain)]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )

@@ -199,7 +199,7 @@ def test_generated_rows_are_written_for_the_chosen_runs_alone_and_belong_to_the_
     monkeypatch.setitem(GENERATED, "prosqa", (10, 3, 3))
     reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")
 
-    assert [path.name for path in Path("runs/default").glob("*.jsonl")] == ["prosqa_train.jsonl"]
+    assert {path.stem for path in Path("runs/default").glob("*.jsonl")} == {"prosqa_train", "prosqa_new_names"}
     assert len(Path("runs/default/prosqa_train.jsonl").read_text().splitlines()) == 10
     monkeypatch.setitem(GENERATED, "prosqa", (11, 3, 3))
     with pytest.raises(SystemExit, match="prosqa was made with another recipe: train_file"):

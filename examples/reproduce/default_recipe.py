@@ -23,6 +23,8 @@ MINUTES = 4.6
 # The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
 ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
 GROUPED = ("qa2", "qa18", "gsm8k")
+# A baseline gets its size and its tokenizer too.
+MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # Each task's number of rows, its size, and its easiest problems. ProsQA's own training set starts at three hops.
 GENERATED = {
@@ -81,7 +83,7 @@ def three_seeds(run: Run) -> list[Run]:
 
 def plain(run: Run) -> Run:
     flags = [*ARGUMENTS, *(["--train_sampling_strategy", "group_by_length"] if run.name in GROUPED else [])]
-    return replace(varied(run, "plain", "--architecture", "plain", "--match_parameters", *flags), also={})
+    return replace(varied(run, "plain", "--architecture", "plain", *MATCHED, *flags), also={})
 
 
 def timed(run: Run, minutes: float) -> Run:

@@ -8,7 +8,7 @@ from typing import Any
 
 from search_transformer.baselines import ARCHITECTURES
 
-from .default_recipe import ARGUMENTS, reachability, timed, varied
+from .default_recipe import ARGUMENTS, MATCHED, reachability, timed, varied
 from .own_tasks import COMPARED_TASKS, SEARCH
 from .public_benchmarks import as_flags
 from .runner import Run, complete
@@ -32,7 +32,7 @@ def candidates(architecture: str) -> list[dict[str, Any]]:
 
 
 def baseline(search: Run, architecture: str, name: str, settings: dict[str, Any]) -> Run:
-    flags = ["--architecture", architecture, "--match_parameters", *ARGUMENTS, *as_flags(settings)]
+    flags = ["--architecture", architecture, *MATCHED, *ARGUMENTS, *as_flags(settings)]
     return varied(search, name, *flags, *(["--pause_on_last_token", True] if architecture == "pause" else []))
 
 

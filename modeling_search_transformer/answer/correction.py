@@ -9,7 +9,7 @@ from torch import nn
 from ..blocks.stack import ZeroEmbedding, ZeroLinear, fit_width, through
 from ..configuration import SearchTransformerConfig
 from ..search.paths import NEVER
-from ..search.words import HAS_FORM, OTHER_FORMS, WORD_ID
+from ..search.words import HAS_FORM, OTHER_FORMS, WORD_ID, Tokens
 from .columns import Columns
 from .mixture import Evidence
 
@@ -23,8 +23,8 @@ _PLACES_SCALE = 0.1
 _WORD_ROWS = 4093
 # A token is written from a row in each of two tables. No two tokens share both.
 _WRITING_ROWS = (1021, 1019)
-# The shares of a prompt's pairs of neighbours that are both foreign, between which the search loses its say.
-_RELATED, _UNRELATED = 0.07, 0.12
+# The search has no say if this share of a prompt's pairs of neighbours are both foreign.
+_UNRELATED = 0.12
 # The sum of the learning rates at which it has its full say.
 _OPEN_AT = 0.05
 
@@ -131,11 +131,21 @@ def opening_for(evidence: Evidence, clock: torch.Tensor) -> torch.Tensor:
     is_foreign = F.pad(evidence.is_foreign | ~evidence.place_mask, (1, 1), value=True)
     pairs = (is_foreign[:, 1:] & is_foreign[:, :-1] & F.pad(evidence.place_mask, (1, 0), value=True)).sum(dim=1)
     share = pairs / (evidence.place_mask.sum(dim=1) + 1)
-    return ((_UNRELATED - share) / (_UNRELATED - _RELATED)).clamp(0, 1) * (clock / _OPEN_AT).clamp(0, 1)
+    return (1 - (share / _UNRELATED).square()).clamp_min(0) * (clock / _OPEN_AT).clamp(0, 1)
+
+
+def staying_open(answer: Tokens, prompt: Tokens, is_written: torch.Tensor, spellings: nn.Module) -> torch.Tensor:
+    """(batch, answer tokens + 1). The share of its say that the search keeps after so many tokens of the answer.
+
+    It halves with each that it could neither have written nor copied, since a short prompt may only seem related.
+    """
+    said, offered = (through(spellings, tokens.ids)[WORD_ID] for tokens in (answer, prompt))
+    is_copy = ((said[..., None] == offered[:, None]) & prompt.mask[:, None]).any(dim=2)
+    return 0.5 ** F.pad((answer.mask & ~is_copy & ~is_written[answer.ids]).cumsum(dim=1), (1, 0))
 
 
 def let_through(log_probs: torch.Tensor, opening: torch.Tensor) -> torch.Tensor:
-    """(batch, length, columns) of a `Shortlist`. But for the share `opening`, (batch,), all is left to the backbone."""
-    opening = opening[:, None, None]
+    """(batch, length, columns) of a `Shortlist`. But for the share `opening` of each, all is left to the backbone."""
+    opening = opening[..., None]
     probs = opening * log_probs.exp() + F.pad(1 - opening, (log_probs.shape[2] - 1, 0))
     return torch.where(probs > 0, probs.clamp_min(1e-37).log(), NEVER)

@@ -6,8 +6,9 @@ import torch.nn.functional as F
 
 from backbones import tiny_backbone
 from helpers import gradients, pair_batch, prompt_batch, scramble_pointers, scrambled_pointer_model
-from search_transformer import SearchTransformerForCausalLM, SearchTransformerForSequenceClassification
+from search_transformer import SearchTransformerForCausalLM, SearchTransformerForSequenceClassification, build_tokenizer
 from search_transformer.answer.correction import unread_states
+from search_transformer.evaluation import trace_search
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 SIZES = {"action_space": "pointer", "hidden_size": 16, "nodes_per_step": 4, "max_nodes": 12, "train_max_nodes": 12}
@@ -148,6 +149,28 @@ def test_text_unlike_the_training_rows_is_left_to_the_backbone(model, backbone, 
     change = (model(ids, prompt_length=len(prompt)).logits - backbone(ids).logits).abs().max()
 
     assert change > 0.1 if is_corrected else change < 1e-4
+
+
+@torch.no_grad()
+def test_an_answer_that_the_search_could_not_have_given_is_more_and_more_left_to_the_backbone(model, backbone):
+    def changes(answer):
+        ids = torch.tensor([[3, 4, 6, 4, *answer]])
+        ours, theirs = (each.logits[0, 3:].softmax(dim=1) for each in (model(ids, prompt_length=4), backbone(ids)))
+        return (ours - theirs).abs().sum(dim=1) / 2
+
+    assert (changes([20] * 8) <= 0.5 ** torch.arange(9) + 1e-5).all()
+    assert changes([21, 6] * 4).min() > 0.1
+
+
+@torch.no_grad()
+def test_a_trace_shows_the_search_that_answers(model):
+    tokenizer = build_tokenizer([{"text": "a b c d e f g h"}])
+    found = model.search(**tokenizer("a b c a d b", return_tensors="pt"))
+
+    trace = trace_search(model, tokenizer, "a b c a d b", max_new_tokens=1)
+
+    utilities = [node.utility for node in trace.nodes[: trace.num_nodes + 1]]
+    assert utilities == pytest.approx(found.utilities[0].tolist(), abs=1e-5)
 
 
 def test_freezing_every_part_fixes_the_tree(model):
