@@ -6,6 +6,7 @@ from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
 from helpers import VOCAB, lookup_rows
 from search_transformer import build_tokenizer
 
+OTHER_FAMILIES = ["gemma3_text", "phi3", "olmo2", "smollm3", "granite", "qwen3_moe", "phi", "cohere"]
 _GROUPED = {"num_key_value_heads": 2, "pad_token_id": 0}
 _EXTRA = {
     "llama": {"num_key_value_heads": 2},

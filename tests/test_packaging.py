@@ -1,13 +1,15 @@
-"""The package as a user installs it, outside the checkout."""
+"""The package as a user installs it: outside the checkout, and beside other versions of the libraries."""
 
 import shutil
 import subprocess
 import sys
 import sysconfig
+import tomllib
 import zipfile
 from pathlib import Path
 
 import pytest
+from packaging.requirements import Requirement
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
@@ -17,6 +19,10 @@ def run(*command, cwd):
     result = subprocess.run([str(part) for part in command], cwd=cwd, capture_output=True, text=True)
     assert result.returncode == 0, result.stdout + result.stderr
     return result.stdout
+
+
+def folder_of(environment, name):
+    return Path(sysconfig.get_path(name, "venv", {"base": environment, "platbase": environment}))
 
 
 @pytest.fixture
@@ -43,16 +49,37 @@ def test_an_installed_copy_trains_and_answers(tmp_path, clone, source):
         assert top_level == {"search_transformer", "search_transformer_cli"}
 
     environment = tmp_path / "environment"
-    python, command = environment / "bin" / "python", environment / "bin" / "search-transformer"
+    python, command = (folder_of(environment, "scripts") / name for name in ("python", "search-transformer"))
     run(sys.executable, "-m", "venv", "--without-pip", environment, cwd=tmp_path)
     run(sys.executable, "-m", "pip", "--python", python, "install", "--no-deps", target, cwd=tmp_path)
     shutil.rmtree(clone)
     # Borrows torch and the rest. A path added this way does not bring the editable install along.
-    (site_packages,) = environment.glob("lib/*/site-packages")
-    (site_packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    (folder_of(environment, "purelib") / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     assert str(environment) in run(python, "-c", "import search_transformer as s; print(s.__file__)", cwd=tmp_path)
     run(command, "train", "--task", "chains", "--task_size", 1, "--max_steps", 2, "--output_dir", "run", cwd=tmp_path)
     assert '"num_nodes"' in run(
         command, "generate", "--model_name_or_path", "run", "--prompt", "v1 v2 , ? v1", cwd=tmp_path
     )
+
+
+@pytest.mark.parametrize("end", ["oldest", "newest"])
+def test_the_quick_tests_pass_at_each_end_of_the_declared_versions(tmp_path, end):
+    project = tomllib.loads((ROOT / "pyproject.toml").read_text())["project"]
+    declared = [*project["dependencies"], *(project["optional-dependencies"][name][0] for name in ("peft", "trl"))]
+    wanted = [
+        f"{library.name}=={bound.version}" if end == "oldest" else str(library)
+        for library in map(Requirement, declared)
+        for bound in library.specifier
+        if bound.operator == ">=" and library.name != "torch"
+    ]
+    python, site_packages = folder_of(tmp_path, "scripts") / "python", folder_of(tmp_path, "purelib")
+    run(sys.executable, "-m", "venv", "--without-pip", tmp_path, cwd=tmp_path)
+    # Borrows the whole installation, so that pip adds only what differs from it.
+    (site_packages / "installed.pth").write_text(f"import site; site.addsitedir({sysconfig.get_path('purelib')!r})")
+
+    run(python, "-m", "pip", "install", "--upgrade", "--no-compile", *wanted, cwd=tmp_path)
+
+    if not any(site_packages.glob("*.dist-info")):
+        pytest.skip(f"The {end} versions are the installed ones, which the other tests use.")
+    run(python, "-m", "pytest", "-m", "not slow", "-p", "no:cacheprovider", cwd=ROOT)

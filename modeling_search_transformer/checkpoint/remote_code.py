@@ -16,7 +16,7 @@ AUTO_MAP = {
 _CODE_HEADER = """# The modules of the search-transformer package (Apache-2.0), joined for `trust_remote_code=True`.
 from transformers.utils.versions import require_version
 
-require_version("transformers>=5.27", "This model needs a newer transformers. Run: pip install --upgrade transformers")
+require_version("transformers>=5.24", "This model needs a newer transformers. Run: pip install --upgrade transformers")
 """
 _CODE_FOOTER = """
 

@@ -9,7 +9,7 @@ from peft import AutoPeftModelForCausalLM, LoraConfig, PeftModel, get_peft_model
 from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig, pipeline
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
-from helpers import each_action_space, lookup_rows, scrambled
+from helpers import each_action_space, lookup_rows, scramble_pointers, scrambled
 from search_transformer import SearchTrainer, SearchTrainingArguments, SearchTransformerForCausalLM, build_tokenizer
 from search_transformer_cli import main
 
@@ -30,6 +30,9 @@ def logits(model):
 def base_model(kind, folder):
     if kind == "converted":
         return convert(save_backbone(folder), **SMALL)
+    if kind == "converted pointer":
+        model = convert(save_backbone(folder), action_space="pointer", **SMALL)
+        return scramble_pointers(model, model.model.searcher.parameters())
     if kind == "converted and saved":
         perturb_trainable(convert(save_backbone(folder / "backbone"), **SMALL)).save_pretrained(folder)
     tokenizer = build_tokenizer(lookup_rows())
@@ -41,7 +44,7 @@ def base_model(kind, folder):
 
 
 @pytest.mark.parametrize("targets", [None, "all-linear", ["q_proj", "dense"]], ids=str)
-@pytest.mark.parametrize("kind", ["converted", "converted and saved", "latent", "pointer"])
+@pytest.mark.parametrize("kind", ["converted", "converted pointer", "converted and saved", "latent", "pointer"])
 def test_a_plain_config_trains_the_search_and_its_adapter_holds_all_that_changed(kind, targets, tmp_path):
     model = perturb_trainable(adapted(base_model(kind, tmp_path / "base"), target_modules=targets))
 
@@ -54,7 +57,7 @@ def test_a_plain_config_trains_the_search_and_its_adapter_holds_all_that_changed
         torch.testing.assert_close(logits(loader.from_pretrained(tmp_path / "adapter")), logits(model.eval()))
 
 
-@pytest.mark.parametrize("kind", ["converted", "pointer"])
+@pytest.mark.parametrize("kind", ["converted", "converted pointer", "pointer"])
 def test_a_moved_adapter_answers_in_a_pipeline_and_on_the_command_line(kind, tmp_path, capsys):
     model = perturb_trainable(adapted(base_model(kind, tmp_path / "base"))).eval()
     tokenizer = AutoTokenizer.from_pretrained(tmp_path / "base")
@@ -142,15 +145,20 @@ def test_a_model_without_adapters_has_no_peft_config(action_space):
     assert not hasattr(scrambled(action_space), "peft_config")
 
 
+@each_action_space
 @pytest.mark.parametrize(
     ("family", "bits"), [("llama", "load_in_4bit"), ("llama", "load_in_8bit"), ("olmo2", "load_in_4bit")]
 )
-def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(family, bits, tmp_path):
+def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(action_space, family, bits, tmp_path):
     tokenizer, quantised = build_tokenizer(lookup_rows()), BitsAndBytesConfig(**{bits: True})
     sizes = {"vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
     tiny_backbone(family, **sizes).save_pretrained(tmp_path / "backbone")
     backbone = AutoModelForCausalLM.from_pretrained(tmp_path / "backbone", quantization_config=quantised)
-    model = convert(tmp_path / "backbone", quantization_config=quantised, **SMALL)
+    model = convert(tmp_path / "backbone", quantization_config=quantised, action_space=action_space, **SMALL)
+    converted = logits(model)
+    if action_space == "pointer":
+        # Three steps would not open its gate.
+        scramble_pointers(model, model.model.searcher.parameters())
     before = logits(model)
     args = SearchTrainingArguments(tmp_path / "run", max_steps=3, warmup_steps=0, disable_tqdm=True)
 
@@ -158,7 +166,7 @@ def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(family, bits, t
     SearchTrainer(model, args, train_dataset=lookup_rows(), processing_class=tokenizer).train()
 
     # bitsandbytes rounds each layer's inputs too.
-    torch.testing.assert_close(before, backbone(IDS).logits, atol=0.05, rtol=0)
+    torch.testing.assert_close(converted, backbone(IDS).logits, atol=0.05, rtol=0)
     assert not torch.allclose(before, logits(model.eval()), atol=0.1)
     assert all(weight.any() for name, weight in model.named_parameters() if "lora_B" in name)
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "run")

@@ -6,8 +6,9 @@ from datasets import Dataset
 from peft import LoraConfig
 from trl import DPOConfig, DPOTrainer, GRPOConfig, GRPOTrainer
 
-from helpers import each_action_space, scrambled
-from search_transformer import DataCollatorForSearch, build_tokenizer
+from backbones import tiny_backbone
+from helpers import scramble_pointers, scrambled
+from search_transformer import DataCollatorForSearch, SearchTransformerForCausalLM, build_tokenizer
 from search_transformer.tasks import get_task
 from search_transformer.training import SearchDPOTrainer, SearchGRPOTrainer
 
@@ -17,10 +18,17 @@ PAIRS = [{"prompt": row.prompt, "chosen": row.completion, "rejected": f"{row.com
 TOKENIZER = build_tokenizer(ROWS)
 COMMON = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}
 COMMON |= {"learning_rate": 1e-3, "dataloader_pin_memory": False}
+each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "pointer on a backbone"])
 
 
 def new_model(action_space):
     ids = {"eos_token_id": TOKENIZER.eos_token_id, "prompt_end_token_id": None}
+    if action_space == "pointer on a backbone":
+        backbone = tiny_backbone(vocab_size=len(TOKENIZER), eos_token_id=TOKENIZER.eos_token_id)
+        model = SearchTransformerForCausalLM.from_backbone(
+            backbone, action_space="pointer", hidden_size=16, max_nodes=99
+        )
+        return scramble_pointers(model, model.model.searcher.parameters())
     return scrambled(action_space, vocab_size=len(TOKENIZER), **ids)
 
 

@@ -4,7 +4,7 @@ import pytest
 import torch
 import torch.nn.functional as F
 
-from backbones import tiny_backbone
+from backbones import OTHER_FAMILIES, tiny_backbone
 from helpers import gradients, pair_batch, prompt_batch, scramble_pointers, scrambled_pointer_model
 from search_transformer import SearchTransformerForCausalLM, SearchTransformerForSequenceClassification, build_tokenizer
 from search_transformer.answer.correction import unread_states
@@ -37,7 +37,7 @@ def count_passes(model):
     return passes
 
 
-@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", "gemma3_text", "granite", "phi", "qwen3_moe"])
+@pytest.mark.parametrize("family", ["gpt2", "llama", "qwen3", *OTHER_FAMILIES])
 @pytest.mark.parametrize("training", [False, True])
 def test_straight_after_conversion_the_logits_the_loss_and_the_answers_are_the_backbones(family, training):
     backbone, batch = tiny_backbone(family), pair_batch(PAIRS)

@@ -4,16 +4,15 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM
 
-from backbones import perturb_trainable, tiny_backbone
+from backbones import OTHER_FAMILIES, perturb_trainable, tiny_backbone
 from helpers import pair_batch, random_pairs
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 
 convert = SearchTransformerForCausalLM.from_backbone
 SMALL = {"hidden_size": 8, "num_attention_heads": 2, "max_nodes": 3}
-FAMILIES = ["gemma3_text", "phi3", "olmo2", "smollm3", "granite", "qwen3_moe", "phi", "cohere"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", OTHER_FAMILIES)
 def test_it_predicts_as_its_backbone_then_learns_and_reloads(family, tmp_path):
     backbone, ids = perturb_trainable(tiny_backbone(family)), torch.randint(1, 20, (2, 9))
     backbone.save_pretrained(tmp_path / "backbone")
