@@ -78,17 +78,18 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         """The arguments are those of `SearchTransformerForCausalLM`. `max_nodes` is the number of steps."""
         if use_cache:
             raise ValueError("The baselines keep no cache. Leave `use_cache` off.")
-        embeddings, present, marker = Inputs(input_ids, attention_mask).embed(self)
+        given = Inputs(input_ids, attention_mask)
+        present, marker = given.masks(self.config)
         layout = find_layout(present, marker, prompt_length=prompt_length, labels=labels, random_split=self.training)
         check_lengths(self.config, layout.prompt_length, layout.length)
-        kept, clip = layout.positions[:, kept_columns(logits_to_keep, skip_logits)], NodeGradientClip(self)
+        keep, clip = kept_columns(logits_to_keep, skip_logits), NodeGradientClip(self)
 
-        embeddings = gather_tokens(embeddings, layout.columns)
+        embeddings, kept = given.embed(self, layout.columns), layout.positions[:, keep]
         inputs, places = self.token_mixing(embeddings), None
         if self.devices is not None and input_ids is not None:
             places, added = self.devices.read(embeddings, input_ids.gather(1, layout.columns), layout)
             inputs = inputs + added
-        core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(kept), clip)
+        core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(keep), clip)
         logits = None if skip_logits else self.lm_head(gather_tokens(core.states, kept))
         if self.devices is not None and places is not None:
             answers, guess = self.devices.answer(core.states, embeddings, places, layout, self.lm_head)

@@ -18,6 +18,9 @@ ACTION_SPACES = ("latent", "pointer")
 USER_ACTION_SPACES: dict[str, Any] = {}
 STACK_SOURCES = ("fresh", "backbone", "encoder")
 
+# The longest prompt of a pointer search. Its cost grows in step with the length, and this one needs some gigabytes.
+LONGEST_SEARCHED = 2**20
+
 _STACKS = ("expansion_config", "transition_config", "text_config")
 
 
@@ -147,6 +150,33 @@ class SearchTransformerConfig(StacksConfig):
     def answer_width(self) -> int:
         """Of the states that an answer is predicted from."""
         return 2 * self.node_width if self.corrects_backbone else self.hidden_size
+
+    @property
+    def reads_excerpts(self) -> bool:
+        """Of a long prompt, the OT reads only the sentences that the search went through. A backbone must read all."""
+        return self.has_pointers and self.backbone_name is None
+
+    @property
+    def max_prompt_length(self) -> int:
+        return LONGEST_SEARCHED if self.reads_excerpts else super().max_prompt_length
+
+    def excerpt_length(self, prompt_length: int) -> int | None:
+        """The most tokens that the OT reads of such a prompt, or None if it reads them all."""
+        limit = self.max_sequence_length
+        return max(limit // 4, 1) if self.reads_excerpts and prompt_length > limit - max(limit // 8, 1) else None
+
+    def answer_room(self, prompt_length: int) -> int:
+        return super().answer_room(self.excerpt_length(prompt_length) or prompt_length)
+
+    def _limits(self, prompt_length: int) -> str:
+        if not self.reads_excerpts:
+            return super()._limits(prompt_length)
+        if prompt_length > self.max_prompt_length:
+            return f", but a pointer search takes at most {self.max_prompt_length}. Split the text, or shorten it."
+        return (
+            f", but there is room for {self.answer_room(prompt_length)}. Shorten the answer, or build the model with a "
+            "larger `max_position_embeddings`."
+        )
 
     def is_pretrained(self, stack: str) -> bool:
         if stack == "text_config":

@@ -136,14 +136,21 @@ class StacksConfig(PreTrainedConfig):
         """Of prompt and answer together. Nodes share a position with the prompt's last token, and use none up."""
         return max_positions(self.text_config)
 
+    def answer_room(self, prompt_length: int) -> int:
+        """The most tokens that can follow such a prompt."""
+        return self.max_sequence_length - prompt_length
+
     def check_lengths(self, place: str, prompt_length: int, answer_length: int) -> None:
-        if prompt_length > self.max_prompt_length or prompt_length + answer_length > self.max_sequence_length:
+        if prompt_length > self.max_prompt_length or answer_length > self.answer_room(prompt_length):
             answer = f" and the answer needs {answer_length}" if answer_length else ""
-            raise ValueError(
-                f"{place}: the prompt has {prompt_length} tokens{answer}, which leaves no room for the nodes and the "
-                f"answer. This model takes a prompt of {self.max_prompt_length} tokens, and {self.max_sequence_length} "
-                "with the answer. Shorten them, or build the model with a larger `max_position_embeddings`."
-            )
+            raise ValueError(f"{place}: the prompt has {prompt_length} tokens{answer}{self._limits(prompt_length)}")
+
+    def _limits(self, prompt_length: int) -> str:
+        return (
+            f", which leaves no room for the nodes and the answer. This model takes a prompt of "
+            f"{self.max_prompt_length} tokens, and {self.max_sequence_length} with the answer. Shorten them, or build "
+            "the model with a larger `max_position_embeddings`."
+        )
 
     def validate(self) -> None:
         self._check_format_version()

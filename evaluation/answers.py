@@ -10,6 +10,7 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from ..answer.generation import eval_mode
+from ..answer.grouping import like_lengths
 from ..answer.reader import reading_once
 from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
@@ -142,36 +143,43 @@ def answer_prompts(
     batch_size = max(batch_size // num_votes, 1) if num_votes > 1 else batch_size
     only = {"allowed_answers": allowed_answers, "tokenizer": codec.tokenizer, "max_new_tokens": max_new_tokens}
 
+    def answer(rows: list[int]) -> Iterator[Answer]:
+        indices = [index for index in rows for _ in range(num_votes)]
+        stored = [prompts[index] for index in indices]
+        batch = [prompt["ids"] for prompt in stored]
+        searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
+        lengths = set(map(len, batch))
+        length = {"max_new_tokens": min(answer_length(model, each, max_new_tokens) for each in lengths)}
+        with torch.no_grad(), eval_mode(model), reading_once():
+            thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
+            sequences = model.generate(
+                **_pad_left(batch, codec.pad_id, model.device),
+                **thoughts,
+                **(length if allowed_answers is None else only),
+                do_sample=do_sample,
+                eos_token_id=codec.end_id,
+                pad_token_id=codec.pad_id,
+            )
+        answers = sequences[:, max(lengths) :].tolist()
+        texts = [codec.decode_answer(ids) for ids in answers]
+        for index in winners(texts, num_votes):
+            yield Answer(
+                text=texts[index],
+                finished=codec.end_id in answers[index],
+                unknown_tokens=codec.count_unknown(batch[index]),
+                unknown_words=tuple(stored[index]["unknown_words"]),
+                explanation=_explanation(model, codec, batch, answers, thoughts, index) if explain else (),
+                **{name: values[index].item() for name, values in counts.items()},
+            )
+
     with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
         for start in range(0, len(order), batch_size):
-            indices = [index for index in order[start : start + batch_size] for _ in range(num_votes)]
-            stored = [prompts[index] for index in indices]
-            batch = [prompt["ids"] for prompt in stored]
-            searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
-            width = max(map(len, batch))
-            length = {"max_new_tokens": answer_length(model, width, max_new_tokens)}
-            with torch.no_grad(), eval_mode(model), reading_once():
-                thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
-                sequences = model.generate(
-                    **_pad_left(batch, codec.pad_id, model.device),
-                    **thoughts,
-                    **(length if allowed_answers is None else only),
-                    do_sample=do_sample,
-                    eos_token_id=codec.end_id,
-                    pad_token_id=codec.pad_id,
-                )
-            answers = sequences[:, width:].tolist()
-            texts = [codec.decode_answer(ids) for ids in answers]
-            for index in winners(texts, num_votes):
-                yield Answer(
-                    text=texts[index],
-                    finished=codec.end_id in answers[index],
-                    unknown_tokens=codec.count_unknown(batch[index]),
-                    unknown_words=tuple(stored[index]["unknown_words"]),
-                    explanation=_explanation(model, codec, batch, answers, thoughts, index) if explain else (),
-                    **{name: values[index].item() for name, values in counts.items()},
-                )
-            bar.update(len(batch) // num_votes)
+            rows, answers = order[start : start + batch_size], dict[int, Answer]()
+            read = [(row,) if nodes_from is None else (row, nodes_from[row]) for row in rows]
+            for group in like_lengths([max(len(prompts[index]["ids"]) for index in pair) for pair in read]):
+                answers.update(zip(group, answer([rows[slot] for slot in group]), strict=True))
+            yield from (answers[slot] for slot in range(len(rows)))
+            bar.update(len(rows))
 
 
 def _explanation(
@@ -193,7 +201,7 @@ def answer_length(model: Any, prompt_length: int, max_new_tokens: int | None) ->
         check_integer("max_new_tokens", max_new_tokens, minimum=1)
         return max_new_tokens
     own = model.generation_config.max_new_tokens or _DEFAULT_MAX_NEW_TOKENS
-    return min(own, model.config.max_sequence_length - prompt_length)
+    return min(own, model.config.answer_room(prompt_length))
 
 
 def encode_prompts(

@@ -2,6 +2,7 @@
 
 import re
 from bisect import bisect_right
+from functools import cache
 from itertools import accumulate
 from typing import Any
 
@@ -68,11 +69,11 @@ def explain_answer(
 
 def token_texts(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:
     """Pieces that join into the decoded prompt. A character of several tokens goes to the last of them."""
-    texts, start = [], 0
+    texts, start, decode = [], 0, cache(lambda some: str(tokenizer.decode(list(some))))
     for index in range(len(ids)):
         # Decoded after the token before it, a word keeps its space.
         context = max(start - 1, 0)
-        before, after = (str(tokenizer.decode(ids[context:end])) for end in (start, index + 1))
+        before, after = (decode(tuple(ids[context:end])) for end in (start, index + 1))
         unfinished = after.endswith("\ufffd") and index - start < 3 and index < len(ids) - 1
         texts.append("" if unfinished else after[len(before) :])
         start = start if unfinished else index + 1

@@ -23,6 +23,8 @@ from .explanations import cited_sentences, node_shares, token_texts, winning_pat
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
+# A latent trace answers again after each node, and holds each step's odds for every node. This many take minutes.
+_MOST_LATENT_NODES = 2048
 
 
 @torch.no_grad()
@@ -51,6 +53,11 @@ def trace_search(
     given = {"utility_threshold": utility_threshold, "max_nodes": max_nodes, "nodes_per_step": nodes_per_step}
     options = model._with_generation_defaults(given)
     settings = SearchSettings(config, False, **{**options, "node_selection": "argmax"})
+    if not config.has_pointers and settings.max_nodes > _MOST_LATENT_NODES:
+        raise ValueError(
+            f"`max_nodes` is {settings.max_nodes}, but a latent search is traced up to {_MOST_LATENT_NODES} nodes, "
+            "since its trace grows with the square of their number. Pass fewer, or call `model.search` for the tree."
+        )
     limit = settings.utility_threshold if math.isfinite(settings.utility_threshold) else None
     tokens, length = token_texts(tokenizer, prompt_ids), answer_length(model, len(prompt_ids), max_new_tokens)
     trace = SearchTrace(tokens, completion, limit, config.halting_epsilon, config.utility_target, [])

@@ -36,6 +36,18 @@ def length_mask(lengths: torch.Tensor, width: int) -> torch.Tensor:
     return torch.arange(width, device=lengths.device) < lengths[:, None]
 
 
+def true_columns(flags: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The columns of (batch, length) that are true, in order, and their mask. Both have at least one column."""
+    counts = flags.sum(dim=1)
+    width = max(int(counts.max()), 1)
+    slots, columns = (
+        torch.where(flags, flags.cumsum(dim=1) - 1, width),
+        torch.arange(flags.shape[1], device=flags.device),
+    )
+    columns = slots.new_zeros(len(flags), width + 1).scatter(1, slots, columns.expand_as(slots))
+    return columns[:, :width], length_mask(counts, width)
+
+
 @dataclass
 class Layout:
     """A batch whose real tokens have been moved to the left. A token's position is its index in that order.
@@ -84,9 +96,9 @@ class Layout:
         index = positions - self.prompt_length[:, None] + 1
         return torch.where(index[..., None] >= 0, gather_tokens(answers, index.clamp_min(0)).to(logits.dtype), logits)
 
-    def needs_head(self, positions: torch.Tensor) -> bool:
-        """Whether `positions` or the labels reach before the tail."""
-        return bool((positions < self.prompt_length[:, None] - 1).any() or self.prompt_is_labelled.any())
+    def needs_head(self, keep: slice | torch.Tensor) -> bool:
+        """Whether the input columns `keep`, or the labels, reach before the tail."""
+        return bool((self.positions[:, keep] < self.prompt_length[:, None] - 1).any() or self.prompt_is_labelled.any())
 
     def join(self, head: torch.Tensor | None, tail: torch.Tensor) -> torch.Tensor:
         """The states of all positions, (batch, positions, width). Without `head`, only the tail's are right."""
@@ -95,6 +107,15 @@ class Layout:
         if head is None:
             return gather_tokens(tail, index.clamp_min(0))
         return gather_tokens(torch.cat([head, tail], dim=1), torch.where(index < 0, positions, head.shape[1] + index))
+
+    def narrowed(self, is_kept: torch.Tensor) -> tuple["Layout", torch.Tensor]:
+        """With all but `is_kept`, (batch, positions), taken for padding. Also each new position's old one."""
+        old, mask = true_columns(is_kept)
+        counts = is_kept.cumsum(dim=1)
+        positions = (counts - 1).clamp_min(0).gather(1, self.positions)
+        lengths = counts[:, -1], counts.gather(1, self.prompt_length[:, None] - 1)[:, 0]
+        labels = None if self.labels is None else self.labels.gather(1, old).masked_fill(~mask, IGNORE_INDEX)
+        return Layout(self.columns.gather(1, old), positions, *lengths, labels, self.is_guessed), old
 
     @property
     def prompt_is_labelled(self) -> torch.Tensor:
@@ -224,11 +245,11 @@ class Inputs:
             return present, torch.zeros_like(present)
         return present, self.input_ids == config.prompt_end_token_id
 
-    def embed(self, model: Any, continuing: bool = False) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        """The embeddings, (batch, length, hidden_size), and then the `masks`."""
-        present, marker = self.masks(model.config, continuing)
-        embeddings = model.get_input_embeddings()(self.input_ids) if self.inputs_embeds is None else self.inputs_embeds
-        return embeddings.to(present.device), present, marker
+    def embed(self, model: Any, columns: torch.Tensor | None = None) -> torch.Tensor:
+        """(batch, length, hidden_size), or those of `columns`, (batch, count), alone."""
+        given: Any = self.input_ids if self.inputs_embeds is None else self.inputs_embeds
+        chosen = given if columns is None else gather_tokens(given, columns)
+        return (model.get_input_embeddings()(chosen) if self.inputs_embeds is None else chosen).to(given.device)
 
     @torch.no_grad()
     def token_ids(self, model: Any) -> torch.Tensor:
@@ -263,9 +284,8 @@ def warn_of_guessed_boundary(model: Any, layout: Layout, keep: slice | torch.Ten
 
 def check_lengths(config: StacksConfig, prompt_length: torch.Tensor, length: torch.Tensor) -> None:
     """Both are (batch,); `length` is that of prompt and answer together."""
-    too_long = (prompt_length > config.max_prompt_length) | (length > config.max_sequence_length)
-    if too_long.any():
-        row = first_row(too_long)
+    is_long = (prompt_length > config.max_prompt_length) | (length > config.max_sequence_length)
+    for row in is_long.nonzero()[:, 0].tolist():
         config.check_lengths(f"Row {row}", int(prompt_length[row]), int(length[row] - prompt_length[row]))
 
 

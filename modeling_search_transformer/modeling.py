@@ -12,6 +12,7 @@ from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, keep_evidence, keep_tokens, token_counts
 from .answer.correction import summarise
+from .answer.excerpt import excerpt, needs_excerpt, within
 from .answer.mixture import Evidence
 from .answer.reader import OutputReader, continue_from_cache
 from .batch import Inputs, Layout, check_lengths, find_layout, gather_tokens, length_mask
@@ -99,10 +100,9 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
 
     def _prompts_in(self, inputs: Inputs, prompt_length: torch.Tensor | int | None = None) -> tuple[Any, ...]:
         """The arguments of `ActionSpace.plant`."""
-        embeddings, present, marker = inputs.embed(self)
-        layout = find_layout(present, marker, prompt_length=prompt_length)
+        layout = find_layout(*inputs.masks(self.config), prompt_length=prompt_length)
         check_lengths(self.config, layout.prompt_length, layout.prompt_length)
-        embeddings, ids = gather_tokens(embeddings, layout.columns), self._ids_by_position(inputs, layout)
+        embeddings, ids = inputs.embed(self, layout.columns), self._ids_by_position(inputs, layout)
         if self.config.corrects_backbone:
             summary, correction = summarise(self._read(embeddings, layout)[1][-1]), self.searcher.correction
             embeddings = correction.for_places(summary, correction.embed(self.searcher.reading.spellings, ids))
@@ -168,10 +168,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             raise ValueError("Gradient checkpointing would write to the cache twice. Run the whole row without one.")
         if (given := given_options(options)) and (continuing or found is not None):
             raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
-        if remembered is None:
-            embeddings, present, marker = inputs.embed(self, continuing)
-        else:
-            embeddings, (present, marker) = remembered, inputs.masks(self.config)
+        present, marker = inputs.masks(self.config, continuing)
         bridge, has_pointers, mixes = self.searcher.bridge, self.config.has_pointers, self.config.output_mixing_width
 
         if cache is not None and continuing:
@@ -180,6 +177,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                     "A filled cache must come from this model, and takes only more answer tokens: no labels and no "
                     "marker. Run the whole row without a cache instead."
                 )
+            embeddings = inputs.embed(self)
             if has_pointers:
                 at = token_counts(cache)[:, -1:] + present.cumsum(dim=1) - 1
                 keep_new = partial(keep_tokens, cache, real=present, positions=at)
@@ -202,8 +200,10 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             require_boundary=self.training and torch.is_grad_enabled(),
         )
         check_lengths(self.config, layout.prompt_length, layout.length)
-        embeddings = gather_tokens(embeddings, layout.columns)
-        ids, kept = self._ids_by_position(inputs, layout), layout.positions[:, keep]
+        embeddings = (
+            inputs.embed(self, layout.columns) if remembered is None else gather_tokens(remembered, layout.columns)
+        )
+        ids = self._ids_by_position(inputs, layout)
         caching, clip = use_cache or cache is not None, NodeGradientClip(self)
         if found is not None:
             self._check_nodes(found, len(embeddings))
@@ -222,9 +222,9 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             )
             run.states = self.searcher.correction.for_answer(summary, own)
         else:
-            embeddings = self._search_in(run, embeddings, options, renames)
+            embeddings, layout = self._search_in(run, embeddings, options, renames), run.layout
             # A pointer search's nodes are weighed after the OT's blocks, and not read by them.
-            nodes, needs_head = None if has_pointers else run.found, all_layers or layout.needs_head(kept)
+            nodes, needs_head = None if has_pointers else run.found, all_layers or layout.needs_head(keep)
             drops = self.training and labels is not None and not caching
             run.reader, layers = self._read(embeddings, layout, nodes, needs_head, all_layers, drops)
             run.states = layers[-1]
@@ -232,11 +232,12 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if caching:
             cache = run.reader.fill(cache, present.shape[1])
         if caching and has_pointers:
-            tokens = {"ids": ids, "states": layers[-1], **({"embeddings": embeddings} if mixes else {})}
-            keep_evidence(cache, Evidence.of(run.places, run.found), tokens)
+            tokens = {"ids": run.ids, "states": layers[-1], **({"embeddings": embeddings} if mixes else {})}
+            keep_evidence(cache, run.evidence, tokens)
         aligned = (gather_tokens(layer, layout.positions) for layer in layers)
         hidden_states = _chosen_layers(aligned, output_hidden_states, all_layers)
-        return SearchModelOutput(gather_tokens(layers[-1], kept), cache, hidden_states, run.found), run
+        last = gather_tokens(layers[-1], layout.positions[:, keep])
+        return SearchModelOutput(last, cache, hidden_states, run.found), run
 
     def _read(
         self,
@@ -267,7 +268,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         renames: bool = False,
         summary: torch.Tensor | None = None,
     ) -> torch.Tensor:
-        """Give `run` its places, and its nodes unless it has some. Returns the `embeddings`, with any words renamed."""
+        """Give `run` its nodes, unless it has some, and its evidence. Returns the `embeddings` for the OT."""
         hidden = []
         if renames:
             renamed = self.searcher.rename(embeddings, length_mask(run.layout.length, run.ids.shape[1]), run.ids)
@@ -277,8 +278,23 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         if run.found is None:
             run.found, memory = self._search(prompt, options, run.clip)
             run.places = memory.places if self.config.has_pointers else None
-        elif self.config.has_pointers:
-            run.places = self.searcher.read(*prompt)
+        if not self.config.has_pointers:
+            return embeddings
+        is_long = needs_excerpt(self.config, run.layout)
+        if run.places is None:
+            # Outside training, a long prompt is read only to find its sentences.
+            words_suffice = is_long.any() and not self.training
+            run.places = self.searcher.reading.find_words(*prompt) if words_suffice else self.searcher.read(*prompt)
+        places, found = run.places, run.found
+        if is_long.any():
+            is_kept = excerpt(self.config, run.layout, places, found, is_long)
+            run.layout, old = run.layout.narrowed(is_kept)
+            embeddings, run.ids, *hidden = (gather_tokens(each, old) for each in (embeddings, run.ids, *hidden))
+            places, found = (
+                self.searcher.read(*_prompts(run.layout, embeddings, run.ids, *hidden)),
+                within(found, is_kept),
+            )
+        run.evidence = Evidence.of(places, found)
         return embeddings
 
     def _ids_by_position(self, inputs: Inputs, layout: Layout) -> Any:

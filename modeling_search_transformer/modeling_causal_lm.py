@@ -152,11 +152,11 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         That is a summary of each token's state, and the log-probability of the next token's label.
         """
         self._check_corrects_backbone("read_backbone")
-        embeddings, present, marker = Inputs(input_ids, attention_mask).embed(self)
-        layout: Any = find_layout(present, marker, labels=labels)
+        inputs = Inputs(input_ids, attention_mask)
+        layout: Any = find_layout(*inputs.masks(self.config), labels=labels)
         check_lengths(self.config, layout.prompt_length, layout.length)
         with eval_mode(self):
-            states = self.model._read(gather_tokens(embeddings, layout.columns), layout)[1][-1]
+            states = self.model._read(inputs.embed(self, layout.columns), layout)[1][-1]
         read = torch.cat([summarise(states), label_log_probs(states, layout.labels, self._head)[..., None]], dim=2)
         return gather_tokens(read, layout.positions)
 
@@ -184,7 +184,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         return logits.index_put((index >= 0,), beliefs.columns.correct(logits[index >= 0], answers)), rows
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
-        tail, evidence = gather_tokens(run.states, run.layout.tail_positions), Evidence.of(run.places, run.found)
+        tail, evidence = gather_tokens(run.states, run.layout.tail_positions), run.evidence
         searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
         answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
         beliefs = self._mix(tail, answer, done, evidence, Spelling.of(evidence.tokens, answer, done), groups)

@@ -10,7 +10,7 @@ from torch import nn
 from transformers.utils import can_return_tuple
 
 from .answer.columns import Columns
-from .answer.mixture import Beliefs, Evidence
+from .answer.mixture import Beliefs
 from .batch import IGNORE_INDEX, Inputs, first_row, gather_tokens
 from .blocks.stack import through
 from .checkpoint.sharing import AdaptableModel
@@ -108,7 +108,7 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
         return Inputs(ids, F.pad(present, (0, 1), value=True), embeds), tokens
 
     def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
-        positions, evidence = run.layout.tail_positions, Evidence.of(run.places, run.found)
+        positions = run.layout.tail_positions
         tail = gather_tokens(run.states, positions)
         columns = Columns(partial(through, self.score), self.config.num_labels or 0, tail.device)
-        return self.model.searcher.mixture(tail, 0 * positions, evidence, columns, None, groups)
+        return self.model.searcher.mixture(tail, 0 * positions, run.evidence, columns, None, groups)

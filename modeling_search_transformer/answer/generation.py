@@ -15,8 +15,10 @@ from transformers.generation.configuration_utils import GenerationMode
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
 from ..search.settings import SEARCH_OPTIONS, given_options
+from ..torch_internals import is_sharded
 from .allowed import AllowedAnswers
 from .cache import is_filled, stop_sharing
+from .grouping import PROMPT_ARGUMENTS, can_regroup, like_lengths, rejoin
 from .reader import reading_once
 from .transformers_internals import StacksGenerationMixin
 from .voting import voting_settings, winners
@@ -75,22 +77,35 @@ class SearchGenerationMixin(StacksGenerationMixin):
         if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
         arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
-        names = "input_ids", "inputs_embeds", "attention_mask", "prompt_length"
-        prompts = {name: arguments[name] for name in names if name in arguments}
-        with eval_mode(self), reading_once():
-            if search_output is None:
-                options = self._with_generation_defaults(options, generation_config)
-                options = voting_settings(self.config, options, num_votes)
-                options.setdefault("node_selection", "sample" if used.do_sample else "argmax")
-                if num_votes > 1:
-                    _check_can_vote(used, kwargs)
-                    prompts = {name: rows.repeat_interleave(num_votes, dim=0) for name, rows in prompts.items()}
-                search_output = self.model.search(**prompts, **options)
-            self.model._check_nodes(search_output, len(prompts["attention_mask"]))
-            output = GenerationMixin.generate(self, **{**arguments, **prompts}, found=search_output)
-        for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
-            stop_sharing(cache)
-        return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
+        if search_output is None:
+            options = self._with_generation_defaults(options, generation_config)
+            options = voting_settings(self.config, options, num_votes)
+            options.setdefault("node_selection", "sample" if used.do_sample else "argmax")
+            if num_votes > 1:
+                _check_can_vote(used, kwargs)
+        else:
+            self.model._check_nodes(search_output, len(arguments["attention_mask"]))
+
+        def answer(rows: slice | list[int]) -> Any:
+            prompts = {name: arguments[name][rows] for name in PROMPT_ARGUMENTS if name in arguments}
+            if num_votes > 1:
+                prompts = {name: values.repeat_interleave(num_votes, dim=0) for name, values in prompts.items()}
+            with eval_mode(self), reading_once():
+                if search_output is None:
+                    found = self.model.search(**prompts, **options)
+                else:
+                    found = SearchOutput(**{name: values[rows] for name, values in search_output.items()})
+                output = GenerationMixin.generate(self, **{**arguments, **prompts}, found=found)
+            for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
+                stop_sharing(cache)
+            return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
+
+        groups = like_lengths(arguments["attention_mask"].sum(dim=1).tolist())
+        # Shards must all make the same number of calls.
+        is_whole = logits_processor or "gumbel_noise" in options or is_sharded(self.model.searcher)
+        if len(groups) == 1 or is_whole or not can_regroup(arguments, used):
+            return answer(slice(None))
+        return rejoin([answer(rows) for rows in groups], groups, used)
 
     def prepare_inputs_for_generation(  # type: ignore[override]
         self: Any, input_ids: torch.Tensor, found: SearchOutput, inputs_embeds: Any = None, **kwargs: Any
@@ -158,6 +173,14 @@ def prepare_generation(
         asked_for = kwargs["max_new_tokens"] = only.tokens_needed(asked_for)
         added.append(only)
     check_lengths(model.config, layout.prompt_length, layout.length + (asked_for or 1))
+    lengths = (
+        kwargs.get("max_length"),
+        getattr(generation_config, "max_length", None),
+        model.generation_config.max_length,
+    )
+    if present.shape[1] >= model.config.max_sequence_length and not (resolved.max_new_tokens or any(lengths)):
+        # With no length given, `generate` would end at the OT's limit, which a long prompt has already passed.
+        kwargs["max_new_tokens"] = resolved.max_length
 
     if (marker_id := model.config.prompt_end_token_id) is not None:
         added.append(_SuppressMarker([marker_id], device=str(present.device)))

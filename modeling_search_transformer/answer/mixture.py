@@ -56,7 +56,7 @@ class Evidence(ByRow):
     def of(cls, places: Places, found: SearchOutput) -> Self:
         log_probs = found.path_log_probs.float().masked_fill(~found.node_mask.bool() | (found.token_ids < 0), NEVER)
         tokens, positions = places.tokens, found.positions.clamp(0, places.tokens.ids.shape[1] - 1)
-        is_own = tokens.ids.gather(1, positions) == found.token_ids
+        is_own = (tokens.ids.gather(1, positions) == found.token_ids) & (found.positions >= 0)
         node_places = torch.where(is_own, tokens.places.gather(1, positions), places.mask.shape[1])
         nodes = found.nodes.to(places.states.dtype), found.token_ids.clamp_min(0), log_probs, node_places
         return cls(tokens, places.states, places.token_ids, places.mask, places.words, places.is_foreign, *nodes)

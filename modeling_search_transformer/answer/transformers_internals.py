@@ -4,7 +4,14 @@ import copy
 from typing import Any
 
 import torch
-from transformers import DynamicCache, GenerationConfig, GenerationMixin, StoppingCriteria, StoppingCriteriaList
+from transformers import (
+    DynamicCache,
+    GenerationConfig,
+    GenerationMixin,
+    MaxLengthCriteria,
+    StoppingCriteria,
+    StoppingCriteriaList,
+)
 
 from .cache import share_among_rows
 
@@ -41,7 +48,12 @@ class StacksGenerationMixin(GenerationMixin):
             generation_config = copy.copy(generation_config)
             generation_config.stop_strings = None
             stopping_criteria = StoppingCriteriaList([*(stopping_criteria or []), _StopOnDecodedText(tokenizer, stops)])
-        return GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
+        criteria = GenerationMixin._get_stopping_criteria(self, generation_config, stopping_criteria, tokenizer)
+        for criterion in criteria:
+            if type(criterion) is MaxLengthCriteria:
+                # It would warn of a long prompt that the OT reads an excerpt of. Past its limit, the OT raises.
+                criterion.max_position_embeddings = None
+        return criteria
 
     def _prefill(
         self: Any, input_ids: Any, generation_config: GenerationConfig, model_kwargs: dict, *args: Any, **kwargs: Any

@@ -22,7 +22,8 @@ class ForwardPass:
     Attributes:
         found, reader: The `SearchOutput`, and the `OutputReader` if the OT was run.
         states: (batch, positions, answer_width). Before a row's tail they hold only if they were asked for.
-        places, ids: The prompt as a pointer search read it, and the tokens, (batch, positions).
+        places, evidence: The prompt as a pointer search read it, and what its answer draws on.
+        ids: (batch, positions). Like `layout` and `evidence`, they hold only the excerpt of a long prompt.
         renaming_loss: (batch,), if words were renamed.
         backbone_states: (batch, positions, hidden_size), if a pointer search corrects a backbone that was run.
         label_log_probs: (batch, positions). What that backbone gives the labels.
@@ -34,6 +35,7 @@ class ForwardPass:
     states: torch.Tensor
     clip: NodeGradientClip
     places: Any = None
+    evidence: Any = None
     ids: Any = None
     renaming_loss: torch.Tensor | float = 0.0
     backbone_states: Any = None

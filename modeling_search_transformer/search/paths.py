@@ -1,11 +1,11 @@
 """The tree of a pointer search, and how its paths are merged, pruned and chosen."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import torch
 
-from ..batch import gather_tokens, length_mask
+from ..batch import gather_tokens, length_mask, true_columns
 from ..outputs import SearchOutput
 from .halting import reaches_threshold
 from .settings import SearchSettings
@@ -31,9 +31,9 @@ _WORTH_OVERTIME = math.log(0.01)
 
 @dataclass
 class Moves:
-    """The ET's distribution for each of the newest nodes: `probs` is (rows, nodes, places), `stop` (rows, nodes)."""
+    """How the newest nodes weigh each place, (rows, nodes, places), and stopping, (rows, nodes). Not normalised."""
 
-    probs: torch.Tensor
+    weights: torch.Tensor
     stop: torch.Tensor
 
 
@@ -46,9 +46,15 @@ class Paths(ByRow):
         states: The weighted average of all the nodes from which they come.
     """
 
+    positions: torch.Tensor
     log_probs: torch.Tensor
     parents: torch.Tensor
     states: torch.Tensor
+
+    def at(self, slots: torch.Tensor, mask: torch.Tensor) -> "Paths":
+        """Those in `slots`, with no probability outside the `mask`."""
+        paths = Paths(*(gather_tokens(values, slots) for values in vars(self).values()))
+        return replace(paths, log_probs=paths.log_probs.masked_fill(~mask, NEVER))
 
 
 @dataclass
@@ -59,10 +65,13 @@ class PlaceChoice:
         waiting: For the tree to keep.
     """
 
-    positions: torch.Tensor
     is_node: torch.Tensor
     paths: Paths
     waiting: Paths | None
+
+    @property
+    def positions(self) -> torch.Tensor:
+        return self.paths.positions
 
     @property
     def parents(self) -> torch.Tensor:
@@ -77,7 +86,7 @@ class PathTree(TreeBase):
         expanded: (rows, places). The log-probability of the likeliest path to each place that was made a node.
         candidate: (rows, 1). The log-probability of the likeliest node that may be the answer.
         visits: (rows, places). How many nodes each has.
-        waiting: For each place, a path that was worth following, but found no room in its step.
+        waiting: Paths that were worth following, but found no room in their step. At most one for each place.
         is_trusted: The search has learned to beat the guess, and so is worth overtime.
     """
 
@@ -150,52 +159,64 @@ class PathTree(TreeBase):
 
 def select_places(moves: Moves, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None) -> PlaceChoice:
     """Paths to one place merge, and the likeliest places are chosen. With `noise`, they are sampled."""
-    probs, first = moves.probs, tree.first_of_newest
-    if not settings.is_soft:
-        probs = probs * (probs * _PRUNING_RATIO >= torch.maximum(probs.amax(dim=2), moves.stop)[..., None])
+    weights, first = moves.weights, tree.first_of_newest
     can_grow = tree.path_log_probs > NEVER
     if settings.max_depth is not None:
         can_grow = can_grow & (tree.depths[:, first:] < settings.max_depth)
     # Relative to the likeliest node, so that a long path does not underflow.
     likeliest = tree.path_log_probs.detach().amax(dim=1, keepdim=True)
-    masses = (tree.path_log_probs - likeliest).exp() * can_grow
-    reach = (masses[..., None] * probs).sum(dim=1)
-    log_reach = torch.where(reach > _LEAST_REACH, reach.clamp_min(_LEAST_REACH).log() + likeliest, NEVER)
+    masses = (tree.path_log_probs - likeliest).exp() * can_grow / (weights.sum(dim=2) + moves.stop)
 
-    def merged(flows: torch.Tensor, totals: torch.Tensor, log_probs: torch.Tensor) -> Paths:
-        shares = (flows * masses[..., None] / totals.clamp_min(_LEAST_REACH)[:, None]).mT
-        return Paths(log_probs, first + shares.argmax(dim=2), shares.to(tree.nodes.dtype) @ tree.nodes[:, first:])
+    def log_of(reach: torch.Tensor) -> torch.Tensor:
+        return torch.where(reach > _LEAST_REACH, reach.clamp_min(_LEAST_REACH).log() + likeliest, NEVER)
+
+    def flows_to(positions: torch.Tensor) -> torch.Tensor:
+        return weights.gather(2, positions[:, None].expand(-1, weights.shape[1], -1))
+
+    def merged(positions: torch.Tensor, flows: torch.Tensor, mask: torch.Tensor) -> Paths:
+        flows = flows * masses[..., None]
+        reach = flows.sum(dim=1)
+        shares = (flows / reach.clamp_min(_LEAST_REACH)[:, None]).mT
+        states = shares.to(tree.nodes.dtype) @ tree.nodes[:, first:]
+        return Paths(positions, log_of(reach).masked_fill(~mask, NEVER), first + shares.argmax(dim=2), states)
 
     if settings.is_soft:
-        positions, is_node = _likeliest(log_reach, tree, settings, noise)
-        flows = probs.gather(2, positions[:, None].expand(-1, probs.shape[1], -1))
-        paths = merged(flows, reach.gather(1, positions), log_reach.gather(1, positions).masked_fill(~is_node, NEVER))
-        return PlaceChoice(positions, is_node, paths, None)
+        with torch.no_grad(), torch.autocast(weights.device.type, enabled=False):
+            positions, is_node = _likeliest(log_of((masses[:, None] @ weights)[:, 0]), tree, settings, noise)
+        return PlaceChoice(is_node, merged(positions, flows_to(positions), is_node), None)
 
-    is_new = (tree.visits < _VISITS) | (log_reach > tree.expanded + _REVISIT_MARGIN)
-    waiting = merged(probs, reach, log_reach.masked_fill(~is_new, NEVER))
+    # Few places pass, so all that follows costs the same however long the prompt is.
+    least = torch.maximum(weights.amax(dim=2), moves.stop).masked_fill(~can_grow, torch.inf)[..., None] / _PRUNING_RATIO
+    positions, is_reached = true_columns((weights >= least).any(dim=1))
+    flows = flows_to(positions)
+    waiting = merged(positions, flows * (flows >= least), is_reached)
+    visits, expanded = tree.visits.gather(1, positions), tree.expanded.gather(1, positions)
+    is_new = (visits < _VISITS) | (waiting.log_probs > expanded + _REVISIT_MARGIN)
+    waiting.log_probs = waiting.log_probs.masked_fill(~is_new, NEVER)
     # Depth-first search never goes back to a path that it has passed over.
     if tree.waiting is not None and settings.search_strategy == "learned":
         waiting = _likelier(waiting, tree.waiting)
-    least = tree.candidate - settings.utility_threshold * math.log(_PRUNING_RATIO)
-    waiting.log_probs = waiting.log_probs.masked_fill(waiting.log_probs < least, NEVER)
-    positions, is_node = _likeliest(waiting.log_probs, tree, settings, noise)
-    paths = Paths(*(gather_tokens(values, positions) for values in vars(waiting).values()))
-    paths.log_probs = paths.log_probs.masked_fill(~is_node, NEVER)
-    waiting.log_probs = waiting.log_probs.scatter(1, positions, NEVER)
-    return PlaceChoice(positions, is_node, paths, waiting)
+    hopeless = waiting.log_probs < tree.candidate - settings.utility_threshold * math.log(_PRUNING_RATIO)
+    waiting.log_probs = waiting.log_probs.masked_fill(hopeless, NEVER)
+    slots, is_node = _likeliest(
+        waiting.log_probs, tree, settings, None if noise is None else noise.gather(1, waiting.positions)
+    )
+    left = (waiting.log_probs > NEVER).scatter(1, slots, False)
+    return PlaceChoice(is_node, waiting.at(slots, is_node), waiting.at(*true_columns(left)))
 
 
 def _likelier(new: Paths, old: Paths) -> Paths:
-    wins = new.log_probs > old.log_probs
-    states = torch.where(wins[..., None], new.states, old.states)
-    return Paths(torch.where(wins, new.log_probs, old.log_probs), torch.where(wins, new.parents, old.parents), states)
+    """The likelier path to each place, in the order of the places. The other has no probability."""
+    both = Paths(*(torch.cat(pair, dim=1) for pair in zip(vars(old).values(), vars(new).values(), strict=True)))
+    order = both.log_probs.argsort(dim=1, descending=True, stable=True)
+    positions, by_place = both.positions.gather(1, order).sort(dim=1, stable=True)
+    return both.at(order.gather(1, by_place), positions.diff(dim=1, prepend=positions[:, :1] - 1) > 0)
 
 
 def _likeliest(
     log_probs: torch.Tensor, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None
 ) -> tuple[torch.Tensor, torch.Tensor]:
-    """The places that each row has room for, and which slots hold one. Both are (rows, slots)."""
+    """The columns that each row has room for, and which slots hold one. Both are (rows, slots)."""
     is_reached = log_probs > NEVER
     counts = torch.minimum(is_reached.sum(dim=1), tree.room(settings)) * tree.searching
     ranks = log_probs.detach() if noise is None else log_probs.detach() + noise

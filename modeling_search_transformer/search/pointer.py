@@ -78,24 +78,22 @@ class PointerExpansion(nn.Module):
             if tree.num_steps == 0:
                 prior = (_QUESTION_PRIOR + places.starts.log()).clamp_min(0)
                 # The root follows no link, but DDP needs a gradient for every weight.
-                prior = prior + 0 * memory.links.own[:, :, 0, 0]
+                prior = prior + 0 * memory.links.between[:, :, 0, 0]
                 return Moves((logits + prior[:, None]).softmax(dim=-1), 0 * stop[..., 0])
             is_before = torch.arange(tree.num_choices, device=nodes.device) < tree.positions[..., None]
-            logits = torch.addcmul(logits, 2 * backwards, is_before.float())
+            logits = logits.addcmul_(2 * backwards, is_before.float())
             unlinked = _UNLINKED_WEIGHT / places.mask.sum(dim=1)[:, None, None]
-            weights = (memory.links.weights(tree.positions, kinds) + unlinked) * logits.clamp(-60, 30).exp()
-            stop = (stop[..., 0] + _STOP_PRIOR).clamp(-30, 30).exp()
-            scale = (weights.sum(dim=2) + stop).reciprocal()
-            return Moves(weights * scale[..., None], stop * scale)
+            weights = (memory.links.weights(tree.positions, kinds) + unlinked) * logits.clamp(-60, 30).exp_()
+            return Moves(weights, (stop[..., 0] + _STOP_PRIOR).clamp(-30, 30).exp())
 
-    def read(self, places: Places, links: Links) -> tuple[torch.Tensor, torch.Tensor]:
+    def read(self, places: Places, nearby: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The `keys` and the `prior` of `PointerMemory`."""
         mask = places.mask
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
         lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
         keys = _KEY_SCALE * through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
         prior = self.salience(places).log().masked_fill(~mask, NEVER)
-        return torch.cat([keys.mT, lateness[:, None], links.nearby], dim=1), prior[:, None]
+        return torch.cat([keys, lateness[..., None], nearby], dim=2).mT, prior[:, None]
 
 
 class PointerTransition(nn.Module):
@@ -170,8 +168,8 @@ class PointerSpace(ActionSpace):
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
-        links = expansion.links(places)
-        memory = PointerMemory(places, links, et_reader, tt_reader, *expansion.read(places, links))
+        links, nearby = expansion.links(places)
+        memory = PointerMemory(places, links, et_reader, tt_reader, *expansion.read(places, nearby))
 
         last = places.mask.sum(dim=1, keepdim=True) - 1
         root = normalize(through(expansion.root, gather_tokens(places.states, last)))

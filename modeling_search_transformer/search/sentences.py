@@ -9,6 +9,8 @@ import torch
 QUESTION_TOKENS = 16
 # A question may go on for this many places after its mark.
 AFTER_QUESTION = 4
+# Within a sentence, a link reaches this far.
+FARTHEST = 32
 # The places of the sentence that asks count this many times.
 _ASKING_WEIGHT = 3
 # In a prompt that has no marks, this many of the last places stand for that sentence.

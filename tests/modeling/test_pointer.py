@@ -9,6 +9,7 @@ import torch
 
 from helpers import MARKER, gradients, pair_batch, prompt_batch, scrambled_pointer_model
 from search_transformer.objectives.pointer_losses import _share_loss, settling_step
+from search_transformer.search import links
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 
@@ -76,8 +77,12 @@ def test_sentences_lists_and_questions_are_read_as_the_reference_reads_them():
         assert_is_tree(found, row, reference.search(model, prompt, 8, 4))
 
 
-@pytest.mark.parametrize(("block_type", "mixing"), [("gpt_neox", 0), ("llama", 3), ("gpt2", 0)])
-def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type, mixing):
+@pytest.mark.parametrize(
+    ("block_type", "mixing", "has_table"),
+    [("gpt_neox", 0, True), ("llama", 3, True), ("gpt2", 0, True), ("gpt_neox", 0, False)],
+)
+def test_training_equals_the_reference_on_trees_logits_and_gradients(pairs, block_type, mixing, has_table, monkeypatch):
+    monkeypatch.setattr(links, "_MOST_CELLS", links._MOST_CELLS * has_table)
     model = scrambled_pointer_model(block_type=block_type, output_mixing_width=mixing).train()
     noise = torch.distributions.Gumbel(0.0, 1.0).sample((len(pairs), 3, 40))
 
