@@ -22,7 +22,8 @@ from .training_data import SourceArguments, TrainingData, read_data
 FLAGS = (SourceArguments, ModelArguments, SearchTrainingArguments)
 
 
-def run(arguments: Sequence[str]) -> None:
+def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, TrainingData]:
+    """The model, the training arguments and the data that these flags give."""
     parser = Parser("train", FLAGS, __doc__)
     add_model_flags(parser)
     parser.set_defaults(output_dir="")
@@ -33,6 +34,11 @@ def run(arguments: Sequence[str]) -> None:
     # As defaults, so that the flags and the YAML file still win.
     parser.set_defaults(**recipe)
     (_, _, args), _ = parser.parse(arguments)
+    return model, args, data
+
+
+def run(arguments: Sequence[str]) -> None:
+    model, args, data = prepared(arguments)
     with trained(model, args, data) as (trainer, metrics):
         words = closing_words(trainer, data)
     if trainer.is_world_process_zero():

@@ -21,9 +21,10 @@ from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .objectives.losses import ForwardPass, add_up, label_log_probs, row_losses
-from .objectives.pointer_losses import beliefs_and_losses
+from .objectives.pointer_losses import beliefs_and_losses, is_waiting
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
+from .search.settings import given_options
 from .search.words import Tokens
 
 
@@ -110,8 +111,12 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         keep = kept_columns(logits_to_keep, skip_logits)
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
         wanted = cache, use_cache, output_hidden_states, output_attentions
+        is_for_loss = skip_logits and not any(wanted)
         if backbone_states is not None:
-            self._check_backbone_states(backbone_states, labels, skip_logits and not any(wanted))
+            self._check_backbone_states(backbone_states, labels, is_for_loss)
+        if is_for_loss and labels is not None and search_output is None and self._search_is_idle(options, labels):
+            # One node and not none, since DDP needs a gradient for every weight.
+            options = {**options, "max_nodes": 1}
         output, forward_pass = self.model._run(
             inputs, options, prompt_length, search_output, *wanted, labels, keep, backbone_states
         )
@@ -134,6 +139,11 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             losses, weights = add_up(rows, layout.labels, num_items_in_batch)
             fields |= losses
         return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
+
+    def _search_is_idle(self, options: dict[str, Any], labels: torch.Tensor) -> bool:
+        """Until a pointer search starts to learn, its tree would take most of a training step, and teach nothing."""
+        is_plain = self.training and self.config.has_pointers and not given_options(options)
+        return is_plain and is_waiting(self.model.searcher, labels.device)
 
     def _head(self, states: torch.Tensor) -> torch.Tensor:
         """The logits, scaled as Cohere and Granite do it and capped as Gemma does."""

@@ -25,6 +25,11 @@ _NO_SHARE = 0.1
 _FALSE_ALARM_COST = 5.0
 
 
+def is_waiting(space: PointerSpace, device: torch.device) -> bool:
+    """Only the guess learns so far, and the nodes add nothing to the loss."""
+    return bool(space.read_progress(device)[0] < _SEARCH_STARTS)
+
+
 def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
     """(batch, groups, n + 1). The nodes of each step before overtime, but the first, which only finds the question."""
     return found.steps[:, None] == _regular_steps(found, config)[1:]
@@ -123,7 +128,7 @@ def pointer_row_losses(
     # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
     progress = space.read_progress(labels.device)
     clock, means = progress[0], progress[1:]
-    has_started = clock.detach() >= _SEARCH_STARTS
+    has_started = not is_waiting(space, labels.device)
     ticking = 1e-3 * (clock.detach() - clock) * (clock.detach() < 2 * _SEARCH_STARTS)
     # Likewise, weights follow the trust and the rightness, for the search to read. No such term changes the loss.
     latest = torch.stack([(beliefs.trust * need).sum(dim=1), (-own.detach().sum(dim=1)).exp()], dim=1)

@@ -298,6 +298,24 @@ def test_a_weight_follows_the_trust_and_leaves_the_loss_as_it_is(pairs):
     assert slopes[0] < 0 < slopes[1] and losses[0] == losses[1]
 
 
+def test_a_search_that_waits_makes_one_node_and_gives_the_guess_the_gradient_that_a_whole_tree_would(pairs):
+    model = scrambled_pointer_model(train_node_selection="average").train()
+    searcher = model.model.searcher
+    searcher.progress.weight.data.zero_()
+    # These two learn how often the search is right, which depends on its nodes.
+    searcher.mixture.forecast.requires_grad_(False)
+    searcher.progress.requires_grad_(False)
+    searcher.mixture.forecast.weight.data.zero_()
+
+    short, whole = (model(**pair_batch(pairs), skip_logits=skips) for skips in (True, False))
+
+    assert (short.search_output.num_nodes.max(), whole.search_output.num_nodes.max()) == (1, 12)
+    torch.testing.assert_close(gradients(model, short.loss), gradients(model, whole.loss), **CLOSE)
+    model.zero_grad()
+    model(**pair_batch(pairs), skip_logits=True).loss.backward()
+    assert all(weight.grad is not None for weight in searcher.expansion.parameters())
+
+
 def test_each_word_learns_its_usual_number_of_mentions():
     model = scrambled_pointer_model().train()
     batch, salience = pair_batch([([3, 3, 3, 4], [5]), ([3, 6], [5])]), model.model.searcher.expansion.salience
