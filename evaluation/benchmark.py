@@ -155,6 +155,8 @@ class Benchmark:
             jobs["nodes_compiled"] = work.search_after_prefill("search_compiled", halts["nodes"])
         if "llama" in self.methods:
             jobs["token"] = partial(work.token_seconds, batch)
+        if "pointer" in self.methods:
+            jobs["pointer_node"] = partial(work.pointer_node_seconds, batch)
         cast: dict[str, Job] = {name: partial(self._cast, job) for name, job in jobs.items()}
         results = self._measure(f"after prefill, batch {batch}", cast, memory=False)
         longer = Workload(replace(work.shape, prompt_length=4 * work.shape.prompt_length), self.device)

@@ -56,6 +56,7 @@ def _after_prefill(batches: list[dict[str, Any]], nodes: int) -> str:
             "a node, ms": _milliseconds(results["nodes"], nodes),
             "a Llama token, ms": _milliseconds(results["token"]) if "token" in results else "",
             "node / token": ratio("nodes", "token", 1 / nodes),
+            "pointer node / token": ratio("pointer_node", "token"),
             "compiled / not": ratio("nodes_compiled", "nodes"),
             "10 times the nodes": ratio("ten_times_the_nodes", "nodes"),
             "one late row / all late": ratio("one_halts_late", "all_halt_late"),

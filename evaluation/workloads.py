@@ -19,8 +19,8 @@ from ..search.settings import SearchSettings
 from .meters import clock
 from .paper_method import plain_search
 
-METHODS = ("search", "search_full", "paper", "llama", "universal", "continuous")
-_VOCAB_SIZE = 256
+METHODS = ("search", "search_full", "paper", "llama", "universal", "continuous", "pointer")
+VOCAB_SIZE = 256
 _ANSWER_LENGTH = 2
 
 
@@ -48,7 +48,7 @@ class Workload:
         self.shape, self.device = shape, device
         self._models: dict[str, Any] = {}
         self._settings: dict[str, Any] = {
-            "vocab_size": _VOCAB_SIZE,
+            "vocab_size": VOCAB_SIZE,
             "hidden_size": shape.hidden_size,
             "num_hidden_layers": shape.num_hidden_layers,
             "num_attention_heads": shape.num_attention_heads,
@@ -68,7 +68,12 @@ class Workload:
     def _build(self, method: str) -> Any:
         shape = self.shape
         if method == "llama":
-            return self._llama()
+            return self.llama(self.num_parameters)
+        if method == "pointer":
+            pointer: Any = SearchTransformerForCausalLM(SearchTransformerConfig(action_space=method, **self._settings))
+            # Its clock, since a search that still waits to learn makes a single node in training.
+            pointer.model.searcher.progress.weight.detach()[0, 0] = 1
+            return pointer
         if method in ("universal", "continuous"):
             layers = shape.num_hidden_layers * (1 if method == "universal" else 3)
             settings = {**self._settings, "num_hidden_layers": layers, "architecture": method}
@@ -82,34 +87,38 @@ class Workload:
         model = SearchTransformerForCausalLM(config)
         return model.compile_search() if method == "search_compiled" else model
 
-    def _llama(self) -> LlamaForCausalLM:
+    def llama(self, num_parameters: int) -> LlamaForCausalLM:
         """As deep as the three stacks together. Its MLP takes up the rest of the parameters."""
         width, layers = self.shape.hidden_size, 3 * self.shape.num_hidden_layers
-        per_layer = (self.num_parameters - (2 * _VOCAB_SIZE + 1) * width) / layers
+        per_layer = (num_parameters - (2 * VOCAB_SIZE + 1) * width) / layers
         values = {name: value for name, value in self._settings.items() if name != "token_mixing_width"}
         values |= {"num_hidden_layers": layers, "bos_token_id": None, "eos_token_id": None}
         return LlamaForCausalLM(LlamaConfig(**values, intermediate_size=round((per_layer / width - 4 * width - 2) / 3)))
 
     def _tokens(self, batch: int, extra: int = 0) -> torch.Tensor:
-        return torch.randint(_VOCAB_SIZE, (batch, self.shape.prompt_length + extra), device=self.device)
+        return torch.randint(VOCAB_SIZE, (batch, self.shape.prompt_length + extra), device=self.device)
+
+    def _nodes(self, method: str, given: int | None) -> int:
+        """A pointer search makes many nodes in a step, and gets those of its six steps in training."""
+        own = self.model(method).config.train_max_nodes if method == "pointer" else self.shape.max_nodes
+        return own if given is None else given
 
     @torch.no_grad()
     def infer(self, method: str, batch: int, max_nodes: int | None = None) -> None:
         """Read the prompts, think, and give the logits of the answer's first token."""
-        model, ids = self.model(method).eval(), self._tokens(batch)
-        nodes = self.shape.max_nodes if max_nodes is None else max_nodes
+        model, ids, nodes = self.model(method).eval(), self._tokens(batch), self._nodes(method, max_nodes)
         if method == "llama":
             model.generate(ids, attention_mask=torch.ones_like(ids), max_new_tokens=nodes, do_sample=False)
         elif method == "paper":
             model(ids, search_output=plain_search(model, ids, nodes), logits_to_keep=1)
         else:
-            halting = {"utility_threshold": math.inf} if method.startswith("search") else {}
+            halting = {"utility_threshold": math.inf} if hasattr(model, "search") else {}
             model(ids, max_nodes=nodes, logits_to_keep=1, **halting)
 
     def loss(self, method: str, batch: int, max_nodes: int | None = None) -> torch.Tensor:
         """On a short answer. The Llama learns to write its thinking tokens too."""
         model, length = self.model(method).train(), self.shape.prompt_length
-        nodes = self.shape.max_nodes if max_nodes is None else max_nodes
+        nodes = self._nodes(method, max_nodes)
         ids = self._tokens(batch, _ANSWER_LENGTH + nodes * (method == "llama"))
         labels = ids.index_fill(1, torch.arange(length, device=self.device), -100)
         if method == "llama":
@@ -132,6 +141,17 @@ class Workload:
         options = {"max_new_tokens": self.shape.max_nodes + 1, "logits_processor": LogitsProcessorList([stamp])}
         self.model("llama").eval().generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, **options)
         return (times[-1] - times[0]) / (len(times) - 1)
+
+    @torch.no_grad()
+    def pointer_node_seconds(self, batch: int) -> float:
+        """For each node that a pointer search makes after reading the prompt."""
+        model, ids = self.model("pointer").eval(), self._tokens(batch)
+        searcher, nodes = model.model.searcher, self._nodes("pointer", None)
+        settings = SearchSettings(model.config, False, utility_threshold=math.inf, max_nodes=nodes)
+        tree, memory = searcher.plant(model.get_input_embeddings()(ids), ids >= 0, ids)
+        start = clock()
+        found = run_search(searcher, tree, memory, settings)
+        return (clock() - start) / float(found.num_nodes.float().mean())
 
     def search_after_prefill(self, method: str, halt_at: list[int]) -> Callable[[], float]:
         """A job in which each row halts after its own number of nodes."""

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
-from ..answer.mixture import Beliefs
+from ..answer.mixture import PLAUSIBLE, Beliefs
 from ..batch import IGNORE_INDEX, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
@@ -15,7 +15,11 @@ from ..search.paths import NEVER
 from ..search.pointer import PointerSpace
 from .losses import ForwardPass, label_log_probs
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT = 0.1, 0.3, 0.05, 1e-3
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT = 0.1, 1.0, 0.05, 1e-3
+# The weight of the answer from the shortest paths. Those of n links have an nth of it.
+_STEP_WEIGHT = 2.2
+# As a place to start from, a word that the guess takes for the answer counts this much.
+_GUESSED_START = 0.1
 # With the default recipe, the clock gets here in about 60 steps.
 _SEARCH_STARTS = 0.55
 # A smaller share of the answer counts as none.
@@ -107,9 +111,11 @@ def pointer_row_losses(
         return {"loss": lm + config.utility_loss_weight * utility, **losses}
 
     doubt = 1 - beliefs.trust
-    each_step = (searched[:, 1:] * groups.any(dim=2)[..., None]).sum(dim=1)
+    # Until it knows which way each link runs, longer paths mislead it, and would drown what the short ones teach.
+    step_weights = _STEP_WEIGHT * groups.any(dim=2) / torch.arange(1, groups.shape[1] + 1, device=groups.device)
+    each_step = (searched[:, 1:] * step_weights[..., None]).sum(dim=1)
     of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
-    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run, space)
+    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run, space, beliefs, need)
     # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
     path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
     # No path counts as shorter than the answer needed, or the shares would drift to early nodes that say nothing.
@@ -173,9 +179,16 @@ def _share_loss(found: SearchOutput, shares: torch.Tensor) -> torch.Tensor:
     return (losses * counted).sum(dim=1)
 
 
-def _spread_loss(run: ForwardPass, space: PointerSpace) -> torch.Tensor:
-    """(batch,). Keeps the first step open to the question's salient words, until the search knows where to start."""
+def _spread_loss(run: ForwardPass, space: PointerSpace, beliefs: Beliefs, need: torch.Tensor) -> torch.Tensor:
+    """(batch,). Keeps the first step open to the question's salient words, until the search knows where to start.
+
+    A path that starts on an offered answer finds it again at once, whichever is right. So those words count little.
+    """
     found, places = run.found, run.places
     positions = places.tokens.places.gather(1, found.positions.clamp(0, places.tokens.ids.shape[1] - 1))
     weights = (found.steps == 1) * (places.starts * space.expansion.salience(places)).gather(1, positions)
+    if beliefs.columns.forms is not None:
+        columns = beliefs.columns.index(run.evidence.node_ids)[:, None].expand(-1, need.shape[1], -1)
+        is_guessed = (beliefs.guess.detach().gather(2, columns).exp() / PLAUSIBLE).clamp_max(1)
+        weights = weights * (1 - (1 - _GUESSED_START) * (need[..., None] * is_guessed).sum(dim=1))
     return -(found.path_log_probs * weights).sum(dim=1) / weights.sum(dim=1).clamp_min(1e-6)

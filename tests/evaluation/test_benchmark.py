@@ -8,13 +8,15 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from helpers import gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model
+from helpers import gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model, write_jsonl
+from search_transformer.evaluation import length_benchmark
 from search_transformer.evaluation.benchmark_tables import format_benchmark
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes, time_jobs
 from search_transformer.evaluation.paper_method import plain_search
 from search_transformer.evaluation.workloads import METHODS, SHAPES, Shape, Workload
 from search_transformer_cli import main
+from search_transformer_cli.learning_time import LEARNERS, format_learning
 
 TINY = ["--shapes", "demo", "--hidden_size", "16", "--prompt_length", "6", "--max_nodes", "2", "--repeats", "2"]
 
@@ -101,8 +103,51 @@ def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypa
     assert "in each of 2 passes" in table and "node / token" in table and "one late row" in table
 
 
+def test_each_length_is_measured_and_the_llama_stops_at_its_own(capsys, monkeypatch):
+    monkeypatch.setattr(length_benchmark, "LLAMA_TOKENS", 100)
+
+    assert main(["benchmark", "--prompt_lengths", "30", "300", "--repeats", "2", "--format", "json"]) == 0
+
+    rows = json.loads(capsys.readouterr().out)["lengths"]
+    assert [(row.pop("prompt_length"), *row) for row in rows] == [
+        (30, "inference", "training", "llama"),
+        (100, "llama"),
+        (300, "inference", "training"),
+    ]
+    assert all(rows[2][job]["peak_bytes"] > 2 * rows[0][job]["peak_bytes"] for job in ("inference", "training"))
+
+
+def test_the_time_to_learn_is_given_only_for_a_run_that_gets_there(capsys, tmp_path):
+    constant = [{"prompt": f"Is {number} there?", "completion": "yes"} for number in range(100)]
+    noise = [{"prompt": f"Is {number} there?", "completion": f"a{number}"} for number in range(100)]
+    files = [str(write_jsonl(tmp_path / f"{name}.jsonl", rows)) for name, rows in {"a": constant, "b": noise}.items()]
+
+    def runs(file, minutes, *learners):
+        flags = ["--learners", *learners, "--seeds", "1", "--max_cpu_minutes", minutes, "--format", "json"]
+        assert main(["benchmark", "--learn", file, *flags]) == 0
+        return json.loads(capsys.readouterr().out)["learning"]
+
+    learned, failed = runs(files[0], "10", "pointer"), runs(files[1], "0.001", *LEARNERS)
+
+    (run,) = learned[files[0]]["pointer"]
+    assert run["accuracy"] == 1 and 0 < run["seconds"] < 600
+    assert [(run["seconds"], run["accuracy"]) for (run,) in failed[files[1]].values()] == [(None, 0)] * 4
+    assert format_learning(failed, 2).count("over 120") == 8
+
+
 @pytest.mark.parametrize(
-    "flags", [["--shapes", "huge"], ["--methods", "llama"], ["--batch_sizes", "0"], ["--repeats", "1"]]
+    "flags",
+    [
+        ["--shapes", "huge"],
+        ["--methods", "llama"],
+        ["--batch_sizes", "0"],
+        ["--repeats", "1"],
+        ["--seeds", "1"],
+        ["--learners", "llama", "--learn", "chains"],
+        ["--repeats", "3", "--learn", "chains"],
+        ["--bf16", "--prompt_lengths", "10"],
+        ["--prompt_lengths", "2000000"],
+    ],
 )
 def test_bad_flags_are_named(flags, capsys):
     assert main(["benchmark", *flags]) == 1
