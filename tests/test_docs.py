@@ -1,6 +1,7 @@
 """The snippets and commands in the docs, and the example scripts, with training cut to two steps."""
 
 import json
+import random
 import re
 import runpy
 import shlex
@@ -10,7 +11,7 @@ from collections import defaultdict
 from pathlib import Path
 
 import pytest
-from transformers import AutoConfig, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
 from helpers import lookup_rows, write_jsonl
@@ -173,6 +174,30 @@ def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_com
     assert search.evaluate[:2] == alone.evaluate == ["--test_file", Path("runs/prosqa_new_names.jsonl")]
     scores = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert scores["with the search"] == pytest.approx(scores["backbone"], rel=0.02)
+
+
+@pytest.mark.parametrize("kind", ["facts", "known", "prose"])
+def test_a_lengthened_prompt_keeps_its_sentences_in_order_and_gains_none_about_its_names(kind):
+    from reproduce.long_prompts import lengthened
+
+    tokenizer, rng = AutoTokenizer.from_pretrained("examples/checkpoints/prosqa"), random.Random(0)
+    prompt = registry.get_task("prosqa").sample(rng, 3, 5).prompt
+    own, all_of_them = (re.split(r"(?<=\.) ", text) for text in (prompt, lengthened(prompt, kind, 200, tokenizer, rng)))
+
+    names = set(re.findall(r"\w+pus", prompt))
+    assert [each for each in all_of_them if names & set(re.findall(r"\w+", each))] == own
+    assert len(all_of_them) > len(own) if kind == "prose" else len(all_of_them) == len(own) + 200
+
+
+def test_long_prompts_are_scored_and_plotted(monkeypatch):
+    write_jsonl(Path("few.jsonl"), registry.get_task("prosqa").held_out("validation", 2))
+    flags = "examples/checkpoints/prosqa", "few.jsonl", "--amounts", "0", "400"
+
+    run_script("reproduce/long_prompts.py", "facts", *flags, monkeypatch=monkeypatch)
+
+    short, long = (json.loads(Path(f"runs/long_prompts/facts_{added}.json").read_text()) for added in (0, 400))
+    assert short["accuracy"] == long["accuracy"] == 100 and short["tokens"] < 2048 < long["tokens"]
+    assert Path("runs/long_prompts/long_prompts.png").exists()
 
 
 def test_each_architecture_of_the_comparison_trains_and_is_as_large_as_the_search():
