@@ -73,7 +73,7 @@ def main() -> None:
                 teach_one_hop(before, seed)
             # The last file that saving writes.
             if not (after / "training_args.bin").exists():
-                reward(before, after, seed, steps=100)
+                reward(before, after, seed, steps=300)
         rows += [[seed, name, *scores(folder, args.num_examples)] for name, folder in (("no", before), ("yes", after))]
     header = ["seed", "after GRPO", "accuracy", "nodes", *(name.replace("_", " ") for name in CONTROLS)]
     print(markdown_table(header, rows))
