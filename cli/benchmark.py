@@ -48,7 +48,7 @@ class BenchmarkArguments:
         "A training step that would need more is split into passes.", Benchmark.max_bytes / 1e9
     )
     prompt_lengths: list[int] = _several("Time a pointer search of the first shape on one prompt of each length.")
-    learn: list[str] = _several("Tasks or files. Time `train` on each until 95% of the validation rows are right.")
+    learn: list[str] = _several("Tasks or files. Time `train` on each until it is 95%% right on validation.")
     learners: list[str] = _several(f"For --learn, any of: {', '.join(LEARNERS)}.", *LEARNERS)
     seeds: list[int] = _several("For --learn. Each gives a run.", 0, 1, 2)
     task_size: int | None = option("For --learn, in place of each task's own.")

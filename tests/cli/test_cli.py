@@ -165,7 +165,11 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         ([{"prompt": "", "completion": "a"}], [], "rows.jsonl, line 9: the prompt is empty"),
         ([{"prompt": "a", "completion": None}], [], "rows.jsonl, line 9: the row has no answer"),
         ([{"prompt": "a"}], [], "rows.jsonl, line 9: there is no column 'completion'"),
-        ([{"prompt": "a " * 3000, "completion": "b"}], [], "rows.jsonl, line 9: the prompt has 3001 tokens"),
+        (
+            [{"prompt": "a " * 3000, "completion": "b"}],
+            ["--action_space", "latent"],
+            "rows.jsonl, line 9: the prompt has 3001 tokens",
+        ),
         ([], ["--utility_threshold", "0"], "`utility_threshold` must be a number above 0"),
         ([], ["--utility_cutoff", "1"], "strictly between 0 and 1"),
         ([], ["--hidden_size", "30", "--num_attention_heads", "4"], "not a multiple"),
