@@ -82,4 +82,5 @@ def test_the_quick_tests_pass_at_each_end_of_the_declared_versions(tmp_path, end
 
     if not any(site_packages.glob("*.dist-info")):
         pytest.skip(f"The {end} versions are the installed ones, which the other tests use.")
-    run(python, "-m", "pytest", "-m", "not slow", "-p", "no:cacheprovider", cwd=ROOT)
+    # A borrowed library may announce a plugin that the version in front of it lacks.
+    run(python, "-m", "pytest", "-m", "not slow", "-p", "no:cacheprovider", "--disable-plugin-autoload", cwd=ROOT)
