@@ -6,7 +6,6 @@ import os
 import re
 import subprocess
 import sys
-import sysconfig
 from collections import Counter
 from pathlib import Path
 from types import SimpleNamespace
@@ -95,7 +94,7 @@ def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_the_same_
     after = "model.save_pretrained('again')\nprint(model(torch.tensor([[5, 6, 7]])).logits.tolist())"
 
     # Without `site`, the editable install's link is not followed.
-    site_packages = sysconfig.get_path("purelib")
+    site_packages = os.pathsep.join(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))
     printed = run_python("-S", "-c", before + snippet + after, folder=tmp_path, hub=pushed.hub, path=site_packages)
 
     torch.testing.assert_close(torch.tensor(json.loads(printed.splitlines()[-1])), torch.tensor(pushed.seen["logits"]))

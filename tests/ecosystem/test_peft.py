@@ -114,6 +114,7 @@ def test_a_saved_adapter_that_left_the_search_alone_loads_as_it_is(is_trainable,
 def test_an_adapter_that_is_saved_for_an_upload_says_how_to_name_its_base(tmp_path, monkeypatch, warnings_log):
     model = adapted(base_model("converted", tmp_path / "base"))
     monkeypatch.setattr("tempfile.tempdir", str(tmp_path))
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
     model.save_pretrained(tmp_path / "tmp123")
     model.active_peft_config.base_model_name_or_path = "me/mine"
