@@ -16,7 +16,7 @@ from trl import GRPOConfig
 
 import search_transformer_cli
 from search_transformer.evaluation import evaluate_model
-from search_transformer.evaluation.tables import markdown_table
+from search_transformer.evaluation.tables import markdown_table, percent, with_interval
 from search_transformer.tasks import get_task
 from search_transformer.training import SearchGRPOTrainer
 
@@ -53,9 +53,8 @@ def scores(folder: Path, count: int) -> list[str]:
     model, tokenizer = (auto.from_pretrained(folder) for auto in (AutoModelForCausalLM, AutoTokenizer))
     rows = TASK.held_out("test", count, SIZE)
     report = evaluate_model(model, tokenizer, rows, TASK, CONTROLS, sweeps=False, max_new_tokens=ANSWER_TOKENS)
-    accuracy = "{:.1f} ({:.1f} to {:.1f})".format(*(100 * each for each in (report["accuracy"], *report["interval"])))
-    controls = (f"{100 * report['controls'][name]['accuracy']:.1f}" for name in CONTROLS)
-    return [accuracy, f"{report['num_nodes']:.1f}", *controls]
+    controls = (percent(report["controls"][name]["accuracy"]) for name in CONTROLS)
+    return [with_interval(report), f"{report['num_nodes']:.1f}", *controls]
 
 
 def main() -> None:
