@@ -20,6 +20,7 @@ _BATCH_SIZE, _LONG_ANSWER, _SAMPLED_ROWS = 32, 32, 200
 # Batches of one length teach less, so they are used only if a random one would be this many times its mean row.
 _WASTEFUL_PADDING = 1.5
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
+_FOR_POINTER = ("nodes_per_step", "output_mixing_width", "joins")
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
 
 
@@ -50,7 +51,7 @@ def choose_action_space(
     }.items():
         latent_flags |= {name} if needs_latent else set()
 
-    if pointer_flags := [name for name in ("nodes_per_step", "output_mixing_width") if settings.get(name)]:
+    if pointer_flags := [name for name in _FOR_POINTER if settings.get(name) not in (None, 0, "never")]:
         return "pointer", f"--{pointer_flags[0]} is given"
     if latent_flags:
         return "latent", f"--{min(latent_flags)} is given"
@@ -69,7 +70,7 @@ def pointer_sizes(
     answers = [turn["completion"] for turn in _some_turns(rows) if isinstance(turn.get("completion"), str)]
     length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
     if length <= _LONG_ANSWER or settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}:
-        return settings
+        return {"joins": "if_stalled", **settings}
     if args.process_index == 0:
         print(
             f"The answers have about {length:.0f} tokens, so the search is narrow and the Output Transformer deep. "

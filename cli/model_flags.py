@@ -26,6 +26,7 @@ STRUCTURAL = (
     *_STACKS,
     "preset",
     "action_space",
+    "joins",
     "block_type",
     "expansion_attention",
     "token_mixing_width",

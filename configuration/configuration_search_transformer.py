@@ -16,6 +16,7 @@ USER_STRATEGIES: dict[str, Any] = {}
 ACTION_SPACES = ("latent", "pointer")
 # Filled by `register_action_space`.
 USER_ACTION_SPACES: dict[str, Any] = {}
+JOINS = ("never", "if_stalled", "always")
 STACK_SOURCES = ("fresh", "backbone", "encoder")
 
 # The longest prompt of a pointer search. Its cost grows in step with the length, and this one needs some gigabytes.
@@ -55,6 +56,8 @@ class SearchTransformerConfig(StacksConfig):
         action_space: "latent" for the paper's actions, "pointer" for places in the prompt, or a name given to
             `register_action_space`. "pointer" has defaults of its own, which `docs/pointer.md` lists.
         nodes_per_step: The most nodes that one step of a pointer search makes. A latent one makes 1.
+        joins: When a pointer search's nodes join several earlier ones, in place of following paths: "never", "always",
+            or "if_stalled", which tries both in training and keeps the better. `train` takes that for a new model.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
@@ -130,6 +133,7 @@ class SearchTransformerConfig(StacksConfig):
     commitment_loss_weight: float = 0.25
     action_space: str = "latent"
     nodes_per_step: int = 1
+    joins: str = "never"
     output_mixing_width: int = 0
     lm_head_bias: bool = False
 
@@ -240,6 +244,9 @@ class SearchTransformerConfig(StacksConfig):
         self.check_tree_limits()
         self.check_action_space_can(self.nodes_per_step, self.search_strategy, self.train_node_selection)
         self._check_codes()
+        check_choice("joins", self.joins, JOINS)
+        if self.joins != "never" and (not self.has_pointers or self.backbone_name is not None):
+            raise ValueError("Only a pointer search with no backbone can join nodes. Leave `joins` out.")
         check_choice("utility_target", self.utility_target, ("attention", "sufficiency"))
         check_positive("utility_threshold", self.utility_threshold)
         if self.train_utility_threshold is not None:

@@ -1,4 +1,4 @@
-"""The path that won a pointer search, and the sentences that it went through."""
+"""The path or the proof that won a pointer search, and the sentences that it went through."""
 
 import re
 from bisect import bisect_right
@@ -37,12 +37,22 @@ def node_shares(model: Any, prompt: list[int], answer: list[int], found: SearchO
 
 
 def winning_path(shares: torch.Tensor, found: SearchOutput) -> list[int]:
-    """The nodes from the root's child to the one with the largest share."""
+    """The nodes from the root's child to the one with the largest share. If nodes join, all that it rests on."""
+    if found.premises is not None:
+        return _proof(found.premises[0].tolist(), int(shares.argmax()))
     parents, node, path = found.parents[0].tolist(), int(shares.argmax()), []
     while node > 0:
         path.append(node)
         node = parents[node]
     return path[::-1]
+
+
+def _proof(premises: list[list[int]], answer: int) -> list[int]:
+    """Each node comes after its premises, and the root is left out."""
+    needed = {answer}
+    for node in range(answer, 0, -1):
+        needed.update(premises[node] if node in needed else ())
+    return sorted(node for node in needed if node > 0)
 
 
 def cited_sentences(tokens: list[str], positions: list[int]) -> list[str]:
@@ -64,7 +74,12 @@ def explain_answer(
     """For one row. An answer that the guess gave alone has no explanation."""
     shares, is_trusted = node_shares(model, prompt, answer, found)
     path = winning_path(shares, found) if is_trusted else []
-    return cited_sentences(token_texts(tokenizer, prompt), found.positions[0, path].tolist())
+    return cited_sentences(token_texts(tokenizer, prompt), cited_positions(found, path))
+
+
+def cited_positions(found: SearchOutput, path: list[int]) -> list[int]:
+    """The last node of a proof is made of the question."""
+    return found.positions[0, path if found.premises is None else path[:-1]].tolist()
 
 
 def token_texts(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:

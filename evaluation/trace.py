@@ -12,7 +12,7 @@ from typing import Any, Self
 
 # Format 2 adds `codes`, and format 3 the fields of a pointer search. A trace is written in the first that can hold it.
 TRACE_VERSION = 3
-_POINTER_FIELDS = ("position", "path_log_prob", "step")
+_POINTER_FIELDS = ("position", "path_log_prob", "step", "premises")
 
 
 @dataclass
@@ -30,6 +30,7 @@ class TraceNode:
         codes: Of a discrete node. Empty for a continuous one, and for the root.
         position, path_log_prob, step: In a pointer search, which has no `expansion_probs` and no attention: the node's
             token in the prompt, the log-probability of reaching it, and the step that made it.
+        premises: If nodes join, the earlier ones that this joins. `parent` is the last of them, or the root.
     """
 
     parent: int
@@ -43,6 +44,7 @@ class TraceNode:
     position: int | None = None
     path_log_prob: float | None = None
     step: int | None = None
+    premises: list[int] | None = None
 
 
 @dataclass(repr=False)
@@ -54,7 +56,8 @@ class SearchTrace:
         completion: The right answer, if it was given.
         utility_threshold: U, or None for no halting.
         utility_target: The kind of the true utilities.
-        path: In a pointer search, the nodes of the path that won at the halt. Empty if the guess answered alone.
+        path: In a pointer search, the nodes of the path or the proof that won at the halt. Empty if the guess
+            answered alone.
         explanation: The sentences that this path went through.
     """
 
@@ -94,6 +97,8 @@ class SearchTrace:
                 trace = cls(**{**values, "nodes": [TraceNode(**node) for node in values["nodes"]]})
                 if trace.nodes[0].parent != -1 or not all(0 <= n.parent <= i for i, n in enumerate(trace.nodes[1:])):
                     raise ValueError("its nodes form no tree")
+                if not all(0 < each < i for i, n in enumerate(trace.nodes) for each in n.premises or ()):
+                    raise ValueError("a node comes before its premise")
                 if trace._has_pointers and not all(n.position in range(len(trace.tokens)) for n in trace.nodes[1:]):
                     raise ValueError("a node stands outside the prompt")
                 return trace
@@ -130,6 +135,8 @@ class SearchTrace:
 
     def __repr__(self) -> str:
         """The tree up to the halt. A node's last child stays in its column, so that a long chain does not drift."""
+        if self.nodes[0].premises is not None:
+            return "\n".join(self._proof_lines())
         nodes = self.nodes[: self.num_nodes + 1]
         children: list[list[int]] = [[] for _ in nodes]
         for index, node in enumerate(nodes[1:], start=1):
@@ -141,6 +148,23 @@ class SearchTrace:
             pending += [(child, prefix, prefix) for child in children[index][-1:]]
             pending += [(child, f"{prefix}├─", f"{prefix}│ ") for child in reversed(children[index][:-1])]
         return "\n".join(lines)
+
+    def _proof_lines(self) -> list[str]:
+        """The answer, and under each node its premises. Those of a node that is used again are not repeated."""
+        lines, seen = [], set[int]()
+        pending = [(self.num_nodes, "", "")]
+        while pending:
+            index, own_prefix, prefix = pending.pop()
+            node = self.nodes[index]
+            word = repr(self.tokens[node.position or 0].strip())
+            said = word if lines else f"answer {node.answer!r}, after {index} nodes"
+            premises = node.premises or []
+            lines.append(f"{own_prefix}● {index} {said}{', as above' * (index in seen and bool(premises))}")
+            if index not in seen:
+                pending += [(premise, f"{prefix}└─", f"{prefix}  ") for premise in premises[-1:]]
+                pending += [(premise, f"{prefix}├─", f"{prefix}│ ") for premise in reversed(premises[:-1])]
+            seen.add(index)
+        return lines
 
     def _describe(self, index: int) -> str:
         node = self.nodes[index]

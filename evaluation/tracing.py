@@ -19,7 +19,7 @@ from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
 from .answers import answer_length, encode_prompts, unknown_in, up_to_end, warn_of_losses
-from .explanations import cited_sentences, node_shares, token_texts, winning_path
+from .explanations import cited_positions, cited_sentences, node_shares, token_texts, winning_path
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -98,12 +98,15 @@ def _fill_pointer_trace(
     for parent, utility, position, log_prob, step in zip(*(column[0].tolist() for column in columns), strict=True):
         place = {"position": position, "path_log_prob": round(log_prob, 4), "step": step}
         trace.nodes.append(TraceNode(parent, utility, None, codec.decode_answer(answers[step]), [], [], [], **place))
+    if found.premises is not None:
+        for node, premises in zip(trace.nodes, found.premises[0].tolist(), strict=True):
+            node.premises = sorted(premise for premise in premises if premise >= 0)
 
     halt = trace.num_nodes
     answer, halted = answers[int(found.steps[0, halt])], _prefixes(found, [halt])
     shares, is_trusted = node_shares(model, prompt_ids, answer, halted)
     trace.path = winning_path(shares, found) if is_trusted else []
-    trace.explanation = cited_sentences(trace.tokens, found.positions[0, trace.path].tolist())
+    trace.explanation = cited_sentences(trace.tokens, cited_positions(found, trace.path))
     for node, share in zip(trace.nodes[1 : halt + 1], _rounded(shares[1:]), strict=False):
         node.true_utility = share if wanted in (None, answer) else 0.0
     return answer

@@ -271,8 +271,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         """Give `run` its nodes, unless it has some, and its evidence. Returns the `embeddings` for the OT."""
         hidden = []
         if renames:
-            renamed = self.searcher.rename(embeddings, length_mask(run.layout.length, run.ids.shape[1]), run.ids)
-            embeddings, hidden, run.renaming_loss = renamed.embeddings, [renamed.is_hidden], renamed.loss
+            run.renamed = self.searcher.rename(embeddings, length_mask(run.layout.length, run.ids.shape[1]), run.ids)
+            embeddings, hidden = run.renamed.embeddings, [run.renamed.is_hidden]
         read = embeddings if summary is None else self.searcher.correction.for_places(summary, embeddings)
         prompt = _prompts(run.layout, read, run.ids, *hidden)
         if run.found is None:

@@ -16,7 +16,7 @@ from .answer.generation import SearchGenerationMixin, eval_mode
 from .answer.mixture import Beliefs, Evidence
 from .batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns, warn_of_guessed_boundary
 from .blocks.stack import through
-from .checkpoint.parts import PARTS, part_modules
+from .checkpoint.parts import PARTS, acting_mixture, part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
@@ -50,6 +50,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if not any(weight.requires_grad for part in PARTS[:2] for weight in getattr(searcher, part).parameters()):
             # These feed ET and TT alone, so the search would change through them.
             names = ["reading", "renaming"] if self.config.has_pointers else ["prompt_projection", "token_mixing"]
+            names += ["turns"] * (self.config.joins == "if_stalled")
             for name in names + ["correction.words", "correction.to_places"] * self.config.corrects_backbone:
                 searcher.get_submodule(name).requires_grad_(False)
         return self
@@ -210,7 +211,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         is_marked = searcher.mixture.marks(torch.arange(self.config.vocab_size, device=states.device)) != 0
         if not self.config.corrects_backbone:
             vocabulary = Vocabulary(self._head, is_marked, searcher.reading.spellings)
-            return searcher.mixture(states, offsets, evidence, vocabulary, spelling, groups)
+            return acting_mixture(searcher, states.device)(states, offsets, evidence, vocabulary, spelling, groups)
         shortlist = Shortlist(searcher.correction, is_marked, searcher.reading.spellings, evidence)
         beliefs = searcher.mixture(states, offsets, evidence, shortlist, spelling, groups)
         opening = opening_for(evidence, searcher.read_progress(states.device)[0])

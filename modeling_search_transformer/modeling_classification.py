@@ -13,6 +13,7 @@ from .answer.columns import Columns
 from .answer.mixture import Beliefs
 from .batch import IGNORE_INDEX, Inputs, first_row, gather_tokens
 from .blocks.stack import through
+from .checkpoint.parts import acting_mixture
 from .checkpoint.sharing import AdaptableModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
@@ -111,4 +112,6 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
         positions = run.layout.tail_positions
         tail = gather_tokens(run.states, positions)
         columns = Columns(partial(through, self.score), self.config.num_labels or 0, tail.device)
-        return self.model.searcher.mixture(tail, 0 * positions, run.evidence, columns, None, groups)
+        return acting_mixture(self.model.searcher, tail.device)(
+            tail, 0 * positions, run.evidence, columns, None, groups
+        )

@@ -18,7 +18,7 @@ class SearchOutput(ModelOutput):
             the node with the largest weight.
         utilities: (batch, n + 1). Predicted by the TT.
         expansion_probs: (batch, n, n + 1). The ET's distribution over the nodes, a row for each step. None in a pointer
-            search, which has the last four fields instead.
+            search, which has the fields from `positions` on.
         num_nodes: (batch,). Does not count the root.
         codes: (batch, n + 1, num_codes), if the nodes are discrete. -1 for the root and for padding.
         code_losses: (batch, n + 1), if the nodes are discrete. Each one's codebook and commitment loss.
@@ -26,6 +26,7 @@ class SearchOutput(ModelOutput):
         path_log_probs: (batch, n + 1). Of reaching the node, by all the paths that merge in it. 0 for the root.
         token_ids: (batch, n + 1). The token there; -1 for the root and for padding.
         steps: (batch, n + 1). The step that made the node; 0 for the root and -1 for padding.
+        premises: (batch, n + 1, most), if the nodes join earlier ones. Those of each, the latest first, and then -1.
     """
 
     # ModelOutput needs a default for every field. Those that a kind of search always fills are typed as present.
@@ -41,6 +42,7 @@ class SearchOutput(ModelOutput):
     path_log_probs: torch.Tensor = None  # type: ignore[assignment]
     token_ids: torch.Tensor = None  # type: ignore[assignment]
     steps: torch.Tensor = None  # type: ignore[assignment]
+    premises: torch.Tensor | None = None
 
 
 @dataclass

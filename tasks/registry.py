@@ -4,10 +4,13 @@ from .arithmetic import Arithmetic
 from .base import Task
 from .blocksworld import Blocksworld
 from .chains import Chains
+from .countdown import Countdown
+from .listops import ListOps
 from .prosqa import ProsQA
 from .reachability import Reachability
 from .reasoning_gym import PREFIX, ReasoningGymTask
 from .rumours import Rumours
+from .simplelogic import SimpleLogic
 
 _TASKS: dict[str, Task] = {
     "chains": Chains(),
@@ -16,6 +19,9 @@ _TASKS: dict[str, Task] = {
     "prosqa": ProsQA(),
     "rumours": Rumours(),
     "blocksworld": Blocksworld(),
+    "simplelogic": SimpleLogic(),
+    "listops": ListOps(),
+    "countdown": Countdown(),
 }
 
 

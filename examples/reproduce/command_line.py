@@ -11,8 +11,10 @@ import argparse
 from pathlib import Path
 
 from . import backbones
+from .beyond_paths import beyond_runs
 from .default_recipe import MINUTES, babi_runs, default_runs, prosqa_runs, timed
 from .english_model import english_runs
+from .harder_files import harder_runs
 from .own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
 from .public_benchmarks import blocksworld_runs, maths_runs
 from .runner import complete
@@ -37,6 +39,8 @@ def main() -> None:
         "default": lambda data: default_runs(data, root),
         "babi": lambda data: babi_runs(data, root),
         "backbones": lambda data: backbones.backbone_runs(data, root, args.minutes or backbones.MINUTES),
+        "beyond": lambda data: beyond_runs(data, root, minutes),
+        "harder": lambda data: harder_runs(data, root, minutes),
         "prosqa": lambda data: prosqa_runs(data, root),
         "blocksworld": blocksworld_runs,
         "maths": maths_runs,
@@ -51,8 +55,10 @@ def main() -> None:
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
     is_default = args.table in DEFAULT_TABLES
-    if args.minutes is not None and not is_default and args.table != "backbones":
-        parser.error(f"--minutes is for backbones, {', '.join(DEFAULT_TABLES)}. Other recipes set their own time")
+    if args.minutes is not None and not is_default and args.table not in ("backbones", "beyond", "harder"):
+        parser.error(
+            f"--minutes is for backbones, beyond, harder, {', '.join(DEFAULT_TABLES)}. Other recipes set their own time"
+        )
 
     root = args.output_dir / ("default" if is_default else args.table)
     minutes = MINUTES if args.minutes is None else args.minutes

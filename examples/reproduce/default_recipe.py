@@ -22,7 +22,7 @@ from .runner import Run, slug
 MINUTES = 4.6
 # The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
 ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
-GROUPED = ("qa2", "qa18", "gsm8k")
+GROUPED = ("qa2", "qa18", "gsm8k", "simplelogic", "listops")
 # A baseline gets its size and its tokenizer too.
 MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
@@ -33,6 +33,8 @@ GENERATED = {
     "chains": (20_000, 12, 1),
     "rumours": (10_000, 3, 1),
     "arithmetic": (20_000, get_task("arithmetic").default_size, 1),
+    "simplelogic": (10_000, 4, 1),
+    "listops": (100_000, 4, 1),
 }
 PUZZLES = {"train": 20_000, "test": 1000}
 
@@ -114,7 +116,7 @@ def rumours_test() -> list[Any]:
 def own_runs(root: Path) -> list[Run]:
     runs = [each for run in (reachability(root), puzzles(root, "letters")) for each in (*three_seeds(run), plain(run))]
     rumours = also_renamed(generated(root, "rumours"), root, "rumours", rumours_test)
-    once = [puzzles(root, "ponds"), generated(root, "chains"), rumours, generated(root, "arithmetic")]
+    once = [puzzles(root, "ponds"), generated(root, "chains"), rumours]
     return runs + [each for run in once for each in (run, plain(run))]
 
 

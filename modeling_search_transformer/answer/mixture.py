@@ -55,6 +55,9 @@ class Evidence(ByRow):
     @classmethod
     def of(cls, places: Places, found: SearchOutput) -> Self:
         log_probs = found.path_log_probs.float().masked_fill(~found.node_mask.bool() | (found.token_ids < 0), NEVER)
+        if found.premises is not None:
+            # The other nodes reach the answer only through the one that was made of the question.
+            log_probs = log_probs.masked_fill(found.utilities == 0, NEVER)
         tokens, positions = places.tokens, found.positions.clamp(0, places.tokens.ids.shape[1] - 1)
         is_own = (tokens.ids.gather(1, positions) == found.token_ids) & (found.positions >= 0)
         node_places = torch.where(is_own, tokens.places.gather(1, positions), places.mask.shape[1])
@@ -101,7 +104,7 @@ def write_or_copy(
 
 
 class NodeMixture(nn.Module):
-    def __init__(self, config: SearchTransformerConfig) -> None:
+    def __init__(self, config: SearchTransformerConfig, has_marks: bool = True) -> None:
         super().__init__()
         width, hidden = config.node_width, config.answer_width
         self.position = nn.Embedding(ANSWER_POSITIONS + 1, hidden)
@@ -116,7 +119,8 @@ class NodeMixture(nn.Module):
         self.lead = ZeroLinear(hidden, 1, initial_bias=-2.0)
         # Weights and not flags, so that they are shared and saved like the rest. Later tokens share rows.
         self.marked_tokens = 2**18 if config.corrects_backbone else 2**12
-        self.writable = ZeroEmbedding(self.marked_tokens, 1)
+        if has_marks:
+            self.writable = ZeroEmbedding(self.marked_tokens, 1)
 
     def forward(
         self,

@@ -2,6 +2,7 @@
 
 from typing import Any
 
+import torch
 from torch import nn
 
 from ..answer.bridge import NodeBridge
@@ -23,9 +24,17 @@ def build_searcher(config: SearchTransformerConfig) -> Any:
     searcher.bridge = NodeBridge(config)
     if config.has_pointers:
         searcher.mixture = NodeMixture(config)
+    if config.joins != "never":
+        # One of their own, so that a turn of theirs undoes nothing that paths have learned.
+        searcher.joins.mixture = NodeMixture(config, has_marks=False)
     if config.corrects_backbone:
         searcher.correction = Correction(config)
     return searcher
+
+
+def acting_mixture(searcher: Any, device: torch.device) -> NodeMixture:
+    """Of a pointer search."""
+    return searcher.joins.mixture if searcher.is_joining(device) else searcher.mixture
 
 
 def is_search_model(model: Any) -> bool:
@@ -50,7 +59,8 @@ def part_modules(model: Any, part: str) -> list[nn.Module]:
     check_choice("freeze", part, PARTS)
     if part == "output":
         return [model.model.embed_tokens, model.model.token_mixing, model.model.output, model.lm_head]
-    return [getattr(model.model.searcher, part)]
+    searcher = model.model.searcher
+    return [getattr(each, part) for each in (searcher, getattr(searcher, "joins", None)) if each is not None]
 
 
 def pretrained_blocks(model: Any) -> list[nn.Module]:

@@ -24,7 +24,7 @@ class ForwardPass:
         states: (batch, positions, answer_width). Before a row's tail they hold only if they were asked for.
         places, evidence: The prompt as a pointer search read it, and what its answer draws on.
         ids: (batch, positions). Like `layout` and `evidence`, they hold only the excerpt of a long prompt.
-        renaming_loss: (batch,), if words were renamed.
+        renamed: What `Renaming` gave, if words were renamed.
         backbone_states: (batch, positions, hidden_size), if a pointer search corrects a backbone that was run.
         label_log_probs: (batch, positions). What that backbone gives the labels.
     """
@@ -37,7 +37,7 @@ class ForwardPass:
     places: Any = None
     evidence: Any = None
     ids: Any = None
-    renaming_loss: torch.Tensor | float = 0.0
+    renamed: Any = None
     backbone_states: Any = None
     label_log_probs: Any = None
 

@@ -63,6 +63,8 @@ def beliefs_and_losses(
     """The row losses are None without labels. `believe(run, groups)` answers from each group of nodes."""
     config, has_labels = model.config, run.layout.labels is not None
     groups = step_groups(run.found, config) if model.training and has_labels else None
+    if run.found.premises is not None and groups is not None:
+        groups = groups[:, :0]
     beliefs = believe(run, groups)
     if not has_labels:
         return beliefs, None
@@ -104,26 +106,17 @@ def pointer_row_losses(
     settled = settling_step(growing, counted) * is_found
     # A node may have a share and say nothing. The search must not halt on one before the answer is right.
     shares = (beliefs.shares.detach() * need[..., None]).sum(dim=1) * (found.steps >= settled) * is_found
-    utility = _share_loss(found, F.normalize(shares, p=1, dim=1)) / tokens
+    follows_paths = found.premises is None
+    # The utility of a joining search is not learned apart: it is the chance that the question's premises are known.
+    utility = follows_paths * _share_loss(found, F.normalize(shares, p=1, dim=1)) / tokens
     lm = (token_losses(beliefs.final[:, None]).sum(dim=(1, 2)) + in_prompt) / tokens
     losses = {"lm_loss": lm, "utility_loss": utility, "answer_correct": is_right(beliefs.final)}
     if groups is None:
         return {"loss": lm + config.utility_loss_weight * utility, **losses}
 
-    doubt = 1 - beliefs.trust
-    # Until it knows which way each link runs, longer paths mislead it, and would drown what the short ones teach.
-    step_weights = _STEP_WEIGHT * groups.any(dim=2) / torch.arange(1, groups.shape[1] + 1, device=groups.device)
-    each_step = (searched[:, 1:] * step_weights[..., None]).sum(dim=1)
-    of_search = (own + searched[:, 0] + doubt * each_step).sum(dim=1)
-    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run, space, beliefs, need)
-    # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
-    path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
-    # No path counts as shorter than the answer needed, or the shares would drift to early nodes that say nothing.
-    path_lengths = (beliefs.shares * found.steps.clamp_min(settled)[:, None]).sum(dim=2)
-    # By the whole answer's probability, or the search would settle for the paths that get one token right.
-    rightness = (-searched[:, 0].detach().sum(dim=1, keepdim=True)).exp()
-    focus = (path_lengths - path_log_probs) * beliefs.trust * rightness * counted
-    of_search = of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
+    of_search = (own + searched[:, 0]).sum(dim=1)
+    if follows_paths:
+        of_search = of_search + _path_losses(run, space, beliefs, searched, need, settled, groups)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
     # Where no copy needs another form, the gradient is rounding noise, and the optimiser would follow it.
@@ -140,8 +133,39 @@ def pointer_row_losses(
     latest = torch.stack([(beliefs.trust * need).sum(dim=1), (-own.detach().sum(dim=1)).exp()], dim=1)
     following = 1e-3 * ((means - means.detach()) * (means.detach() - latest)).sum(dim=1)
     loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility
-    loss = loss + (run.renaming_loss + _writing_loss(config, run, space)) / tokens
+    if config.joins == "if_stalled":
+        loss = loss + space.turns.loss(losses["answer_correct"])
+    if run.renamed is not None:
+        loss = loss + (run.renamed.loss + run.renamed.blame * (1 - latest[:, 1].detach())) / tokens
+    loss = loss + _writing_loss(config, run, space) / tokens
     return {"loss": loss + ticking + following + space.expansion.salience.counting_loss(run.places), **losses}
+
+
+def _path_losses(
+    run: ForwardPass,
+    space: PointerSpace,
+    beliefs: Beliefs,
+    searched: torch.Tensor,
+    need: torch.Tensor,
+    settled: torch.Tensor,
+    groups: torch.Tensor,
+) -> torch.Tensor:
+    """(batch,). What starts paths, and later makes them short. `searched` is each group's loss for each token."""
+    found, counted = run.found, run.layout.tail_labels != IGNORE_INDEX
+    doubt = 1 - beliefs.trust
+    # Until it knows which way each link runs, longer paths mislead it, and would drown what the short ones teach.
+    step_weights = _STEP_WEIGHT * groups.any(dim=2) / torch.arange(1, groups.shape[1] + 1, device=groups.device)
+    each_step = (searched[:, 1:] * step_weights[..., None]).sum(dim=1)
+    of_search = (doubt * each_step).sum(dim=1)
+    of_search = of_search + _SPREAD_WEIGHT * (doubt * need).sum(dim=1) * _spread_loss(run, space, beliefs, need)
+    # Shares are relative, so wrong turns and detours cost nothing. This makes a right answer's paths likely and short.
+    path_log_probs = (beliefs.shares.detach() * found.path_log_probs[:, None].clamp_min(-30)).sum(dim=2)
+    # No path counts as shorter than the answer needed, or the shares would drift to early nodes that say nothing.
+    path_lengths = (beliefs.shares * found.steps.clamp_min(settled)[:, None]).sum(dim=2)
+    # By the whole answer's probability, or the search would settle for the paths that get one token right.
+    rightness = (-searched[:, 0].detach().sum(dim=1, keepdim=True)).exp()
+    focus = (path_lengths - path_log_probs) * beliefs.trust * rightness * counted
+    return of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
 
 
 def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:

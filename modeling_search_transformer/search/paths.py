@@ -9,7 +9,7 @@ from ..batch import gather_tokens, length_mask, true_columns
 from ..outputs import SearchOutput
 from .halting import reaches_threshold
 from .settings import SearchSettings
-from .tree import ByRow, Nodes, TreeBase, blank_padding
+from .tree import ByRow, Nodes, TreeBase, without_empty_slots
 
 # The log of no probability. It is finite, so that no gradient is NaN.
 NEVER = -1e4
@@ -147,14 +147,7 @@ class PathTree(TreeBase):
         self._record(path_log_probs=self.path_log_probs, steps=steps, node_mask=is_node)
 
     def output(self) -> SearchOutput:
-        fields = {name: self._joined(name) for name in self._steps[0]}
-        is_node = fields.pop("node_mask")
-        counts, numbers = is_node.sum(dim=1), is_node.cumsum(dim=1) - 1
-        fields["parents"] = numbers.gather(1, fields["parents"].clamp_min(0)).masked_fill(fields["parents"] < 0, -1)
-        mask = length_mask(counts, int(counts.max()))
-        slots = (~is_node).to(torch.uint8).argsort(dim=1, stable=True)[:, : mask.shape[1]]
-        fields = {name: blank_padding(gather_tokens(values, slots), mask) for name, values in fields.items()}
-        return SearchOutput(**fields, node_mask=mask, num_nodes=counts - 1)
+        return without_empty_slots({name: self._joined(name) for name in self._steps[0]})
 
 
 def select_places(moves: Moves, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None) -> PlaceChoice:

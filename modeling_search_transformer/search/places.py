@@ -58,7 +58,7 @@ class Places(ByRow):
         return self.question * torch.where(self.mentions > 1, 1.0, _LONE_WEIGHT)
 
 
-def _feed_forward(input_size: int, width: int) -> nn.Sequential:
+def feed_forward(input_size: int, width: int) -> nn.Sequential:
     return nn.Sequential(nn.Linear(input_size, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
 
 
@@ -79,9 +79,9 @@ class PlaceReading(nn.Module):
         self.from_start, self.from_end = (nn.Embedding(QUESTION_TOKENS + 1, width) for _ in range(2))
         self.from_question = nn.Embedding(AFTER_QUESTION + QUESTION_TOKENS + 1, width)
         self.token_mixing = TokenMixing(width, before, after)
-        self.alone = _feed_forward(width, width)
+        self.alone = feed_forward(width, width)
         self.mention = nn.Linear(width, width)
-        self.together = _feed_forward(2 * width, width)
+        self.together = feed_forward(2 * width, width)
 
     def forward(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor) -> Places:
         """`embeddings` is (batch, length, hidden_size), and the others are (batch, length)."""

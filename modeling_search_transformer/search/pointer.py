@@ -11,15 +11,19 @@ from ..batch import gather_tokens
 from ..blocks.reader import PromptReader
 from ..blocks.stack import Stack, ZeroEmbedding, ZeroLinear, normalize, through
 from ..configuration import SearchTransformerConfig
+from .clauses import find_clauses
+from .joins import JoinMemory, Joins
 from .links import SLOW, LinkHeads, Links
 from .loop import ActionSpace
 from .paths import NEVER, Moves, PathTree, PlaceChoice, select_places
 from .places import PlaceReading, Places
+from .proofs import select_clauses
 from .renaming import Renamed, Renaming
 from .salience import Salience
 from .sentences import QUESTION_TOKENS
 from .settings import SearchSettings
 from .tree import ByRow, Nodes
+from .turns import Turns
 from .words import HAS_CAPITAL
 
 # The logs of the weights that an untrained ET gives to stopping, and to a first step into the question.
@@ -142,29 +146,49 @@ class PointerSpace(ActionSpace):
         self.transition = PointerTransition(config)
         # Its clock, its trust in the search, and how often it is right. See `objectives/pointer_losses.py`.
         self.progress = ZeroEmbedding(1, 3)
+        if config.joins != "never":
+            self.joins = Joins(config)
+        if config.joins == "if_stalled":
+            self.turns = Turns()
+
+    def is_joining(self, device: torch.device) -> bool:
+        """Whether a search now joins nodes, and does not follow paths."""
+        return self.turns.is_joining(device) if self.config.joins == "if_stalled" else self.config.joins == "always"
 
     def read(
         self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor, is_hidden: torch.Tensor | None = None
     ) -> Places:
         """The arguments are those of `plant`. `is_hidden`, (batch, length), marks the tokens that were renamed."""
+        mix = self.joins.expansion.mix if self.is_joining(mask.device) else self.reading.mix
+        return mix(self._read_words(prompt, mask, token_ids, is_hidden))
+
+    def _read_words(
+        self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor, is_hidden: torch.Tensor | None
+    ) -> Places:
         places = self.reading.find_words(prompt, mask, token_ids)
         is_unseen = self.expansion.salience.is_unseen(places) & places.mask
         is_new = is_unseen if is_hidden is None else is_unseen | is_hidden.gather(1, places.positions)
         has_capital = through(self.reading.spellings, places.token_ids)[HAS_CAPITAL].bool()
         states = self.renaming.mark(places.states, is_new)
-        return self.reading.mix(replace(places, states=states, is_new=is_new, is_foreign=is_unseen & ~has_capital))
+        return replace(places, states=states, is_new=is_new, is_foreign=is_unseen & ~has_capital)
 
     def rename(self, embeddings: torch.Tensor, mask: torch.Tensor, token_ids: torch.Tensor) -> Renamed:
         """Whole rows, with their answers."""
         _, trust, rightness = self.read_progress(mask.device)
         # Before that, no word seems to matter, and those that tell a fact's direction would be renamed too.
         has_learned = bool(trust > _LEARNED_TRUST or rightness > _LEARNED_RIGHTNESS)
-        return self.renaming.rename(embeddings, mask, through(self.reading.spellings, token_ids), has_learned)
+        # Joins turn values into angles, whose slope says nothing about a far embedding.
+        spelled, is_smooth = through(self.reading.spellings, token_ids), not self.is_joining(mask.device)
+        return self.renaming.rename(embeddings, mask, spelled, has_learned, is_smooth)
 
     def plant(
         self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None, is_hidden: torch.Tensor | None = None
-    ) -> tuple[PathTree, PointerMemory]:
-        places, expansion = self.read(prompt, mask, token_ids, is_hidden), self.expansion
+    ) -> tuple[Any, PointerMemory | JoinMemory]:
+        words, expansion = self._read_words(prompt, mask, token_ids, is_hidden), self.expansion
+        if self.is_joining(mask.device):
+            clauses = find_clauses(words, through(self.reading.spellings, words.token_ids))
+            return self.joins.plant(words, clauses, expansion.salience.usual(words))
+        places = self.reading.mix(words)
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")
         et_reader, tt_reader = (PromptReader(part.stack, *question, both_ways) for part in (expansion, self.transition))
@@ -180,13 +204,18 @@ class PointerSpace(ActionSpace):
     def read_progress(self, device: torch.device) -> torch.Tensor:
         return through(self.progress, torch.zeros((), dtype=torch.long, device=device)).float()
 
-    def expand(self, tree: PathTree, memory: PointerMemory) -> Moves:
-        return self.expansion(tree, memory)
+    def expand(self, tree: Any, memory: PointerMemory | JoinMemory) -> Any:
+        return tree.offers() if isinstance(memory, JoinMemory) else self.expansion(tree, memory)
 
-    def select(self, proposals: Moves, tree: PathTree, settings: SearchSettings, noise: torch.Tensor | None) -> Any:
-        return select_places(proposals, tree, settings, noise)
+    def select(self, proposals: Any, tree: Any, settings: SearchSettings, noise: torch.Tensor | None) -> Any:
+        return (select_places if isinstance(tree, PathTree) else select_clauses)(proposals, tree, settings, noise)
 
-    def transit(self, tree: PathTree, memory: PointerMemory, proposals: Moves, chosen: PlaceChoice) -> Nodes:
+    def transit(self, tree: Any, memory: PointerMemory | JoinMemory, proposals: Any, chosen: Any) -> Nodes:
+        if isinstance(memory, JoinMemory):
+            return self.joins.transit(tree, memory, chosen)
+        return self._follow(tree, memory, chosen)
+
+    def _follow(self, tree: PathTree, memory: PointerMemory, chosen: PlaceChoice) -> Nodes:
         """Next node generation (a3): from the weighted average of the nodes that lead to each chosen place."""
         parents = chosen.paths.states.to(tree.nodes.dtype)
         actions = gather_tokens(memory.places.states, chosen.positions)

@@ -26,11 +26,13 @@ class Renamed:
     Attributes:
         is_hidden: (batch, length). The tokens of those words.
         loss: (batch,). Zeros, whose gradient raises each word's rate.
+        blame: (batch,). Zeros. Weighed by each row's error, their gradient lowers the rates of the words that cause it.
     """
 
     embeddings: torch.Tensor
     is_hidden: torch.Tensor
     loss: torch.Tensor
+    blame: torch.Tensor
 
 
 class Renaming(nn.Module):
@@ -40,12 +42,15 @@ class Renaming(nn.Module):
         super().__init__()
         self.rates, self.new_word = ZeroEmbedding(_ROWS, 1), nn.Embedding(1, width)
 
-    def rename(self, embeddings: torch.Tensor, mask: torch.Tensor, spelled: torch.Tensor, has_learned: bool) -> Renamed:
+    def rename(
+        self, embeddings: torch.Tensor, mask: torch.Tensor, spelled: torch.Tensor, has_learned: bool, is_smooth: bool
+    ) -> Renamed:
         """A word is renamed throughout its row. Until the model `has_learned`, only those with a capital are.
 
         Args:
             embeddings: (batch, length, any width).
             spelled: What `Spellings` gives for their tokens.
+            is_smooth: The loss's slope tells what a word's own embedding would have gained. Otherwise `blame` must.
         """
         (batch, _, width), device, rows = embeddings.shape, embeddings.device, spelled[WORD_ID] % _ROWS
         logits = through(self.rates, torch.arange(_ROWS, device=device))[:, 0].float()
@@ -54,16 +59,18 @@ class Renaming(nn.Module):
             mask & (torch.rand(batch, 1, device=device) < _SHARE_OF_ROWS) & (spelled[HAS_CAPITAL].bool() | has_learned)
         )
         at_stake = torch.zeros(batch, _ROWS, device=device).scatter_add(1, rows, may_change.float()) > 0
-        is_hidden = (at_stake & (torch.rand(batch, _ROWS, device=device) < log_rates.exp())).gather(
-            1, rows
-        ) & may_change
+        is_drawn = at_stake & (torch.rand(batch, _ROWS, device=device) < log_rates.exp())
+        is_hidden = is_drawn.gather(1, rows) & may_change
         picks = (rows + torch.randint(_CODES, (batch, 1), device=device)) % _CODES
         codes = torch.randn(_CODES, width, device=device, dtype=embeddings.dtype)[picks]
         # Zeros. Through them, a rate falls as much as its word's own embedding would have lowered the loss.
         slopes = has_learned * (log_rates - log_rates.detach())
-        codes = codes + slopes[rows, None].to(codes.dtype) * (codes - embeddings.detach())
+        codes = codes + is_smooth * slopes[rows, None].to(codes.dtype) * (codes - embeddings.detach())
         loss = -_COST * (at_stake * slopes).sum(dim=1)
-        return Renamed(torch.where(is_hidden[..., None], codes, embeddings), is_hidden, loss)
+        # The slope of the draw's log-probability.
+        blame = ((is_drawn * 1 - at_stake * log_rates.detach().exp()) * (logits - logits.detach())).sum(dim=1)
+        blame = _RATE_SCALE * (has_learned and not is_smooth) * blame
+        return Renamed(torch.where(is_hidden[..., None], codes, embeddings), is_hidden, loss, blame)
 
     def mark(self, words: torch.Tensor, is_new: torch.Tensor) -> torch.Tensor:
         """(batch, places, node_width). New words have a part in common, so that none is taken for a known one."""

@@ -61,6 +61,8 @@ def _padded(found: SearchOutput, size: int) -> SearchOutput:
     def pad(name: str, values: torch.Tensor) -> torch.Tensor:
         if name == "expansion_probs":
             return F.pad(values, (0, extra, 0, extra))
+        if name == "premises":
+            return F.pad(values, (0, size - values.shape[2], 0, extra), value=-1)
         fill = -1 if values.dtype == torch.long else 0
         return values if values.ndim == 1 else F.pad(values, (0, 0) * (values.ndim - 2) + (0, extra), value=fill)
 

@@ -12,7 +12,7 @@ AFTER_QUESTION = 4
 # Within a sentence, a link reaches this far.
 FARTHEST = 32
 # The places of the sentence that asks count this many times.
-_ASKING_WEIGHT = 3
+ASKING_WEIGHT = 3
 # In a prompt that has no marks, this many of the last places stand for that sentence.
 _LAST_TOKENS = 8
 # A sentence of more places is taken for a list.
@@ -74,5 +74,5 @@ def find_question(
     asks = torch.where(marks.any(dim=1, keepdim=True), asks, to_end < _LAST_TOKENS)
     is_near = (to_end >= -AFTER_QUESTION) & (to_end < QUESTION_TOKENS)
     may_ask = is_near | (torch.minimum(places, last - places) < QUESTION_TOKENS)
-    question = torch.where(asks, _ASKING_WEIGHT, may_ask.long()) * mask
+    question = torch.where(asks, ASKING_WEIGHT, may_ask.long()) * mask
     return question, torch.where(is_near, to_end, QUESTION_TOKENS) + AFTER_QUESTION

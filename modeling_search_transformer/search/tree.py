@@ -8,7 +8,7 @@ from typing import Any, Self
 import torch
 import torch.nn.functional as F
 
-from ..batch import length_mask
+from ..batch import gather_tokens, length_mask
 from ..outputs import SearchOutput
 from .halting import reaches_threshold
 from .settings import SearchSettings
@@ -115,6 +115,19 @@ def blank_padding(values: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """0 for floats and -1 for indices, where `mask`, (batch, nodes), is false."""
     padding = ~mask.view(*mask.shape, *[1] * (values.ndim - 2))
     return values.masked_fill(padding, 0 if values.is_floating_point() else -1)
+
+
+def without_empty_slots(fields: dict[str, torch.Tensor]) -> SearchOutput:
+    """The `fields` are (batch, slots, ...), and their `node_mask` says which slots hold a node."""
+    is_node = fields.pop("node_mask")
+    counts, numbers = is_node.sum(dim=1), is_node.cumsum(dim=1) - 1
+    for name in fields.keys() & {"parents", "premises"}:
+        slots = fields[name]
+        fields[name] = numbers.gather(1, slots.clamp_min(0).flatten(1)).view_as(slots).masked_fill(slots < 0, -1)
+    mask = length_mask(counts, int(counts.max()))
+    slots = (~is_node).to(torch.uint8).argsort(dim=1, stable=True)[:, : mask.shape[1]]
+    fields = {name: blank_padding(gather_tokens(values, slots), mask) for name, values in fields.items()}
+    return SearchOutput(**fields, node_mask=mask, num_nodes=counts - 1)
 
 
 class Tree(TreeBase):

@@ -15,7 +15,7 @@ from .tree import ByRow
 _BASE, _PRIME, _POWERS = 1_000_003, 2**31 - 1, 256
 
 # The rows of what `Spellings` gives.
-WORD_ID, MARK, OTHER_FORMS, HAS_FORM, HAS_CAPITAL = 0, 1, slice(6, 8), slice(8, 10), 9
+WORD_ID, MARK, TEXT_HASH, OTHER_FORMS, HAS_FORM, HAS_CAPITAL = 0, 1, 2, slice(6, 8), slice(8, 10), 9
 
 
 @cache
