@@ -37,9 +37,9 @@ def search(model, prompt, texts, max_nodes, per_step, threshold, in_training=Fal
     question = [p for p in everywhere if inside[p] is None and sentences[p] in asking]
 
     logits = expansion.by_context(0.2 * states) + 1.5 * expansion.by_word(words.rows(1024)[0])
-    usual, matters, concludes = searcher.expansion.salience.usual(words)[0], {}, {}
+    shares, matters, concludes = 2 * expansion.prompt_shares(words.rows(4093))[0].detach(), {}, {}
     for p in everywhere:
-        prior = 2 - 4 * math.log(max(usual[p] / 2, 1)) - 7 * texts[p].isdigit()
+        prior = 2.5 - 9 * (1 if texts[p] in "7,.?" else min(max(5 * float(shares[p]) - 4, 0), 1))
         matters[p] = (logits[p, 0] + prior).sigmoid() if pairs[p] is None else torch.tensor(1.0)
     for members in clauses.values():
         weights = {p: matters[p] * logits[p, 1].exp() * (p not in question or "?" not in texts) for p in members}
@@ -66,7 +66,7 @@ def search(model, prompt, texts, max_nodes, per_step, threshold, in_training=Fal
         literals = {p: (1 - matters[p]) * words.states[0, p] for p in members}
         wording, features, angles = layers["wording"](sum(literals.values()) / math.sqrt(len(members))), 0, 0
         for p in members:
-            read = layers["value"](reads[p] * value(p) + literals[p]) * (1 + 0.5 * layers["role"](states[p]))
+            read = layers["value"](reads[p] * value(p) + literals[p]) * (1 + 0.25 * layers["role"](states[p]))
             features, angles = features + F.gelu(read[: len(wording)] + wording), angles + 2 * read[len(wording) :]
         turned = torch.cat([angles.sin(), angles.cos()])
         result = layers["result"](torch.cat([0.5 * layers["sum"](features), turned])) + 0.5 * layers["angles"](turned)

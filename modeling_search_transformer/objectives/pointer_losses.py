@@ -133,6 +133,8 @@ def pointer_row_losses(
     latest = torch.stack([(beliefs.trust * need).sum(dim=1), (-own.detach().sum(dim=1)).exp()], dim=1)
     following = 1e-3 * ((means - means.detach()) * (means.detach() - latest)).sum(dim=1)
     loss = (of_guess + has_started * of_search) / tokens + has_started * config.utility_loss_weight * utility
+    if config.joins != "never":
+        loss = loss + space.joins.expansion.counting_loss(run.places)
     if config.joins == "if_stalled":
         loss = loss + space.turns.loss(losses["answer_correct"])
     if run.renamed is not None:

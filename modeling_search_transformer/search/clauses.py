@@ -21,7 +21,8 @@ class Clauses(ByRow):
     Attributes:
         clauses: Numbers the clauses of each row. The question, which makes the answer, has the highest of the batch.
         symbols: Numbers the words. The two brackets of a pair are a word of their own. The one that opens is a member
-            of the clause around them, and the one that closes of the clause between them, which so passes on its result.
+            of the clause around them. The other is one of the clause between them, and so passes on its result.
+        is_literal: A number, or a mark such as a full stop.
         may_conclude: Not true in the question, or in a sentence that asks it with a question mark.
         names: The place that stands for the member in an explanation: for a closing bracket, the first after the other.
     """
@@ -32,7 +33,7 @@ class Clauses(ByRow):
     symbols: torch.Tensor
     opens: torch.Tensor
     closes: torch.Tensor
-    is_number: torch.Tensor
+    is_literal: torch.Tensor
     asks: torch.Tensor
     may_conclude: torch.Tensor
     names: torch.Tensor
@@ -57,7 +58,7 @@ def find_clauses(places: Places, spelled: torch.Tensor) -> Clauses:
         members,
         torch.cat([mask, asked_mask], dim=1),
         F.pad(clauses, (0, asked.shape[1]), value=int(clauses.max()) + 1),
-        *(each.gather(1, members) for each in (symbols, opens, closes, _is_one_of(spelled, _NUMBERS))),
+        *(each.gather(1, members) for each in (symbols, opens, closes, _is_one_of(spelled, _NUMBERS) | (spelled[MARK] > 0))),
         asks=F.pad(asked_mask, (length, 0)),
         may_conclude=F.pad(mask & ~opens & ~(is_asked & has_mark), (0, asked.shape[1])),
         names=torch.where(closes, openers + 1, index).gather(1, members),

@@ -19,10 +19,12 @@ from .tree import ByRow, Nodes
 _ROLE_ROWS = 1024
 # The roles are learned slowly from a word's neighbours, where noise would fix them first, and faster from the word.
 _CONTEXT_SCALE, _WORD_SCALE = 0.2, 1.5
-# At first a word matters, unless training prompts mention it more often than this on average, as they do `if` or `=`.
-_MATTERS_PRIOR, _FILLER_MENTIONS, _FILLER_SLOPE = 2.0, 2.0, 4.0
-# A number starts out as a literal value.
-_NUMBER_PRIOR = -7.0
+# The logit with which a word matters at first, and what is added for a number, a mark, or a word that all prompts have.
+_MATTERS_PRIOR, _LITERAL_PRIOR = 2.5, -9.0
+# A word starts to count as one of those, as `if` and `=` do, once this share of the training prompts has it.
+_COMMON = 0.8
+# At this scale the optimiser reaches the shares before the search starts.
+_SHARE_ROWS, _SHARE_SCALE = 4093, 2.0
 # The weight of concluding nothing, beside about 1 for each word that matters.
 _NO_CONCLUSION = 0.1
 # The members' angles add up. At this scale they wrap around at once, so sums with a modulus are learned early.
@@ -51,25 +53,36 @@ class JoinExpansion(nn.Module):
         width = config.node_width
         self.token_mixing = TokenMixing(width, config.token_mixing_width, config.token_mixing_lookahead)
         self.reading = feed_forward(width, width)
-        self.by_context, self.by_word = ZeroLinear(width, 2, initial_bias=0.0), ZeroEmbedding(_ROLE_ROWS, 2)
+        self.by_context, self.by_word = ZeroLinear(width, 2), ZeroEmbedding(_ROLE_ROWS, 2)
+        self.prompt_shares = ZeroEmbedding(_SHARE_ROWS, 1)
 
     def mix(self, places: Places) -> Places:
         """Each word with its neighbours. Where a clause stands, and what else mentions its words, must not count."""
         states = through(self.token_mixing, places.states * places.mask[..., None]) / 2
         return replace(places, states=normalize(states + through(self.reading, normalize(states))))
 
-    def forward(self, places: Places, clauses: Clauses, usual_mentions: torch.Tensor) -> Roles:
-        """The `places` are mixed. `usual_mentions` is (rows, places)."""
+    def forward(self, places: Places, clauses: Clauses) -> Roles:
+        """The `places` are mixed."""
         logits = through(self.by_context, _CONTEXT_SCALE * places.states).float()
         logits = logits + _WORD_SCALE * through(self.by_word, places.rows(_ROLE_ROWS)).float()
-        prior = _MATTERS_PRIOR - _FILLER_SLOPE * (usual_mentions / _FILLER_MENTIONS).clamp_min(1).log()
-        matters, concludes = (each.gather(1, clauses.places) for each in (logits[..., 0] + prior, logits[..., 1]))
-        matters = (matters + _NUMBER_PRIOR * clauses.is_number).sigmoid().masked_fill(
-            clauses.opens | clauses.closes, 1
-        ) * clauses.mask
+        shares = self._shares(places.rows(_SHARE_ROWS)).detach()
+        matters, concludes, shares = (each.gather(1, clauses.places) for each in (*logits.unbind(dim=2), shares))
+        is_literal = ((shares - _COMMON) / (1 - _COMMON)).clamp(0, 1).masked_fill(clauses.is_literal, 1)
+        matters = (matters + _MATTERS_PRIOR + _LITERAL_PRIOR * is_literal).sigmoid()
+        matters = matters.masked_fill(clauses.opens | clauses.closes, 1) * clauses.mask
         weights = (matters * concludes.clamp(-15, 15).exp()).masked_fill(clauses.closes, 1e12) * clauses.may_conclude
         totals = sum_over(weights, clauses.clauses, int(clauses.clauses.max()) + 1).gather(1, clauses.clauses)
         return Roles(matters, weights / (totals + _NO_CONCLUSION))
+
+    def counting_loss(self, places: Places) -> torch.Tensor:
+        """(rows,). Zeros, whose gradient draws each word's share of the prompts towards that in these."""
+        shares = self._shares(torch.arange(_SHARE_ROWS, device=places.mask.device))
+        counts = shares.new_zeros(len(places.mask), _SHARE_ROWS)
+        counts = counts.scatter_add(1, places.word_ids % (_SHARE_ROWS - 1), places.mask.float())
+        return 1e-4 * ((shares - shares.detach()) * (shares.detach() - counts.clamp_max(1))).sum(dim=1)
+
+    def _shares(self, rows: torch.Tensor) -> torch.Tensor:
+        return _SHARE_SCALE * through(self.prompt_shares, rows)[..., 0].float()
 
 
 class JoinTransition(nn.Module):
@@ -101,7 +114,7 @@ class JoinTransition(nn.Module):
             slots: (rows, members). Which clause it is in. One past the last for padding.
         """
         layers = self.features
-        read = through(layers["value"], values) * (1 + 0.5 * through(layers["role"], states))
+        read = through(layers["value"], values) * (1 + 0.25 * through(layers["role"], states))
         features, angles = read.split(self.sizes, dim=2)
         features = F.gelu(features + through(layers["wording"], wordings))
         features, angles = (sum_over(each, slots, count + 1)[:, :-1] for each in (features, _ANGLE_SCALE * angles))
@@ -117,9 +130,9 @@ class Joins(nn.Module):
         super().__init__()
         self.expansion, self.transition = JoinExpansion(config), JoinTransition(config)
 
-    def plant(self, words: Places, clauses: Clauses, usual_mentions: torch.Tensor) -> tuple[ProofTree, JoinMemory]:
+    def plant(self, words: Places, clauses: Clauses) -> tuple[ProofTree, JoinMemory]:
         places = self.expansion.mix(words)
-        roles = self.expansion(places, clauses, usual_mentions)
+        roles = self.expansion(places, clauses)
         literalness = ((1 - roles.matters) * clauses.mask)[..., None].to(words.states.dtype)
         literals = gather_tokens(words.states, clauses.places) * literalness
 

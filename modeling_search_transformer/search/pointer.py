@@ -187,7 +187,7 @@ class PointerSpace(ActionSpace):
         words, expansion = self._read_words(prompt, mask, token_ids, is_hidden), self.expansion
         if self.is_joining(mask.device):
             clauses = find_clauses(words, through(self.reading.spellings, words.token_ids))
-            return self.joins.plant(words, clauses, expansion.salience.usual(words))
+            return self.joins.plant(words, clauses)
         places = self.reading.mix(words)
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")

@@ -26,14 +26,10 @@ class Salience(nn.Module):
 
     def forward(self, places: Places) -> torch.Tensor:
         """(rows, places). 1 for an ordinary word."""
-        usual, mentions = self.usual(places), places.mentions.float()
+        usual, mentions = self._usual(places.rows(_COUNTED_WORDS)).detach().clamp_min(0), places.mentions.float()
         # Further repeats add nothing, or paths would be drawn to the best connected words and never leave them.
         surprise = (((mentions > 1) + _SMOOTHING) / (usual + _SMOOTHING)).square().clamp(1, _MOST_SURPRISE)
         return surprise * (_COMMON_MENTIONS / mentions).clamp_max(1).square()
-
-    def usual(self, places: Places) -> torch.Tensor:
-        """(rows, places). How often a training prompt mentions each word, on average."""
-        return self._usual(places.rows(_COUNTED_WORDS)).detach().clamp_min(0)
 
     def is_unseen(self, places: Places) -> torch.Tensor:
         """(rows, places). A count that no prompt has raised is still exactly 0."""

@@ -5,7 +5,7 @@ from torch import nn
 
 from ..blocks.stack import ZeroEmbedding, through
 
-# In sums of learning rates, of which 1 is about 85 steps with the defaults: paths' first turn, joins' turns, and a round.
+# The first turn of paths, each turn of joins, and a round. In sums of learning rates: 1 is 85 steps with the defaults.
 _FIRST_TURN, _JOINS_TURN, _ROUND = 4.0, 7.0, 15.0
 # The one that answers this share of the training rows, or this much more than the other, keeps its turn.
 _LEARNED, _CLEAR_LEAD = 0.85, 0.1

@@ -29,8 +29,6 @@ def joining_model(joins="always", **settings):
     model = scrambled_pointer_model(**{"joins": joins, "max_nodes": 40, "train_max_nodes": 40, **settings})
     for token, text in TEXTS.items():
         model.model.searcher.reading.spellings.pieces[token, :2] = torch.tensor([text_hash(text), 1])
-    # Punctuation is filler, as it is once training has counted it.
-    model.model.searcher.expansion.salience.usual_mentions.weight.data[10:14] = 2
     return model
 
 
@@ -165,7 +163,7 @@ def test_a_turn_of_one_leaves_the_weights_of_the_other_alone(clock):
     model(**pair_batch([(prompt, [3, 4]) for prompt in PROMPTS])).loss.backward()
 
     moved = {name for name, weight in model.model.searcher.named_parameters() if weight.grad is not None}
-    assert any(name.startswith("joins.") for name in moved) == (clock == 5)
+    assert any(name.startswith("joins.") and "shares" not in name for name in moved) == (clock == 5)
     assert any(name.startswith(("transition.", "reading.", "mixture.write")) for name in moved) == (clock == 1)
 
 
