@@ -134,6 +134,27 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
     assert all(name in out for name in names)
 
 
+@pytest.mark.slow
+def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monkeypatch):
+    from reproduce import beyond_paths, default_recipe, harder_files
+
+    for task in ("simplelogic", "listops", "prosqa"):
+        write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 3))
+        monkeypatch.setitem(default_recipe.GENERATED, task, (20, 3, 3))
+    for size in (3, 4):
+        write_files("data/countdown", [f"test_{size}_numbers.jsonl"], get_task("countdown").held_out("test", 4, size))
+    for task in default_recipe.BABI_TASKS:
+        write_files(f"data/babi/{task}", ["train.jsonl.gz", "test.jsonl"], lookup_rows())
+    monkeypatch.setattr(beyond_paths, "COUNTDOWN_ROWS", 20)
+    monkeypatch.setattr(harder_files, "FEW_ROWS", 4)
+
+    reproduce("beyond", "--data_dir", "data", "--jobs", "1", "--only", "listops", "countdown, 3 numbers, plain")
+    reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
+
+    out = capsys.readouterr().out
+    assert all(name in out for name in ("listops", "3 numbers", "seven tasks, qa18", "4 rows", "other order"))
+
+
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
     write_files("data", ["test.jsonl", "test_3_blocks.jsonl"], get_task("blocksworld").held_out("train", 2))
 

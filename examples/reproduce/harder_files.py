@@ -16,7 +16,7 @@ from .public_benchmarks import existing
 from .runner import Run, slug
 
 # The tasks that start slowest come first, or the others would crowd them out.
-STAGES = {"qa19": 1, "qa2": 2, "qa17": 2, "qa15": 3, "prosqa": 3, "qa16": 4, "qa18": 4}
+STAGES = {"qa19": 1, "qa15": 2, "qa17": 2, "prosqa": 3, "qa2": 4, "qa16": 4, "qa18": 4}
 FEW_ROWS, REWORDED_ROWS = 500, 100
 # What becomes of ProsQA's `Every {0} is a {1}.`
 WORDINGS = {

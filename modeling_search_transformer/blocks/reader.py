@@ -36,6 +36,10 @@ class PromptReader:
         self._earlier: KeysValues = {}
         self._stand_at(mask.sum(dim=1, keepdim=True))
 
+    @property
+    def is_direct(self) -> bool:
+        return self._direct is not None
+
     def _stand_at(self, position: torch.Tensor) -> None:
         """All nodes share the position after the prompt."""
         self._position, self._direct = position, self._stack.direct_pass(self._like, position)

@@ -160,5 +160,8 @@ class LatentSpace(ActionSpace):
             made = made + 0 * proposals.logits[:, :1, None].to(made.dtype)
         return Nodes(made[..., :-1], made[..., -1], extras)
 
+    def keeps_no_tensors(self, memory: LatentMemory) -> bool:
+        return type(self) is LatentSpace and memory.expansion.reader.is_direct and memory.transition.is_direct
+
     def finish(self, memory: LatentMemory) -> None:
         memory.straight_through.finish(lambda *pair: self.transition(memory.transition, *pair)[0])

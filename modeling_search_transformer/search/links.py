@@ -145,7 +145,8 @@ class LinkHeads(nn.Module):
         links = Links(strengths, between, self._shares(places), places.words, wanted)
         if int(places.words.max()) * length <= _MOST_CELLS:
             links.table = links.table_for(torch.arange(length, device=device).expand(rows, -1))
-        return links, self._nearby(links, ids)
+        # The new words of an aside all share one row, whose likeness would add up to more than any fact's.
+        return links, self._nearby(links, ids) * ~places.is_aside[..., None]
 
     def _nearby(self, links: Links, ids: torch.Tensor) -> torch.Tensor:
         (rows, length, window), span = links.shares.shape, links.shares.shape[2] // 2

@@ -35,6 +35,10 @@ class ActionSpace(nn.Module, ABC):
     def transit(self, tree: Any, memory: Any, proposals: Any, chosen: Any) -> Nodes:
         """Make the nodes that the chosen actions lead to, and predict their utilities."""
 
+    def keeps_no_tensors(self, memory: Any) -> bool:
+        """No layer can keep a tensor from this search for a later call, as an adapter or an offloading hook may."""
+        return False
+
     def finish(self, memory: Any) -> None:
         """Called when these rows have taken their last step together."""
 

@@ -16,6 +16,8 @@ from .words import MARK, Spellings, Tokens, join_tokens, word_keys
 _ENDS_SCALE = 0.2
 # A word that is mentioned only once links to nothing, so it counts this much as a place to start from.
 _LONE_WEIGHT = 0.2
+# A fact may hold this many new names.
+_FEW_NAMES = 3
 
 
 @dataclass
@@ -51,6 +53,12 @@ class Places(ByRow):
     def rows(self, count: int) -> torch.Tensor:
         """Each place's row in a table of what is learned about words. Later words share rows, and new ones the last."""
         return torch.where(self.is_new, count - 1, self.word_ids % (count - 1))
+
+    @property
+    def is_aside(self) -> torch.Tensor:
+        """Its sentence is about something else: more than a few of its words are foreign, and more than a third."""
+        foreign, size = (group_sizes(self.sentences, each) for each in (self.is_foreign, self.mask))
+        return (foreign > _FEW_NAMES) & (3 * foreign > size) & self.mask
 
     @property
     def starts(self) -> torch.Tensor:

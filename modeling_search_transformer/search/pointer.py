@@ -34,6 +34,7 @@ _UNLINKED_WEIGHT = 64.0
 _EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.3
 # Matching places by their content must be learned more slowly than links, or the search jumps to a likely answer.
 _KEY_SCALE = 0.3
+_ASIDE_DURATION = 1e-4
 # The mean trust above which training gives overtime.
 _LEAST_TRUST = 0.1
 # The task counts as learned from this mean trust, or from this mean probability of the right answer.
@@ -94,7 +95,9 @@ class PointerExpansion(nn.Module):
         """The `keys` and the `prior` of `PointerMemory`."""
         mask = places.mask
         # As a share of the prompt. Counted in tokens, a slight liking would hide the start of a longer prompt.
-        lateness = 4 * (torch.arange(mask.shape[1], device=mask.device) / mask.sum(dim=1, keepdim=True) - 1)
+        # Asides take next to no time, or two facts with little of a long text between them would seem equally late.
+        durations = torch.where(places.is_aside, _ASIDE_DURATION, 1.0)
+        lateness = 4 * ((durations.cumsum(dim=1) - durations) / (durations * mask).sum(dim=1, keepdim=True) - 1)
         keys = _KEY_SCALE * through(self.key, places.states).float() / math.sqrt(places.states.shape[-1])
         prior = self.salience(places).log().masked_fill(~mask, NEVER)
         return torch.cat([keys, lateness[..., None], nearby], dim=2).mT, prior[:, None]

@@ -5,9 +5,11 @@ import shutil
 
 import pytest
 import torch
-from transformers import AutoConfig, AutoModel, AutoTokenizer
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoTokenizer
 
 from helpers import lookup_rows, write_jsonl
+from search_transformer.evaluation import generate_answers
+from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 
@@ -30,6 +32,26 @@ def test_pairs_get_a_pointer_search_and_its_recipe_unless_a_flag_says_otherwise(
     assert "Training a pointer search" in messages
     assert (args.per_device_train_batch_size, args.train_sampling_strategy) == (32, "random")
     assert (args.decay_ratio, args.max_steps) == (0.6, 2)
+
+
+@pytest.mark.parametrize(("flags", "joins"), [([], "if_stalled"), (["--joins", "always"], "always")])
+def test_a_new_pointer_search_may_join_nodes(train, flags, joins):
+    config, args, _ = train(*flags)
+
+    assert (config.joins, args.ddp_find_unused_parameters) == (joins, True)
+
+
+@pytest.mark.slow
+def test_the_defaults_turn_to_joins_and_learn_rules_with_several_premises(train, tmp_path):
+    task, folder = get_task("simplelogic"), tmp_path / "run"
+    train("--hidden_size", "64", "--max_steps", "900", rows=task.held_out("train", 6000, 2))
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    rows = task.held_out("validation", 100, 2)
+
+    answers = generate_answers(model, tokenizer, rows)
+
+    assert sum(answer.text == row.completion for answer, row in zip(answers, rows, strict=True)) >= 95
+    assert model.search(**tokenizer(rows[0].prompt, return_tensors="pt")).premises is not None
 
 
 def test_rows_are_grouped_by_length_if_most_of_a_random_batch_would_be_padding(train):

@@ -204,3 +204,21 @@ def test_answers_keep_the_order_of_rows_that_were_parted(monkeypatch):
 
     assert list(generate_answers(model, tokenizer, rows)) == together
     assert [answer.text[:3] for answer in together] == ["Tom", "Bob", "Eva", "Max"]
+
+
+@torch.no_grad()
+def test_an_aside_of_unknown_words_takes_no_time_between_two_facts_and_is_like_no_word():
+    model, tokenizer = shipped("english")
+    aside = " Quantum flux modulates zirconium lattices sporadically."
+
+    def read(between):
+        text = f"Al went to the office.{between} Al has the zorb. Where is Al?"
+        ids = tokenizer(text, return_tensors="pt").input_ids
+        memory = model.model.searcher.plant(model.model.embed_tokens(ids), ids >= 0, ids)[1]
+        lateness, likeness = memory.keys[0, model.config.node_width], memory.keys[0, model.config.node_width + 1 :]
+        return lateness[~memory.places.is_aside[0]], likeness[:, memory.places.is_aside[0]]
+
+    (alone, _), (lateness, likeness) = read(""), read(aside * 5)
+
+    torch.testing.assert_close(lateness, alone, atol=1e-2, rtol=0)
+    assert likeness.shape[1] == 35 and not likeness.any()
