@@ -66,7 +66,7 @@ def pointer_sizes(
     rows: Sequence[Mapping[str, Any]],
     tokenizer: PreTrainedTokenizerBase,
 ) -> dict[str, Any]:
-    """The `settings` of a new pointer search. Long answers are mostly the OT's work, so it then gets the time."""
+    """The `settings` of a new pointer search. It may join, unless the answers are long and so mostly the OT's work."""
     answers = [turn["completion"] for turn in _some_turns(rows) if isinstance(turn.get("completion"), str)]
     length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
     if length <= _LONG_ANSWER or settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}:

@@ -63,8 +63,17 @@ def scramble_pointers(model, weights):
     return model.eval()
 
 
-def scrambled(action_space, **settings):
-    return (scrambled_pointer_model if action_space == "pointer" else scrambled_model)(**settings)
+def scrambled_joins_model(**settings):
+    """As `train` leaves it once joins have won."""
+    model = scrambled_pointer_model(joins="if_stalled", **settings)
+    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9]])
+    return model
+
+
+def scrambled(kind, **settings):
+    return {"latent": scrambled_model, "pointer": scrambled_pointer_model, "joins": scrambled_joins_model}[kind](
+        **settings
+    )
 
 
 each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer"])

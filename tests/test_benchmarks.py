@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
+from safetensors.torch import load_file
 
 from backbones import save_backbone
 from helpers import lookup_rows, trained_model, write_jsonl
@@ -83,7 +84,9 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     assert renamed["run"] == "qa2, new names"
     assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["swapped nodes"] and plain["shortcut"]
     sizes = [int(row["parameters"].replace(",", "")) for row in (search, plain)]
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
+    weights = load_file("runs/default/qa2/model.safetensors")
+    idle = sum(weight.numel() for name, weight in weights.items() if ".joins." in name)
+    assert sizes[1] == pytest.approx(sizes[0] - idle, rel=0.002)
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )

@@ -52,13 +52,14 @@ def find_clauses(places: Places, spelled: torch.Tensor) -> Clauses:
     asking = torch.zeros_like(index).scatter_add(1, places.sentences, (places.question == ASKING_WEIGHT).long())
     is_asked = (asking.gather(1, places.sentences) > 0) & (openers < 0) & mask
     has_mark = ((spelled[MARK] == Mark.QUESTION_MARK) & mask).any(dim=1, keepdim=True)
+    is_literal = _is_one_of(spelled, _NUMBERS) | (spelled[MARK] > 0)
     asked, asked_mask = true_columns(is_asked)
     members = torch.cat([index, asked], dim=1)
     return Clauses(
         members,
         torch.cat([mask, asked_mask], dim=1),
         F.pad(clauses, (0, asked.shape[1]), value=int(clauses.max()) + 1),
-        *(each.gather(1, members) for each in (symbols, opens, closes, _is_one_of(spelled, _NUMBERS) | (spelled[MARK] > 0))),
+        *(each.gather(1, members) for each in (symbols, opens, closes, is_literal)),
         asks=F.pad(asked_mask, (length, 0)),
         may_conclude=F.pad(mask & ~opens & ~(is_asked & has_mark), (0, asked.shape[1])),
         names=torch.where(closes, openers + 1, index).gather(1, members),

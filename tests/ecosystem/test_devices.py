@@ -23,7 +23,7 @@ from peft import get_peft_model
 from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
-from helpers import gradients, lookup_rows, prompt_batch, scrambled_model, scrambled_pointer_model
+from helpers import gradients, lookup_rows, prompt_batch, scrambled, scrambled_model
 from search_transformer import (
     DataCollatorForSearch,
     SearchTrainer,
@@ -97,9 +97,9 @@ def from_scratch(**settings):
     return scrambled_model(**{**defaults, **settings})
 
 
-def pointer(**settings):
+def pointer(kind="pointer", **settings):
     sizes = {"vocab_size": len(TOKENIZER), "prompt_end_token_id": None, "max_nodes": 4, "train_max_nodes": 4}
-    return scrambled_pointer_model(**sizes, nodes_per_step=2, **settings)
+    return scrambled(kind, **sizes, nodes_per_step=2, **settings)
 
 
 def converted(**settings):
@@ -205,6 +205,17 @@ def test_an_inferred_device_map_changes_no_loss_or_gradient(kind):
         assert_same(training_step(spread(model, indices)), expected, str(indices))
 
 
+@simulated
+def test_a_random_device_map_changes_no_result_of_joins():
+    model = pointer("joins")
+    indices, expected = random_map(model, "joins", []), (training_step(model), inference(model))
+
+    for placed in (indices, {name: 1 - index for name, index in indices.items()}):
+        mapped = spread(model, placed)
+
+        assert_same((training_step(mapped), inference(mapped)), expected, str(placed))
+
+
 @pytest.mark.parametrize(
     ("kind", "whole"),
     [
@@ -280,6 +291,7 @@ RUNS = {
     "curriculum": (lambda: from_scratch(**NO_NOISE), {"task": "chains", "task_size": 2, "curriculum_threshold": 0.0}),
     "baseline": (baseline, {}),
     "pointer": (lambda: pointer(train_node_selection="average"), {}),
+    "joins": (lambda: pointer("joins", train_node_selection="average"), {}),
 }
 
 

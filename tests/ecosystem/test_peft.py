@@ -37,21 +37,24 @@ def base_model(kind, folder):
         perturb_trainable(convert(save_backbone(folder / "backbone"), **SMALL)).save_pretrained(folder)
     tokenizer = build_tokenizer(lookup_rows())
     tokenizer.save_pretrained(folder)
-    if kind in ("latent", "pointer"):
+    if kind in ("latent", "pointer", "joins"):
         ids = {"eos_token_id": tokenizer.eos_token_id, "prompt_end_token_id": None}
         scrambled(kind, vocab_size=len(tokenizer), **ids).save_pretrained(folder)
     return AutoModelForCausalLM.from_pretrained(folder)
 
 
 @pytest.mark.parametrize("targets", [None, "all-linear", ["q_proj", "dense"]], ids=str)
-@pytest.mark.parametrize("kind", ["converted", "converted pointer", "converted and saved", "latent", "pointer"])
+@pytest.mark.parametrize(
+    "kind", ["converted", "converted pointer", "converted and saved", "latent", "pointer", "joins"]
+)
 def test_a_plain_config_trains_the_search_and_its_adapter_holds_all_that_changed(kind, targets, tmp_path):
     model = perturb_trainable(adapted(base_model(kind, tmp_path / "base"), target_modules=targets))
 
     model.train()(input_ids=IDS, labels=torch.tensor([[-100, -100, -100, 8, 9]])).loss.backward()
     model.save_pretrained(tmp_path / "adapter")
 
-    learning = {name.split(".")[4] for name, weight in model.named_parameters() if weight.grad is not None}
+    learning = [name for name, weight in model.named_parameters() if weight.grad is not None]
+    learning = {part for name in learning if "searcher" in name for part in name.split(".")}
     assert {"expansion", "transition"} <= learning
     for loader in (AutoModelForCausalLM, AutoPeftModelForCausalLM):
         torch.testing.assert_close(logits(loader.from_pretrained(tmp_path / "adapter")), logits(model.eval()))

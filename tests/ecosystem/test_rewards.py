@@ -18,7 +18,7 @@ PAIRS = [{"prompt": row.prompt, "chosen": row.completion, "rejected": f"{row.com
 TOKENIZER = build_tokenizer(ROWS)
 COMMON = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}
 COMMON |= {"learning_rate": 1e-3, "dataloader_pin_memory": False}
-each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "pointer on a backbone"])
+each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "joins", "pointer on a backbone"])
 
 
 def new_model(action_space):
@@ -101,7 +101,8 @@ def test_grpo_follows_the_probabilities_that_it_sampled_from_and_trains_the_sear
     assert trainer.state.log_history[0]["entropy"] == pytest.approx(entropy, rel=1e-3)
     assert searched == {row.prompt for row in ROWS}
     old = dict(before.named_parameters())
-    changed = {name.split(".")[2] for name, w in model.model.named_parameters("model") if not w.equal(old[name])}
+    changed = [name for name, weight in model.named_parameters() if not weight.equal(old[name])]
+    changed = {name.replace(".joins.", ".").split(".")[2] for name in changed if "searcher" in name}
     assert {"expansion", "transition"} <= changed
 
 

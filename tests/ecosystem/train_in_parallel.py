@@ -10,7 +10,7 @@ from accelerate import DistributedType
 from accelerate.state import AcceleratorState
 from datasets import Dataset
 
-from helpers import scrambled_model, scrambled_pointer_model
+from helpers import scrambled
 from search_transformer import SearchTrainer, SearchTrainingArguments, build_tokenizer
 
 ROWS = [
@@ -20,6 +20,7 @@ CASES = {
     # Noise is off, so that the split of a batch among processes changes nothing.
     "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
     "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5},
+    "joins": {"train_node_selection": "average"},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
 
@@ -27,8 +28,8 @@ CASES = {
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS)
-    build = scrambled_pointer_model if case == "pointer" else scrambled_model
-    model = build(vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
+    kind = case if case in ("pointer", "joins") else "latent"
+    model = scrambled(kind, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))
 
     def note_nodes(module, _, output):

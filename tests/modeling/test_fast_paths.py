@@ -1,6 +1,7 @@
 """Each way of saving work gives the same results, and does save it. The work is counted, and never timed."""
 
 import math
+from unittest.mock import Mock
 
 import pytest
 import torch
@@ -8,6 +9,7 @@ from transformers import DynamicCache
 
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model, stack_inputs
 from reference import Reference
+from search_transformer.blocks import direct
 from search_transformer.blocks.direct import DirectPass
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes
@@ -110,9 +112,20 @@ def test_the_direct_pass_equals_the_stock_one(settings, monkeypatch):
 
     with monkeypatch.context() as patch:
         patch.setattr(type(model.model.output.blocks), "forward", None)
-        direct = run()
+        found = run()
     monkeypatch.setattr(DirectPass, "of", lambda *_: None)
-    torch.testing.assert_close(direct, run(), **CLOSE)
+    torch.testing.assert_close(found, run(), **CLOSE)
+
+
+@torch.no_grad()
+def test_the_order_of_a_product_with_large_weights_changes_nothing(monkeypatch):
+    model, batch = scrambled_model(attention_bias=True), prompt_batch([[1, 2, 3], [4]])
+    expected, product = dict(model.search(**batch)), Mock(wraps=direct._weights_first)
+    monkeypatch.setattr(direct, "_LARGE_MATRIX", 0)
+    monkeypatch.setattr(direct, "_weights_first", product)
+
+    torch.testing.assert_close(dict(model.search(**batch)), expected, **CLOSE)
+    assert product.called
 
 
 def test_hooks_and_dropout_bring_the_stock_pass_back():

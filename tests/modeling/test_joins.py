@@ -1,11 +1,14 @@
 """Nodes that join earlier ones: against their reference, the five facts, and the turns that they take with paths."""
 
+import json
 import math
 import random
 
 import joins_reference as reference
 import pytest
 import torch
+from transformers import AutoModelForSequenceClassification
+from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from helpers import gradients, pair_batch, prompt_batch, scrambled_pointer_model, tiny_config
 from search_transformer import SearchTransformerForCausalLM
@@ -119,6 +122,35 @@ def test_a_saved_model_generates_the_same_with_and_without_a_cache(tmp_path):
     assert loaded.search(**batch).premises is not None
     cached, plain = loaded.generate(**batch, **options), model.generate(**batch, **options, use_cache=False)
     torch.testing.assert_close(cached.logits, plain.logits, atol=1e-3, rtol=1e-3)
+
+
+def test_the_saved_code_and_a_classifier_join_too(tmp_path):
+    model, batch = joining_model(), prompt_batch(PROMPTS)
+    model.save_pretrained(tmp_path)
+    saved = json.loads((tmp_path / "config.json").read_text())["auto_map"]["AutoModelForCausalLM"]
+
+    remote = get_class_from_dynamic_module(saved, str(tmp_path)).from_pretrained(tmp_path)
+    classifier = AutoModelForSequenceClassification.from_pretrained(tmp_path, num_labels=2).train()
+    classifier(**batch, labels=torch.tensor([0, 1, 0, 1, 0])).loss.backward()
+
+    torch.testing.assert_close(dict(remote.search(**batch)), dict(model.search(**batch)))
+    assert all(weight.grad.isfinite().all() for weight in classifier.model.searcher.joins.transition.parameters())
+
+
+@pytest.mark.parametrize("how", ["autocast", "bfloat16", "float16", "checkpointing"])
+def test_training_gives_finite_gradients(how):
+    model = joining_model().train()
+    if how.endswith("float16"):
+        model.to(getattr(torch, how))
+    elif how == "checkpointing":
+        model.activation_checkpointing_enable()
+
+    with torch.autocast("cpu", enabled=how == "autocast"):
+        loss = model(**pair_batch([(prompt, [3, 4]) for prompt in PROMPTS])).loss
+    found = gradients(model, loss)
+
+    assert found["model.searcher.joins.expansion.by_word.weight"].any()
+    assert all(each.isfinite().all() for each in found.values())
 
 
 def test_max_depth_bounds_a_proof():
