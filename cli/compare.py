@@ -39,7 +39,7 @@ def run(arguments: Sequence[str]) -> None:
     add_model_flags(parser)
     parser.set_defaults(output_dir="runs/compare")
     (source, choice, args, own), settings = parser.parse(arguments)
-    check_flags(source, args, settings)
+    check_flags(source, args)
     _check_can_compare(choice, args)
     data = data_for(source, choice, _in_folder(args, "search"), settings)
     rows = list(all_turns(data.test or data.validation or []))

@@ -28,7 +28,7 @@ def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, Tr
     add_model_flags(parser)
     parser.set_defaults(output_dir="")
     (source, choice, args), settings = parser.parse(arguments)
-    check_flags(source, args, settings)
+    check_flags(source, args)
     data = data_for(source, choice, args, settings)
     model, recipe = starting_model(choice, args, settings, data)
     # As defaults, so that the flags and the YAML file still win.
@@ -49,11 +49,9 @@ def run(arguments: Sequence[str]) -> None:
         trainer.push_to_hub(**data.card)
 
 
-def check_flags(source: SourceArguments, args: SearchTrainingArguments, settings: dict[str, Any]) -> None:
+def check_flags(source: SourceArguments, args: SearchTrainingArguments) -> None:
     if not (source.task or source.has_rows):
         raise ValueError("Name what to train on with --train_file, --dataset_name or --task.")
-    if not source.has_rows and "train_max_nodes" in settings:
-        raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")
     if not args.output_dir:
         raise ValueError("Name the folder for the run with --output_dir.")
     if args.report_to and (missing := set(args.report_to) - set(get_available_reporting_integrations())):
@@ -84,7 +82,10 @@ def starting_model(
     if space == "pointer" and choice.model_name_or_path is None:
         settings = pointer_sizes(settings, args, data.train or data.validation or [], data.tokenizer)
     model = build_model(choice, data.tokenizer, settings)
-    recipe = pointer_recipe(args, data.train) if getattr(model.config, "has_pointers", False) else {}
+    has_pointers = getattr(model.config, "has_pointers", False)
+    if data.train is None and "train_max_nodes" in settings and not has_pointers:
+        raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")
+    recipe = pointer_recipe(args, data.train) if has_pointers else {}
     if patience := length_defaults(args, data):
         recipe.pop("max_steps", None)
     return model, recipe | patience

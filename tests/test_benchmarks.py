@@ -130,11 +130,11 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
     reproduce("maths", "--data_dir", "data", "--jobs", "1")
     reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
     reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, seed 2")
-    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "ponds", "gsm8k, plain")
+    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "ponds", "blocksworld, plain")
 
     out = capsys.readouterr().out
-    names = "backbone alone, SVAMP", "universal, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds", "gsm8k"
-    assert all(name in out for name in names)
+    names = "backbone alone, SVAMP", "universal, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds"
+    assert all(name in out for name in (*names, "blocksworld, plain"))
 
 
 @pytest.mark.slow

@@ -22,7 +22,7 @@ from .runner import Run, slug
 MINUTES = 4.6
 # The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
 ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
-GROUPED = ("qa2", "qa18", "gsm8k", "simplelogic", "listops")
+GROUPED = ("qa2", "qa18", "simplelogic", "listops")
 # A baseline gets its size and its tokenizer too.
 MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
@@ -148,15 +148,12 @@ def babi_runs(data: Path, root: Path) -> list[Run]:
 
 
 def default_runs(data: Path, root: Path) -> list[Run]:
-    """`data` holds the folders prosqa, babi, planbench_blocksworld and gsm8k."""
+    """`data` holds the folders prosqa, babi and planbench_blocksworld."""
     problems = planbench_files(data / "planbench_blocksworld")[0]
     blocksworld = generated(
         root, "blocksworld", "--test_file", problems, "--only_controls", "swapped_nodes", rows=plans
     )
     # The few problems of four blocks repeat, and a plan is slow to write, so none are held out.
     blocksworld.train += ["--validation_fraction", 0]
-    train, test = (existing(data / "gsm8k", name) for name in ("train.jsonl.gz", "test.jsonl"))
-    rule = {"": partial(commonest_answer, train, test)}
-    gsm8k = Run("gsm8k", ["--train_file", train], ["--test_file", test, "--sweeps", False], shortcuts=rule)
     public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi", root)]
-    return [*own_runs(root), *public, blocksworld, plain(blocksworld), gsm8k, plain(gsm8k)]
+    return [*own_runs(root), *public, blocksworld, plain(blocksworld)]

@@ -54,6 +54,16 @@ def test_the_defaults_turn_to_joins_and_learn_rules_with_several_premises(train,
     assert model.search(**tokenizer(rows[0].prompt, return_tensors="pt")).premises is not None
 
 
+def test_on_a_task_a_pointer_search_takes_a_node_budget_and_a_latent_one_refuses_it(tmp_path, capsys):
+    flags = ["train", "--task", "chains", "--task_size", "1", "--train_max_nodes", "4", "--max_steps", "1"]
+    flags += ["--validation_file", write_jsonl(tmp_path / "few.jsonl", get_task("chains").held_out("validation", 2, 1))]
+
+    assert main([*flags, "--output_dir", str(tmp_path / "latent")]) == 1
+    assert "no effect on a task" in capsys.readouterr().err
+    assert main([*flags, "--nodes_per_step", "2", "--output_dir", str(tmp_path / "pointer")]) == 0
+    assert AutoConfig.from_pretrained(tmp_path / "pointer").train_max_nodes == 4
+
+
 def test_rows_are_grouped_by_length_if_most_of_a_random_batch_would_be_padding(train):
     _, args, _ = train(rows=[{"prompt": "so " * count**2, "completion": "yes"} for count in range(1, 9)])
 
