@@ -151,7 +151,7 @@ class SearchTrace:
 
     def _proof_lines(self) -> list[str]:
         """The answer, and under each node its premises. Those of a node that is used again are not repeated."""
-        lines, seen = [], set[int]()
+        lines, seen = list[str](), set[int]()
         pending = [(self.num_nodes, "", "")]
         while pending:
             index, own_prefix, prefix = pending.pop()

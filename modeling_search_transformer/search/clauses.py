@@ -55,11 +55,12 @@ def find_clauses(places: Places, spelled: torch.Tensor) -> Clauses:
     is_literal = _is_one_of(spelled, _NUMBERS) | (spelled[MARK] > 0)
     asked, asked_mask = true_columns(is_asked)
     members = torch.cat([index, asked], dim=1)
+    of_places = {"symbols": symbols, "opens": opens, "closes": closes, "is_literal": is_literal}
     return Clauses(
         members,
         torch.cat([mask, asked_mask], dim=1),
         F.pad(clauses, (0, asked.shape[1]), value=int(clauses.max()) + 1),
-        *(each.gather(1, members) for each in (symbols, opens, closes, is_literal)),
+        **{name: each.gather(1, members) for name, each in of_places.items()},
         asks=F.pad(asked_mask, (length, 0)),
         may_conclude=F.pad(mask & ~opens & ~(is_asked & has_mark), (0, asked.shape[1])),
         names=torch.where(closes, openers + 1, index).gather(1, members),
