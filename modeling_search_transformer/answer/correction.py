@@ -9,6 +9,8 @@ from torch import nn
 from ..blocks.stack import ZeroEmbedding, ZeroLinear, fit_width, through
 from ..configuration import SearchTransformerConfig
 from ..search.paths import NEVER
+from ..search.places import number_words
+from ..search.sentences import group_sizes
 from ..search.words import HAS_FORM, OTHER_FORMS, WORD_ID, Tokens
 from .columns import Columns
 from .mixture import Evidence
@@ -127,10 +129,13 @@ def opening_for(evidence: Evidence, clock: torch.Tensor) -> torch.Tensor:
     """(batch,). From 0 to 1, the search's say. It has none before it is trained, or on text unlike its training rows.
 
     New names are no sign of such text, but they seldom stand side by side, as the words of another subject do.
+    A pair counts once, however often it comes: a few that are repeated are just another wording.
     """
     is_foreign = F.pad(evidence.is_foreign | ~evidence.place_mask, (1, 1), value=True)
-    pairs = (is_foreign[:, 1:] & is_foreign[:, :-1] & F.pad(evidence.place_mask, (1, 0), value=True)).sum(dim=1)
-    share = pairs / (evidence.place_mask.sum(dim=1) + 1)
+    is_pair = is_foreign[:, 1:] & is_foreign[:, :-1] & F.pad(evidence.place_mask, (1, 0), value=True)
+    words = F.pad(evidence.words + 1, (1, 1))
+    repeats = group_sizes(number_words(words[:, 1:] * words.shape[1] + words[:, :-1]), is_pair).clamp_min(1)
+    share = (is_pair / repeats).sum(dim=1) / (evidence.place_mask.sum(dim=1) + 1)
     return (1 - (share / _UNRELATED).square()).clamp_min(0) * (clock / _OPEN_AT).clamp(0, 1)
 
 

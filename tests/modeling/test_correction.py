@@ -138,8 +138,15 @@ def test_training_makes_the_answers_tokens_writable_and_no_others(model):
 
 @pytest.mark.parametrize(
     ("prompt", "is_corrected"),
-    [([3, 4, 6, 4], True), ([3, 15, 4, 16, 6, 5, 5, 4], True), ([3, 15, 16, 4, 17, 18, 6, 4], False), ([15], False)],
-    ids=["known words", "new names", "another subject", "one new word"],
+    [
+        ([3, 4, 6, 4], True),
+        ([3, 15, 4, 16, 6, 5, 5, 4], True),
+        ([3, 15, 16, 4, 6] * 4, True),
+        ([3, 15, 16, 4, 17, 18, 6, 4], False),
+        ([3, 15, 16, 4, 6, 3, 16, 17, 4, 6, 3, 17, 18, 4, 6, 3, 18, 15, 4, 6], False),
+        ([15], False),
+    ],
+    ids=["known words", "new names", "another wording", "another subject", "as many new pairs", "one new word"],
 )
 @torch.no_grad()
 def test_text_unlike_the_training_rows_is_left_to_the_backbone(model, backbone, prompt, is_corrected):
