@@ -1,11 +1,14 @@
-# Blocksworld, from generated problems of up to six blocks. blocksworld_stage_2.yaml follows.
-action_space: latent
+# Blocksworld, from generated problems of up to six blocks. This made examples/checkpoints/blocksworld.
+action_space: pointer
 task: blocksworld
-max_cpu_minutes: 16
+max_cpu_minutes: 35
 per_device_train_batch_size: 64
+adam_beta2: 0.98
+decay_ratio: 0.6
+tokenizer_kind: word
 # A fact or an action is one token if it names one block, and two if it names two.
 tokenizer_phrases:
-  # A goal is cut at another place than a fact of the start, so ET and TT tell them apart with no positions.
+  # A goal is cut at another place than a fact of the start, so the two have different tokens.
   - '(, |and )?the \w+ block is(?= on top of[^\n]*\z)'
   - 'on top of the \w+ block'
   - '(, |and |\n)?(un)?(stack )?the \w+ block (is |from )?on top of'
@@ -13,13 +16,17 @@ tokenizer_phrases:
   - 'As initial conditions I have that'
   - ', the hand is empty'
   - '\.\nMy goal is to have that'
-token_mixing_width: 2
+# Writing the plan is most of the work, so the OT is deep and the search small.
 hidden_size: 96
-expansion_config: {rope_parameters: {partial_rotary_factor: 0.0}}
-transition_config: {num_hidden_layers: 2, rope_parameters: {partial_rotary_factor: 0.0}}
-text_config: {num_hidden_layers: 2}
-# A long plan is seldom right in every token, and attention targets do not run the OT again for each node.
-utility_target: attention
-# Sizes open early, and replay then spreads the steps over them.
-curriculum_threshold: 0.4
-curriculum_replay: 0.7
+text_config: {num_hidden_layers: 5, intermediate_size: 192}
+output_mixing_width: 2
+node_size: 32
+nodes_per_step: 4
+train_max_nodes: 8
+max_nodes: 8
+joins: never
+# This also turns off renaming. A phrase is more than a name, so it cannot be read as a new word.
+train_node_selection: average
+# All sizes open at once, and replay then spreads the steps over them.
+curriculum_threshold: 0.0
+curriculum_replay: 0.6

@@ -66,7 +66,7 @@ def scramble_pointers(model, weights):
 def scrambled_joins_model(**settings):
     """As `train` leaves it once joins have won."""
     model = scrambled_pointer_model(joins="if_stalled", **settings)
-    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9]])
+    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9, 3.0]])
     return model
 
 
@@ -140,4 +140,4 @@ def lookup_rows():
 def trained_model(name):
     """The folder of a shipped model, or of one that a release shipped."""
     root = Path(__file__).parents[1]
-    return root / ("tests/modeling" if name == "prosqa_latent" else "examples") / "checkpoints" / name
+    return root / ("tests/modeling" if name.endswith("_latent") else "examples") / "checkpoints" / name

@@ -11,10 +11,12 @@ import pytest
 import torch
 import yaml
 from safetensors.torch import load_file
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
 from helpers import lookup_rows, trained_model, write_jsonl
 from search_transformer import DataCollatorForSearch, build_tokenizer
+from search_transformer.evaluation.answers import generate_answers
 from search_transformer.tasks import get_task
 from search_transformer.tasks.graphs import distances
 from search_transformer_cli import main
@@ -62,7 +64,7 @@ def commands(monkeypatch):
 
 
 def write_files(folder, names, rows):
-    Path(folder).mkdir(parents=True)
+    Path(folder).mkdir(parents=True, exist_ok=True)
     for name in names:
         write_jsonl(Path(folder, name), rows)
 
@@ -93,22 +95,20 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
-def test_a_later_stage_goes_on_from_the_one_before_with_the_searchs_time_for_it(commands, tmp_path):
+def test_on_blocksworld_plain_gets_the_searchs_tokens_size_and_time(commands):
     from reproduce import public_benchmarks, runner
 
-    stages = [tmp_path / "first.yaml", tmp_path / "second.yaml"]
-    for stage in stages:
-        stage.write_text("task: chains\ntask_size: 1\n")
-    runs = public_benchmarks.with_baselines(stages, [])
+    write_files("data", ["test.jsonl", "test_3_blocks.jsonl"], get_task("blocksworld").held_out("test", 1, 5))
 
-    (_, search), (last, plain) = (runner.train(run, Path("runs")) for run in runs[:2])
+    (first, search), (second, _) = (
+        runner.train(run, Path("runs")) for run in public_benchmarks.blocksworld_runs(Path("data"))
+    )
 
-    def values(flag):
-        return [line[line.index(flag) + 1] for line in commands if flag in line]
-
-    assert list(map(Path, values("--model_name_or_path"))) == [Path("runs/search"), Path("runs/plain")]
-    assert last == Path("runs/plain_stage_2") and search["train_steps"] == plain["train_steps"] == 4
-    assert 60 * sum(map(float, values("--max_cpu_minutes"))) == pytest.approx(search["train_cpu_seconds"])
+    given = commands[-1][commands[-1].index("--max_cpu_minutes") + 1]
+    assert 60 * float(given) == pytest.approx(search["train_cpu_seconds"])
+    assert (first / "tokenizer.json").read_text() == (second / "tokenizer.json").read_text()
+    sizes = [AutoModelForCausalLM.from_pretrained(folder).num_parameters() for folder in (first, second)]
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.005)
 
 
 @pytest.mark.slow
@@ -133,7 +133,7 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
     reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "ponds", "blocksworld, plain")
 
     out = capsys.readouterr().out
-    names = "backbone alone, SVAMP", "universal, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds"
+    names = "backbone alone, SVAMP", "plain, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds"
     assert all(name in out for name in (*names, "blocksworld, plain"))
 
 
@@ -236,7 +236,11 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 
 @pytest.mark.parametrize(
     ("name", "accuracy", "swapped", "further"),
-    [("prosqa", 1.0, 0.05, {}), ("prosqa_latent", 0.935, 0.18, {}), ("blocksworld", 0.92, 0.0, {"optimal": 0.865})],
+    [
+        ("prosqa", 1.0, 0.05, {}),
+        ("prosqa_latent", 0.935, 0.18, {}),
+        ("blocksworld_latent", 0.92, 0.0, {"optimal": 0.865}),
+    ],
 )
 def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
     """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""
@@ -251,3 +255,16 @@ def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, fu
     assert report["controls"]["swapped_nodes"]["accuracy"] == pytest.approx(swapped, abs=0.025)
     assert report.get("further_scores", {}) == pytest.approx(further, abs=0.025)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
+
+
+def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():
+    folder, task = trained_model("blocksworld"), get_task("blocksworld")
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+    rows, nodes, valid = task.held_out("validation", 100, 5), [], []
+
+    for settings in ({}, {"utility_threshold": 8, "max_nodes": 256}):
+        answers = list(generate_answers(model, tokenizer, rows, **settings))
+        nodes.append(sum(answer.num_nodes for answer in answers))
+        valid.append(sum(task.score(row, answer.text) for row, answer in zip(rows, answers, strict=True)))
+
+    assert nodes[1] > 1.5 * nodes[0] and valid[0] >= 92 and valid[1] >= valid[0] - 1

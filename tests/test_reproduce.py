@@ -114,14 +114,6 @@ def test_a_changed_test_file_needs_a_new_report_and_no_new_model(commands):
     assert commands == ["train search", "evaluate search", "evaluate search"]
 
 
-def test_a_stage_is_not_reused_once_the_stage_before_it_is_trained_again():
-    complete(search(then=[[]]))
-    shutil.rmtree("runs/search")
-
-    with pytest.raises(SystemExit, match="search_stage_2 was made with another recipe: model_name_or_path"):
-        complete(search(then=[[]]))
-
-
 def test_a_baseline_is_not_reused_once_the_search_has_taken_another_time():
     from reproduce.public_benchmarks import cpu_minutes
     from reproduce.runner import Run

@@ -1,4 +1,4 @@
-"""The latent search's runs that are scored on public test sets."""
+"""The runs that have a recipe of their own and are scored on public test sets."""
 
 import json
 from collections import Counter
@@ -20,7 +20,7 @@ from .records import RESULTS_NAME
 from .runner import EXAMPLES, Run
 
 # What a baseline takes from the search's recipe, beside its training arguments.
-SHARED_KEYS = ("task", "tokenizer_phrases", "train_max_nodes", "train_extra_nodes")
+SHARED_KEYS = ("task", "tokenizer_kind", "tokenizer_phrases")
 
 
 def existing(folder: Path, name: str) -> Path:
@@ -42,39 +42,22 @@ def as_flags(values: dict[str, Any]) -> list[Any]:
     return flags
 
 
-def shared_flags(recipe: Path, search_folder: Path) -> list[Any]:
-    """The search's task, training arguments and CPU time."""
+def plain_flags(recipe: Path, search_folder: Path) -> list[Any]:
+    """The search's task, training arguments and CPU time, and its OT, widened to its number of parameters."""
     shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
     values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
-    return as_flags(values | {"max_steps": -1, "max_cpu_minutes": cpu_minutes(search_folder)})
-
-
-def baseline_flags(architecture: str, recipe: Path, search_folder: Path) -> list[Any]:
-    """The shared flags, with the search's blocks and number of parameters."""
     search = AutoModelForCausalLM.from_pretrained(search_folder)
     config, blocks = search.config, search.config.text_config
-    layers = sum(getattr(config, stack).num_hidden_layers for stack in config.sub_configs)
     sizes = {
-        "architecture": architecture,
+        "architecture": "plain",
         "hidden_size": config.hidden_size,
         "num_attention_heads": config.num_attention_heads,
-        "num_hidden_layers": config.num_hidden_layers if architecture == "universal" else layers,
-        "token_mixing_width": config.token_mixing_width,
-        "text_config": {name: getattr(blocks, name) for name in ("rope_parameters", "initializer_range")},
+        "num_hidden_layers": blocks.num_hidden_layers,
+        "token_mixing_width": config.output_mixing_width,
     }
     matched = match_parameters(search.num_parameters(), vocab_size=config.vocab_size, **sizes)
     sizes["intermediate_size"] = matched.text_config.intermediate_size
-    return [*shared_flags(recipe, search_folder), *as_flags(sizes)]
-
-
-def with_baselines(recipes: list[str], scoring: list[Any], **more: Any) -> list[Run]:
-    """Each of the `recipes` is a stage."""
-    first, *later = (EXAMPLES / recipe for recipe in recipes)
-    runs = [Run("search", ["--config", first], scoring, then=[["--config", path] for path in later], **more)]
-    for architecture in ("plain", "universal"):
-        train, then = partial(baseline_flags, architecture, first), [partial(shared_flags, path) for path in later]
-        runs.append(Run(architecture, train, scoring, follows="search", then=then, **more))
-    return runs
+    return as_flags(values | sizes | {"max_cpu_minutes": cpu_minutes(search_folder)})
 
 
 def commonest_answer(train_file: Path, test_file: Path) -> float:
@@ -92,11 +75,16 @@ def planbench_files(data: Path) -> list[Path]:
 
 def blocksworld_runs(data: Path) -> list[Run]:
     files, scoring = planbench_files(data), ["--task", "blocksworld", "--sweeps", False]
-    three_blocks = {"3 blocks": [*scoring, "--test_file", files[1]]}
-    recipes = ["blocksworld.yaml", "blocksworld_stage_2.yaml"]
-    runs = with_baselines(recipes, [*scoring, "--test_file", files[0]], also=three_blocks)
-    runs[0].also = {**three_blocks, "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 300]}
-    return runs
+    recipe, of_planbench = EXAMPLES / "blocksworld.yaml", [*scoring, "--test_file", files[0]]
+    others = {
+        "3 blocks": [*scoring, "--test_file", files[1], "--controls", False],
+        "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 200, "--controls", False],
+    }
+    longer = [*of_planbench, "--controls", False, "--utility_threshold", 8, "--max_nodes", 256]
+    return [
+        Run("search", ["--config", recipe], of_planbench, also={"a longer search": longer, **others}),
+        Run("plain", partial(plain_flags, recipe), of_planbench, also=others, follows="search"),
+    ]
 
 
 def maths_runs(data: Path) -> list[Run]:

@@ -27,7 +27,6 @@ class Run:
         follows: The name of the run whose size and CPU time this one is given.
         shortcuts: The accuracy of a rule that does not search, for "" (the main score) and for each of `also`.
         program: What takes `train` and `evaluate`.
-        then: Further stages, each like `train`, which go on from the weights of the one before.
         files: Files that the flags name and that must be written first, each with the function that makes its rows.
     """
 
@@ -38,7 +37,6 @@ class Run:
     follows: str | None = None
     shortcuts: dict[str, Callable[[], float]] = field(default_factory=dict)
     program: tuple[Any, ...] = ("-m", "search_transformer_cli")
-    then: list[Any] = field(default_factory=list)
     files: dict[Path, Callable[[], Iterable[dict[str, Any]]]] = field(default_factory=dict)
 
 
@@ -57,29 +55,23 @@ def complete(chosen: list[Run], followed: list[Run], root: Path, jobs: int) -> d
 
 
 def check(run: Run, root: Path) -> None:
-    """Compare the run's recipe with its records, as far as finished stages say what its flags are."""
-    for stage in range(1 + len(run.then)):
-        folder = stage_folder(root, run.name, stage)
-        if run.follows and not (stage_folder(root, run.follows, stage) / RESULTS_NAME).exists():
-            return
-        records.check(folder / RESULTS_NAME, training_flags(run, root, stage))
-        if not (folder / RESULTS_NAME).exists():
-            return
-    for _, report, flags in reports(run, folder):
-        records.check(report, flags)
+    """Compare the run's recipe with its records, as far as finished runs say what its flags are."""
+    if run.follows and not (root / slug(run.follows) / RESULTS_NAME).exists():
+        return
+    folder = root / slug(run.name)
+    records.check(folder / RESULTS_NAME, training_flags(run, root))
+    if (folder / RESULTS_NAME).exists():
+        for _, report, flags in reports(run, folder):
+            records.check(report, flags)
 
 
 def train(run: Run, root: Path) -> tuple[Path, dict[str, Any]]:
-    """The folder and the results of the last stage, with the time and the steps of all."""
-    results = []
-    for stage in range(1 + len(run.then)):
-        folder, flags = stage_folder(root, run.name, stage), training_flags(run, root, stage)
-        if records.begin(folder / RESULTS_NAME, flags):
-            print(f"Training {run.name}; its log is {folder / 'log.txt'}", file=sys.stderr)
-            command(run, folder, "train", *flags, "--output_dir", folder)
-        results.append(json.loads((folder / RESULTS_NAME).read_text()))
-    totals = {key: sum(result[key] for result in results) for key in ("train_cpu_seconds", "train_steps")}
-    return folder, results[-1] | totals
+    """The run's folder and its results."""
+    folder, flags = root / slug(run.name), training_flags(run, root)
+    if records.begin(folder / RESULTS_NAME, flags):
+        print(f"Training {run.name}; its log is {folder / 'log.txt'}", file=sys.stderr)
+        command(run, folder, "train", *flags, "--output_dir", folder)
+    return folder, json.loads((folder / RESULTS_NAME).read_text())
 
 
 def score(run: Run, root: Path) -> dict[str, dict[str, Any]]:
@@ -96,20 +88,14 @@ def score(run: Run, root: Path) -> dict[str, dict[str, Any]]:
     return rows
 
 
-def training_flags(run: Run, root: Path, stage: int) -> list[Any]:
-    flags = [run.train, *run.then][stage]
-    own = flags if run.follows is None else flags(stage_folder(root, run.follows, stage))
-    return [*own, "--model_name_or_path", stage_folder(root, run.name, stage - 1)] if stage else own
+def training_flags(run: Run, root: Path) -> list[Any]:
+    return run.train if run.follows is None else run.train(root / slug(run.follows))
 
 
 def reports(run: Run, folder: Path) -> Iterator[tuple[str, Path, list[Any]]]:
     """The name, the file and the flags of each score."""
     for name, flags in {"": run.evaluate, **run.also}.items():
         yield name, folder / f"{slug(f'report {name}')}.json", [*flags, "--model_name_or_path", folder]
-
-
-def stage_folder(root: Path, name: str, stage: int) -> Path:
-    return root / slug(f"{name} stage {stage + 1}" if stage else name)
 
 
 def slug(name: str) -> str:

@@ -114,7 +114,7 @@ def test_only_the_node_that_is_made_of_the_question_reaches_the_answer():
 
 def test_a_saved_model_generates_the_same_with_and_without_a_cache(tmp_path):
     model, batch = joining_model("if_stalled"), prompt_batch(PROMPTS)
-    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9]])
+    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9, 3.0]])
     model.save_pretrained(tmp_path)
     loaded = SearchTransformerForCausalLM.from_pretrained(tmp_path)
     options = {"max_new_tokens": 4, "num_beams": 2, "output_logits": True, "return_dict_in_generate": True}
@@ -157,9 +157,9 @@ def test_max_depth_bounds_a_proof():
     assert joining_model(max_depth=2).search(**prompt_batch(PROMPTS), utility_threshold=9).steps.max() == 2
 
 
-def turns_at(clock, of_paths, of_joins):
+def turns_at(clock, of_paths, of_joins, recent_gain=0.0):
     turns = Turns()
-    turns.state.weight.data = torch.tensor([[clock, 2.0 * of_paths, 2.0 * of_joins]])
+    turns.state.weight.data = torch.tensor([[clock, 2.0 * of_paths, 2.0 * of_joins, (of_paths - recent_gain) / 0.15]])
     return turns
 
 
@@ -167,6 +167,10 @@ def turns_at(clock, of_paths, of_joins):
     ("state", "in_training", "in_eval", "ticks"),
     [
         ((1, 0.5, 0), False, False, True),
+        ((1, 0.5, 0, 0.2), False, False, True),
+        ((3.8, 0.5, 0), False, False, True),
+        ((3.8, 0.5, 0, 0.2), False, False, False),
+        ((18.8, 0.55, 0.5, 0.2), False, False, False),
         ((4.5, 0.9, 0), False, False, False),
         ((4.5, 0.5, 0.2), True, False, True),
         ((6, 0.5, 0.9), True, True, False),
@@ -180,10 +184,11 @@ def test_paths_and_joins_take_turns_until_one_has_learned(state, in_training, in
     turns = turns_at(*state)
 
     loss = turns.loss(torch.tensor([True, True])).sum()
-    clock, *accuracies = torch.autograd.grad(loss, turns.state.weight)[0][0].tolist()
+    clock, *accuracies, slow = torch.autograd.grad(loss, turns.state.weight)[0][0].tolist()
 
     assert (turns.is_joining(CPU), loss.item(), clock < 0) == (in_training, 0, ticks)
     assert [each < 0 for each in accuracies] == [not in_training, in_training]
+    assert (slow < -1e-6) == (len(state) == 4)
     assert turns.eval().is_joining(CPU) == in_eval
 
 

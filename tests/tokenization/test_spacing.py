@@ -21,7 +21,9 @@ FACTS = [
     {"prompt": "Eve is a cat, Tom is 3. Who is a dog?", "completion": "not Eve, Tom"},
 ]
 each_kind = pytest.mark.parametrize("kind", ["word", "char", "bpe"])
-each_shipped_model = pytest.mark.parametrize("name", ["chains", "prosqa", "prosqa_latent", "blocksworld"])
+each_shipped_model = pytest.mark.parametrize(
+    "name", ["chains", "prosqa", "prosqa_latent", "blocksworld", "blocksworld_latent"]
+)
 
 
 def retyped(text, rng):
