@@ -42,7 +42,9 @@ def run_search(
         return chosen, made
 
     run = partial(grow, space, tree, settings=settings, step=wrapped_step)
-    if not torch.is_grad_enabled() and compiled is step and space.keeps_no_tensors(memory):
+    # A subclass that wraps its data cannot give views in inference mode.
+    is_plain = compiled is step and type(tree.nodes) is torch.Tensor
+    if not torch.is_grad_enabled() and is_plain and space.keeps_no_tensors(memory):
         # A small model's step is then a sixth faster. The output is joined outside, and so is of ordinary tensors.
         run = partial(torch.inference_mode()(grow), space, tree, settings=settings, step=wrapped_step)
     if is_sharded(space):
