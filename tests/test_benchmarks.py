@@ -92,6 +92,8 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )
+    # Only paths and joins take turns, which leaves weights unused. With one process, the argument does nothing.
+    assert {each.pop("ddp_find_unused_parameters") for each in (own, given)} == {True, None}
     assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
