@@ -270,3 +270,4 @@ def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():
         valid.append(sum(task.score(row, answer.text) for row, answer in zip(rows, answers, strict=True)))
 
     assert nodes[1] > 1.5 * nodes[0] and valid[0] >= 92 and valid[1] >= valid[0] - 1
+    assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000

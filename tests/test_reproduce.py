@@ -114,6 +114,19 @@ def test_a_changed_test_file_needs_a_new_report_and_no_new_model(commands):
     assert commands == ["train search", "evaluate search", "evaluate search"]
 
 
+def test_a_run_is_not_reused_once_the_model_that_it_starts_from_is_trained_again():
+    from reproduce.runner import Run
+
+    further = Run("further", ["--model_name_or_path", Path("runs/search")], [])
+    complete(search())
+    complete(further)
+    shutil.rmtree("runs/search")
+    complete(search())
+
+    with pytest.raises(SystemExit, match="further was made with another recipe: model_name_or_path"):
+        complete(further)
+
+
 def test_a_baseline_is_not_reused_once_the_search_has_taken_another_time():
     from reproduce.public_benchmarks import cpu_minutes
     from reproduce.runner import Run
