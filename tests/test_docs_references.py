@@ -1,4 +1,4 @@
-"""What the docs name exists: links and their anchors, files, and names in the code."""
+"""What the docs name exists: links and their anchors, files, names in the code, and the figures that they sum up."""
 
 import dataclasses
 import pkgutil
@@ -27,10 +27,11 @@ def code_spans(page):
     return re.findall(r"`([^`]+)`", re.sub(r"^\|.*\]\(https?:.*", "", prose(page), flags=re.M))
 
 
-def anchors(page):
-    """As GitHub derives them from the headings."""
-    headings = re.findall(r"^#+ (.*)", prose(page), re.M)
-    return {re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in headings}
+def sections(page):
+    """The text under each heading, by its anchor, as GitHub derives that."""
+    _, *parts = re.split(r"^#+ (.*)", prose(page), flags=re.M)
+    anchors = (re.sub(r"[^\w -]", "", heading).lower().replace(" ", "-") for heading in parts[::2])
+    return dict(zip(anchors, parts[1::2], strict=True))
 
 
 def broken_links(page):
@@ -38,7 +39,7 @@ def broken_links(page):
     for link in re.findall(r"\]\((?!https?:)([^)]+)\)", prose(page)):
         file, _, anchor = link.partition("#")
         target = page.parent / file if file else page
-        if not target.exists() or (anchor and anchor not in anchors(target)):
+        if not target.exists() or (anchor and anchor not in sections(target)):
             broken.append(link)
     return broken
 
@@ -58,6 +59,23 @@ def unknown_names(page, source):
     names = {name for name in re.findall(r"\w+", " ".join(code_spans(page))) if re.search(r"\w_\w|[a-z][A-Z]", name)}
     # Trainer puts the prefix on a metric's name.
     return sorted(name for name in names if not {name, name.removeprefix("eval_")} & known)
+
+
+def unfounded_figures(page):
+    """Rows of the opening table whose figures are in no row of the section that they link to."""
+    texts, unfounded = sections(page), []
+
+    def figures(text):
+        return re.findall(r"\d+\.\d", text)
+
+    for row in re.findall(r"^\| \[.*", texts["results"], re.M):
+        task, search, baseline, chain, shortcut = row.strip("| ").split(" | ")
+        # The baseline has a row of its own, and may link elsewhere.
+        for links, cells in ((task, search + " " + chain), (task, shortcut), (baseline + task, baseline)):
+            lines = texts[re.search(r"\(#(.*?)\)", links)[1]].splitlines()
+            if not any({*figures(cells)} <= {*figures(line)} for line in lines):
+                unfounded.append((task, cells))
+    return unfounded
 
 
 @pytest.fixture(scope="module")
@@ -94,6 +112,14 @@ def test_the_checks_find_what_is_wrong_with_a_page(tmp_path, source):
     assert broken_links(page) == ["page.md#slider", "gone.md"]
     assert missing_files(page, source) == ["examples/gone.py", "tasks/gone.py"]
     assert unknown_names(page, source) == ["ax_nodes", "gone_method"]
+
+
+def test_the_opening_table_of_the_results_repeats_its_sections(tmp_path):
+    page, stale = ROOT / "docs/results.md", tmp_path / "results.md"
+    stale.write_text(re.sub(r"(\[ProsQA.*?\|) \S+", r"\1 199.9", prose(page), count=1), encoding="utf-8")
+
+    assert unfounded_figures(page) == []
+    assert len(unfounded_figures(stale)) == 1
 
 
 def test_every_setting_is_documented_under_its_whole_name():
