@@ -1,7 +1,7 @@
 """Which kind of search `train` gives a new model, and the sizes and training arguments that suit a pointer search."""
 
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -9,18 +9,19 @@ from transformers import PreTrainedTokenizerBase
 
 from search_transformer import SearchTrainingArguments
 from search_transformer.configuration.presets import LATENT_SETTINGS, POINTER_STRATEGIES
-from search_transformer.data.chats import all_turns
 
+from .answer_kind import are_calculated, are_equations, some_pairs, some_turns
 from .loading import is_backbone, load_config
 from .models import ModelArguments
 from .run_length import interrupted_run
 
 _POINTER_STEPS = 1200
-_BATCH_SIZE, _LONG_ANSWER, _SAMPLED_ROWS = 32, 32, 200
+_BATCH_SIZE, _LONG_ANSWER = 32, 32
+_NARROW = {"nodes_per_step": 4, "train_max_nodes": 8, "max_nodes": 8, "search_share": 0.1, "output_mixing_width": 6}
 # Batches of one length teach less, so they are used only if a random one would be this many times its mean row.
 _WASTEFUL_PADDING = 1.5
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
-_FOR_POINTER = ("nodes_per_step", "output_mixing_width", "joins")
+_FOR_POINTER = ("nodes_per_step", "output_mixing_width", "joins", "search_share", "check_answers")
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
 
 
@@ -66,29 +67,28 @@ def pointer_sizes(
     rows: Sequence[Mapping[str, Any]],
     tokenizer: PreTrainedTokenizerBase,
 ) -> dict[str, Any]:
-    """The `settings` of a new pointer search. It may join, unless the answers are long and so mostly the OT's work."""
-    answers = [turn["completion"] for turn in _some_turns(rows) if isinstance(turn.get("completion"), str)]
+    """The `settings` of a new pointer search. It may join, unless the answers are mostly the OT's work."""
+    answers = [answer for _, answer in some_pairs(rows)]
     length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
-    if length <= _LONG_ANSWER or settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}:
+    is_calculated = are_calculated(rows)
+    is_sized = settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}
+    if is_sized or not (is_calculated or length > _LONG_ANSWER):
         return {"joins": "if_stalled", **settings}
+    checks = settings.get("check_answers", is_calculated and are_equations(rows))
     if args.process_index == 0:
+        kind = "are calculated" if is_calculated else f"have about {length:.0f} tokens"
         print(
-            f"The answers have about {length:.0f} tokens, so the search is narrow and the Output Transformer deep. "
-            "--nodes_per_step 48 gives the usual sizes.",
+            f"The answers {kind}, so the search is narrow and the Output Transformer deep"
+            f"{', and their steps are checked' * checks}. --nodes_per_step 48 gives the usual sizes.",
             file=sys.stderr,
         )
     text_config = {"num_hidden_layers": 3, **settings.get("text_config", {})}
-    narrow = {"nodes_per_step": 4, "train_max_nodes": 8, "max_nodes": 8, "output_mixing_width": 6}
-    return {**narrow, **settings, "text_config": text_config}
-
-
-def _some_turns(rows: Sequence[Mapping[str, Any]]) -> Iterator[Mapping[str, Any]]:
-    return all_turns(rows[:: max(len(rows) // _SAMPLED_ROWS, 1)])
+    return {**_NARROW, "check_answers": checks, **settings, "text_config": text_config}
 
 
 def _differ_in_length(rows: Sequence[Mapping[str, Any]]) -> bool:
     texts = ("prompt", "completion", "text")
-    lengths = sorted(sum(len(str(turn.get(name) or "")) for name in texts) for turn in _some_turns(rows))
+    lengths = sorted(sum(len(str(turn.get(name) or "")) for name in texts) for turn in some_turns(rows))
     longest_of_a_batch = lengths[len(lengths) * _BATCH_SIZE // (_BATCH_SIZE + 1)]
     return longest_of_a_batch >= _WASTEFUL_PADDING * fmean(lengths)
 

@@ -70,9 +70,11 @@ class TrainingDataArguments(DataArguments):
             raise ValueError("Name the training rows once: with --train_file or with --dataset_name.")
 
     def new_tokenizer(
-        self, texts: Iterable, vocab_size: int | None = None, kind: str = "word"
+        self, texts: Iterable, vocab_size: int | None = None, kind: str = "word", phrases: Sequence[str] = ()
     ) -> PreTrainedTokenizerBase:
-        return build_tokenizer(texts, self.tokenizer_kind or kind, vocab_size, self.tokenizer_phrases or ())
+        """The default `phrases` go with the default `kind` alone."""
+        phrases = self.tokenizer_phrases or (() if self.tokenizer_kind else phrases)
+        return build_tokenizer(texts, self.tokenizer_kind or kind, vocab_size, phrases)
 
     def refuse_new_tokenizer(self, name: str, *others: str) -> None:
         """The tokenizer of `name` is used, so the flags that shape a new one, and `others`, must be unset."""

@@ -88,6 +88,8 @@ def _traced_answers(
     if args.search_strategy is not None:
         # `trace_search` follows the model's own.
         model.generation_config.search_strategy = args.search_strategy
+    if args.num_beams is not None:
+        model.generation_config.num_beams = args.num_beams
     knobs = {
         name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "nodes_per_step", "max_new_tokens")
     }

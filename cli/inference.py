@@ -28,6 +28,7 @@ class InferenceArguments(DataArguments):
     max_depth: int | None = option("The furthest that a node may be from the root. By default the model's own.")
     max_children: int | None = option("The most children of a node. By default the model's own.")
     num_votes: int = option("Sample this many searches for each prompt, and take the commonest answer.", 1)
+    num_beams: int | None = option("Of a beam search over the answer. By default the model's own.")
     max_new_tokens: int | None = option("The most tokens in an answer. By default the model's own.")
     allowed_answers: list[str] | None = option("Each answer is one of these.")
     do_sample: bool = option("Sample nodes and tokens, rather than take the likeliest.", False)
@@ -37,9 +38,9 @@ class InferenceArguments(DataArguments):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name, minimum in {"batch_size": 1, "num_votes": 1, "seed": 0, "task_size": 1, "num_examples": 1}.items():
+        for name in ("batch_size", "num_votes", "num_beams", "seed", "task_size", "num_examples"):
             if getattr(self, name) is not None:
-                check_integer(name, getattr(self, name), minimum)
+                check_integer(name, getattr(self, name), minimum=int(name != "seed"))
         if self.test_file and self.dataset_name:
             raise ValueError("Name the rows once: with a file or with --dataset_name.")
         if (self.task is None or self.has_rows) and (self.task_size is not None or self.num_examples is not None):
@@ -71,5 +72,5 @@ class InferenceArguments(DataArguments):
         search = "utility_threshold", "max_nodes", "nodes_per_step", "search_strategy", "num_votes"
         return {
             name: getattr(self, name)
-            for name in (*search, "max_new_tokens", "allowed_answers", "do_sample", "batch_size")
+            for name in (*search, "num_beams", "max_new_tokens", "allowed_answers", "do_sample", "batch_size")
         }

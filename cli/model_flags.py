@@ -27,6 +27,7 @@ STRUCTURAL = (
     "preset",
     "action_space",
     "joins",
+    "check_answers",
     "block_type",
     "expansion_attention",
     "token_mixing_width",

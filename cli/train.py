@@ -13,6 +13,7 @@ from transformers.integrations import get_available_reporting_integrations
 from search_transformer import SearchTrainer, SearchTrainingArguments
 
 from .action_space import choose_action_space, pointer_recipe, pointer_sizes
+from .answer_kind import DIGIT, are_calculated
 from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
@@ -63,11 +64,13 @@ def check_flags(source: SourceArguments, args: SearchTrainingArguments) -> None:
 def data_for(
     source: SourceArguments, choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any]
 ) -> TrainingData:
-    def tokenizer_kind(rows: Any) -> str:
-        """Other models cannot read a new word however it is spelled, so their tokenizer warns of it instead."""
-        return "word_bytes" if choose_action_space(choice, settings, args, rows)[0] == "pointer" else "word"
+    def tokenizer_defaults(rows: Any) -> dict[str, Any]:
+        if choose_action_space(choice, settings, args, rows)[0] != "pointer":
+            # Other models cannot read a new word however it is spelled, so their tokenizer warns of it instead.
+            return {"kind": "word"}
+        return {"kind": "word_bytes", "phrases": [DIGIT] * are_calculated(rows or [])}
 
-    return read_data(source, args, choice.model_name_or_path, tokenizer_kind)
+    return read_data(source, args, choice.model_name_or_path, tokenizer_defaults)
 
 
 def starting_model(

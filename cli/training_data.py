@@ -50,10 +50,10 @@ class SourceArguments(TrainingDataArguments):
             return None
         return RowStore(self.read(path, "validation", self.columns))
 
-    def tokenizer(self, model_name: str | None, texts: Iterable, default_kind: str) -> PreTrainedTokenizerBase:
+    def tokenizer(self, model_name: str | None, texts: Iterable, **defaults: Any) -> PreTrainedTokenizerBase:
         name = self.tokenizer_name_or_path or model_name
         if name is None:
-            return self.new_tokenizer(texts, self.vocab_size, default_kind)
+            return self.new_tokenizer(texts, self.vocab_size, **defaults)
         self.refuse_new_tokenizer(name, "vocab_size")
         tokenizer = load_tokenizer(name)
         prepare_tokenizer(tokenizer)
@@ -93,9 +93,9 @@ def read_data(
     source: SourceArguments,
     args: SearchTrainingArguments,
     model_name: str | None,
-    tokenizer_kind: Callable[[RowStore | None], str],
+    tokenizer_defaults: Callable[[Any], dict[str, Any]],
 ) -> TrainingData:
-    """`tokenizer_kind` gives that of a new tokenizer for the training rows, unless a flag names one."""
+    """`tokenizer_defaults` gives the kind and the phrases of a new tokenizer for some rows, unless flags do."""
     task = None if source.task is None else get_task(source.task)
     levels = [args.curriculum_column] if args.curriculum_column else []
     train = RowStore(source.read(source.train_file, "train", source.columns, levels)) if source.has_rows else None
@@ -122,5 +122,5 @@ def read_data(
             warn_of_overlap(trained_on, rows, name)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
     card = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
-    tokenizer = source.tokenizer(model_name, texts, tokenizer_kind(train))
+    tokenizer = source.tokenizer(model_name, texts, **tokenizer_defaults(train or validation))
     return TrainingData(train, validation, test, held_out, trained_on, task, tokenizer, card)

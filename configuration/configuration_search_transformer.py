@@ -23,6 +23,7 @@ STACK_SOURCES = ("fresh", "backbone", "encoder")
 LONGEST_SEARCHED = 2**20
 
 _STACKS = ("expansion_config", "transition_config", "text_config")
+_FROM_SCRATCH = {"joins": "join nodes", "search_share": "rest in training", "check_answers": "check its answers"}
 
 
 def check_strategy(name: Any) -> None:
@@ -58,6 +59,9 @@ class SearchTransformerConfig(StacksConfig):
         nodes_per_step: The most nodes that one step of a pointer search makes. A latent one makes 1.
         joins: When a pointer search's nodes join several earlier ones, in place of following paths: "never", "always",
             or "if_stalled", which tries both in training and keeps the better. `train` takes that for a new model.
+        search_share: Until a pointer search is trusted, the share of training steps in which it runs.
+        check_answers: The OT of a pointer search also learns the answers without their questions, and `generate` runs
+            a beam search that avoids the steps which it then finds implausible. For calculations and plans.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
@@ -134,6 +138,8 @@ class SearchTransformerConfig(StacksConfig):
     action_space: str = "latent"
     nodes_per_step: int = 1
     joins: str = "never"
+    search_share: float = 1.0
+    check_answers: bool = False
     output_mixing_width: int = 0
     lm_head_bias: bool = False
 
@@ -157,8 +163,8 @@ class SearchTransformerConfig(StacksConfig):
 
     @property
     def reads_excerpts(self) -> bool:
-        """Of a long prompt, the OT reads only the sentences that the search went through. A backbone must read all."""
-        return self.has_pointers and self.backbone_name is None
+        """Of a long prompt, the OT reads only what the search went through. A backbone, or a check, must read all."""
+        return self.has_pointers and self.backbone_name is None and not self.check_answers
 
     @property
     def max_prompt_length(self) -> int:
@@ -245,8 +251,12 @@ class SearchTransformerConfig(StacksConfig):
         self.check_action_space_can(self.nodes_per_step, self.search_strategy, self.train_node_selection)
         self._check_codes()
         check_choice("joins", self.joins, JOINS)
-        if self.joins != "never" and (not self.has_pointers or self.backbone_name is not None):
-            raise ValueError("Only a pointer search with no backbone can join nodes. Leave `joins` out.")
+        check_positive("search_share", self.search_share)
+        check_range("search_share", self.search_share, 0, 1)
+        is_from_scratch = self.has_pointers and self.backbone_name is None
+        for name, ability in _FROM_SCRATCH.items():
+            if getattr(self, name) != getattr(SearchTransformerConfig, name) and not is_from_scratch:
+                raise ValueError(f"Only a pointer search with no backbone can {ability}. Leave `{name}` out.")
         check_choice("utility_target", self.utility_target, ("attention", "sufficiency"))
         check_positive("utility_threshold", self.utility_threshold)
         if self.train_utility_threshold is not None:

@@ -26,6 +26,8 @@ from .explanations import check_can_explain, explain_answer
 logger = logging.get_logger(f"transformers.{__name__}")
 
 _DEFAULT_MAX_NEW_TOKENS = 64
+# Beams share their prompt, so this many count as one row of a batch.
+_BEAMS_AS_A_ROW = 4
 
 # Arguments for `generate`, and a (batch,) tensor for some fields of `Answer`.
 _Thinking = tuple[dict[str, Any], dict[str, Any]]
@@ -68,6 +70,7 @@ def generate_answers(
     progress: str | None = None,
     explain: bool = False,
     allowed_answers: Sequence[str] | None = None,
+    num_beams: int | None = None,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """Answer the `prompt` of each row, in order. The model sees no other column.
@@ -79,6 +82,7 @@ def generate_answers(
         progress: The title of a progress bar. None shows none.
         explain: Give each answer of a pointer search its explanation.
         allowed_answers: Each answer is one of these.
+        num_beams: Of a beam search over the answer. By default the model's own.
         search_settings: Arguments of `model.search`.
     """
     codec = TextCodec(tokenizer)
@@ -95,6 +99,7 @@ def generate_answers(
         progress=progress,
         explain=explain,
         allowed_answers=allowed_answers,
+        num_beams=num_beams,
         **search_settings,
     )
 
@@ -128,6 +133,7 @@ def answer_prompts(
     progress: str | None = None,
     explain: bool = False,
     allowed_answers: Sequence[str] | None = None,
+    num_beams: int | None = None,
     **search_settings: Any,
 ) -> Iterator[Answer]:
     """As `generate_answers`, for the stored prompts at the indices `order`."""
@@ -140,7 +146,9 @@ def answer_prompts(
         settings = voting_settings(model.config, model._with_generation_defaults(settings), num_votes)
     elif num_votes != 1:
         settings["num_votes"] = num_votes
-    batch_size = max(batch_size // num_votes, 1) if num_votes > 1 else batch_size
+    num_beams = (model.generation_config.num_beams or 1) if num_beams is None else num_beams
+    check_integer("num_beams", num_beams, minimum=1)
+    batch_size = max(batch_size // (max(num_votes, 1) * -(-num_beams // _BEAMS_AS_A_ROW)), 1)
     only = {"allowed_answers": allowed_answers, "tokenizer": codec.tokenizer, "max_new_tokens": max_new_tokens}
 
     def answer(rows: list[int]) -> Iterator[Answer]:
@@ -157,6 +165,7 @@ def answer_prompts(
                 **thoughts,
                 **(length if allowed_answers is None else only),
                 do_sample=do_sample,
+                num_beams=num_beams,
                 eos_token_id=codec.end_id,
                 pad_token_id=codec.pad_id,
             )

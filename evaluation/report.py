@@ -17,7 +17,7 @@ from .answers import Answer, answer_prompts, generate_answers, store_prompts, wa
 from .flops import FlopMeter
 from .metrics import Rows, derangement, expected_answers, mark, rank_correlation, summarize, wilson_interval
 
-CONTROLS = ("swapped_nodes", "no_nodes", "random_parent", "last_node", "flipped_fact", "shortcut")
+CONTROLS = ("swapped_nodes", "no_nodes", "random_parent", "last_node", "one_beam", "flipped_fact", "shortcut")
 _THRESHOLD_FACTORS = (0.25, 0.5, 1, 2, 4)
 
 
@@ -105,7 +105,8 @@ def _search_controls(config: Any, num_rows: int) -> dict[str, dict[str, Any]]:
     swapped = {"swapped_nodes": {"nodes_from": derangement(num_rows)}} if num_rows > 1 else {}
     at_random = {} if config.has_pointers else {"random_parent": {"search_strategy": "random"}}
     chain = {"search_strategy": "depth_first", "nodes_per_step": 1, "num_votes": 1}
-    return {**swapped, "no_nodes": {"max_nodes": 0}, **at_random, "last_node": chain}
+    greedy = {"one_beam": {"num_beams": 1}} if config.check_answers else {}
+    return {**swapped, "no_nodes": {"max_nodes": 0}, **at_random, "last_node": chain, **greedy}
 
 
 def _sweeps(model: Any, options: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

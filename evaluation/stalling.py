@@ -39,7 +39,8 @@ def advice_on_stalling(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Row
     if (own := scores())["accuracy"] >= _GOOD_ENOUGH:
         return None
     commonest = with_wilson_interval(max(Counter(expected_answers(pairs)).values()), len(pairs))
-    for name, guess in {"the commonest answer": commonest, "the model with no nodes": scores(max_nodes=0)}.items():
+    unsearched = scores(max_nodes=0, num_beams=1 if model.config.check_answers else None)
+    for name, guess in {"the commonest answer": commonest, "the model with no nodes": unsearched}.items():
         if not is_ahead(own, guess):
             return (
                 f"The search has stalled at a guess: it gets {percent(own['accuracy'])}% of {len(pairs)} validation "

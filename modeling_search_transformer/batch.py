@@ -69,6 +69,9 @@ class Layout:
     labels: torch.Tensor | None
     is_guessed: torch.Tensor
 
+    def __getitem__(self, rows: slice) -> "Layout":
+        return Layout(*(None if each is None else each[rows] for each in vars(self).values()))  # type: ignore[arg-type]
+
     @property
     def head_mask(self) -> torch.Tensor:
         """(batch, head). The head is the prompt without its last token. It has at least one column."""

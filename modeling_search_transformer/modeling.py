@@ -227,7 +227,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             nodes, needs_head = None if has_pointers else run.found, all_layers or layout.needs_head(keep)
             drops = self.training and labels is not None and not caching
             run.reader, layers = self._read(embeddings, layout, nodes, needs_head, all_layers, drops)
-            run.states = layers[-1]
+            run.embeddings, run.states = embeddings, layers[-1]
 
         if caching:
             cache = run.reader.fill(cache, present.shape[1])

@@ -9,6 +9,7 @@ from transformers.utils import can_return_tuple
 from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
+from .answer.check import NUM_BEAMS
 from .answer.columns import Vocabulary
 from .answer.copying import Spelling, read_answer, words_begun
 from .answer.correction import SUMMARY_WIDTH, Shortlist, let_through, opening_for, staying_open, summarise
@@ -21,7 +22,7 @@ from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .objectives.losses import ForwardPass, add_up, label_log_probs, row_losses
-from .objectives.pointer_losses import beliefs_and_losses, is_waiting
+from .objectives.pointer_losses import beliefs_and_losses, check_loss, is_resting, is_waiting
 from .outputs import SearchCausalLMOutput, SearchOutput
 from .search.runner import compile_step
 from .search.settings import given_options
@@ -40,6 +41,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         self._tied_weights_keys = {"lm_head.weight": "model.embed_tokens.weight"}
         # With this flag set, loading would drop `utility_threshold` and `max_nodes` from generation_config.json.
         self.generation_config._from_model_config = False
+        if config.check_answers:
+            self.generation_config.num_beams = NUM_BEAMS
         self.post_init()
 
     def freeze(self, *parts: str) -> Self:
@@ -115,9 +118,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         is_for_loss = skip_logits and not any(wanted)
         if backbone_states is not None:
             self._check_backbone_states(backbone_states, labels, is_for_loss)
-        if is_for_loss and labels is not None and search_output is None and self._search_is_idle(options, labels):
-            # One node and not none, since DDP needs a gradient for every weight.
-            options = {**options, "max_nodes": 1}
+        if self.training and labels is not None and search_output is None:
+            options = {**options, **self._spared_nodes(options, labels.device, is_for_loss)}
         output, forward_pass = self.model._run(
             inputs, options, prompt_length, search_output, *wanted, labels, keep, backbone_states
         )
@@ -141,10 +143,14 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             fields |= losses
         return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
 
-    def _search_is_idle(self, options: dict[str, Any], labels: torch.Tensor) -> bool:
-        """Until a pointer search starts to learn, its tree would take most of a training step, and teach nothing."""
-        is_plain = self.training and self.config.has_pointers and not given_options(options)
-        return is_plain and is_waiting(self.model.searcher, labels.device)
+    def _spared_nodes(self, options: dict[str, Any], device: torch.device, is_for_loss: bool) -> dict[str, int]:
+        """A smaller budget for a training step in which a pointer search's tree would teach little."""
+        if not self.config.has_pointers or given_options(options):
+            return {}
+        if is_resting(self.config, self.model.searcher, device):
+            return {"max_nodes": 0}
+        # One node and not none, since DDP needs a gradient for every weight.
+        return {"max_nodes": 1} if is_for_loss and is_waiting(self.model.searcher, device) else {}
 
     def _head(self, states: torch.Tensor) -> torch.Tensor:
         """The logits, scaled as Cohere and Granite do it and capped as Gemma does."""
@@ -188,6 +194,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if run.backbone_states is not None and layout.labels is not None:
             run.label_log_probs = label_log_probs(run.backbone_states, layout.labels, self._head)
         beliefs, rows = beliefs_and_losses(self, run, self._beliefs, self._head)
+        if self.config.check_answers and self.training and rows is not None:
+            rows["loss"] = rows["loss"] + check_loss(self.model, run, self._head)
         if logits is None:
             return None, rows
         index = layout.positions[:, keep] - layout.prompt_length[:, None] + 1

@@ -150,14 +150,14 @@ def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monke
         write_files("data/countdown", [f"test_{size}_numbers.jsonl"], get_task("countdown").held_out("test", 4, size))
     for task in default_recipe.BABI_TASKS:
         write_files(f"data/babi/{task}", ["train.jsonl.gz", "test.jsonl"], lookup_rows())
-    monkeypatch.setattr(beyond_paths, "COUNTDOWN_ROWS", 20)
+    monkeypatch.setattr(beyond_paths, "COUNTDOWN_ROWS", 60)
     monkeypatch.setattr(harder_files, "FEW_ROWS", 4)
 
     reproduce("beyond", "--data_dir", "data", "--jobs", "1", "--only", "listops", "countdown, 3 numbers, plain")
     reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
 
     out = capsys.readouterr().out
-    assert all(name in out for name in ("listops", "3 numbers", "seven tasks, qa18", "4 rows", "other order"))
+    assert all(name in out for name in ("listops", "plain, 16 beams", "seven tasks, qa18", "4 rows", "other order"))
 
 
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():

@@ -159,3 +159,5 @@ class SearchGRPOTrainer(GRPOTrainer):
         super().__init__(model, rewards, args, *others, **kwargs)
         _fit_head(self.temperature, self.model, self.ref_model)
         self.generation_config.node_selection = "argmax"
+        # A model that checks its answers would otherwise sample by beams, which are not draws from its policy.
+        self.generation_config.num_beams = self.generation_config.num_beams or 1

@@ -101,9 +101,10 @@ class SearchTrainer(ResumingTrainer):
         if any(rows is not None and not has_length(rows) for rows in (train_dataset, eval_dataset)):
             # Otherwise one process would read for all, and fail to join batches of different widths.
             args.accelerator_config.dispatch_batches = False  # type: ignore[union-attr]
-        joins = getattr(getattr(model, "config", None), "joins", "never")
-        if args.ddp_find_unused_parameters is None and joins != "never":
-            # Paths and joins take turns. Trainer would not look for the idle weights under gradient checkpointing.
+        config = getattr(model, "config", None)
+        has_idle_weights = getattr(config, "joins", "never") != "never" or getattr(config, "search_share", 1) < 1
+        if args.ddp_find_unused_parameters is None and has_idle_weights:
+            # Trainer would not look for them under gradient checkpointing.
             args.ddp_find_unused_parameters = True
         super().__init__(model, args, data_collator, train_dataset, eval_dataset, tokenizer, **kwargs)
         self._prepare_parts()

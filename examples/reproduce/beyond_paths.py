@@ -2,6 +2,7 @@
 
 import random
 from collections.abc import Iterator
+from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
@@ -9,12 +10,12 @@ from typing import Any
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .default_recipe import generated, generated_rows, plain, timed
-from .public_benchmarks import existing
+from .default_recipe import ARGUMENTS, generated, generated_rows, plain, timed
+from .public_benchmarks import existing, like_the_output_transformer
 from .runner import Run
 
 # How many times the usual minutes each gets. Paths have the first turn, so joins start late.
-TIME = {"simplelogic": 2, "arithmetic": 2, "listops": 3}
+TIME = {"simplelogic": 2, "arithmetic": 2, "listops": 3, "countdown, 3 numbers": 2, "countdown, 4 numbers": 3}
 COUNTDOWN_ROWS = 100_000
 
 
@@ -41,7 +42,20 @@ def beyond_runs(data: Path, root: Path, minutes: float) -> list[Run]:
     for task in ("simplelogic", "listops"):
         test = existing(data / task, "test.jsonl")
         runs.append(generated(root, task, "--test_file", test, rows=partial(unlike_those_of, test, task)))
-    for size in (3, 4):
-        test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
-        runs.append(generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size)))
-    return [timed(each, TIME.get(run.name, 1) * minutes) for run in runs for each in (run, plain(run))]
+    runs = [timed(each, TIME[run.name] * minutes) for run in runs for each in (run, plain(run))]
+    return [*runs, *(run for size in (3, 4) for run in countdown_runs(data, root, minutes, size))]
+
+
+def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Run]:
+    test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
+    run = generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size))
+
+    def with_beams(*counts: int) -> dict[str, list[Any]]:
+        return {f"{n} beam{'s' * (n > 1)}": [*run.evaluate, "--controls", False, "--num_beams", n] for n in counts}
+
+    def plain_flags(search_folder: Path) -> list[Any]:
+        tokenizer = ["--tokenizer_name_or_path", search_folder]
+        return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
+
+    baseline = Run(f"{name}, plain", plain_flags, run.evaluate, with_beams(16), follows=name, files=run.files)
+    return [timed(replace(run, also=with_beams(1, 4, 64)), TIME[name] * minutes), baseline]

@@ -85,6 +85,9 @@ def three_seeds(run: Run) -> list[Run]:
 
 def plain(run: Run) -> Run:
     flags = [*ARGUMENTS, *(["--train_sampling_strategy", "group_by_length"] if run.name in GROUPED else [])]
+    if run.name == "simplelogic":
+        # Some test prompts are long, and only the search can read an excerpt.
+        flags += ["--max_position_embeddings", 4096]
     return replace(varied(run, "plain", "--architecture", "plain", *MATCHED, *flags), also={})
 
 

@@ -43,9 +43,14 @@ def as_flags(values: dict[str, Any]) -> list[Any]:
 
 
 def plain_flags(recipe: Path, search_folder: Path) -> list[Any]:
-    """The search's task, training arguments and CPU time, and its OT, widened to its number of parameters."""
+    """The search's task and training arguments, and `like_the_output_transformer`."""
     shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
     values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
+    return [*as_flags(values), *like_the_output_transformer(search_folder)]
+
+
+def like_the_output_transformer(search_folder: Path) -> list[Any]:
+    """The search's CPU time, and its OT, widened to its number of parameters."""
     search = AutoModelForCausalLM.from_pretrained(search_folder)
     config, blocks = search.config, search.config.text_config
     sizes = {
@@ -57,7 +62,7 @@ def plain_flags(recipe: Path, search_folder: Path) -> list[Any]:
     }
     matched = match_parameters(search.num_parameters(), vocab_size=config.vocab_size, **sizes)
     sizes["intermediate_size"] = matched.text_config.intermediate_size
-    return as_flags(values | sizes | {"max_cpu_minutes": cpu_minutes(search_folder)})
+    return as_flags(sizes | {"max_cpu_minutes": cpu_minutes(search_folder)})
 
 
 def commonest_answer(train_file: Path, test_file: Path) -> float:

@@ -18,6 +18,7 @@ from ..search.settings import SEARCH_OPTIONS, given_options
 from ..torch_internals import is_sharded
 from .allowed import AllowedAnswers
 from .cache import is_filled, stop_sharing
+from .check import AnswerCheck
 from .grouping import PROMPT_ARGUMENTS, can_regroup, like_lengths, rejoin
 from .reader import reading_once
 from .transformers_internals import StacksGenerationMixin
@@ -77,6 +78,12 @@ class SearchGenerationMixin(StacksGenerationMixin):
         if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
         arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
+        penalties = (getattr(each, "length_penalty", None) for each in (generation_config, self.generation_config))
+        # With one beam there is no other branch to turn to, and a check would only distort the answer.
+        checks = self.config.check_answers and used.num_beams != 1
+        if checks and all(penalty is None for penalty in penalties):
+            # By default beams are ranked by their mean score, and a longer answer would water a false step down.
+            arguments.setdefault("length_penalty", 0.0)
         if search_output is None:
             options = self._with_generation_defaults(options, generation_config)
             options = voting_settings(self.config, options, num_votes)
@@ -95,7 +102,12 @@ class SearchGenerationMixin(StacksGenerationMixin):
                     found = self.model.search(**prompts, **options)
                 else:
                     found = SearchOutput(**{name: values[rows] for name, values in search_output.items()})
-                output = GenerationMixin.generate(self, **{**arguments, **prompts}, found=found)
+                processors = LogitsProcessorList(arguments["logits_processor"])
+                if checks:
+                    given = Inputs(prompts.get("input_ids"), prompts["attention_mask"], prompts.get("inputs_embeds"))
+                    processors.append(AnswerCheck(self.model, self._head, given, prompts["prompt_length"]))
+                call = {**arguments, **prompts, "logits_processor": processors}
+                output = GenerationMixin.generate(self, **call, found=found)
             for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
                 stop_sharing(cache)
             return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]

@@ -150,19 +150,28 @@ class NodeMixture(nn.Module):
         of_guess, of_search = forecasts.detach().sigmoid().split(1, dim=-1)
         trust = (((of_search - of_guess) / (1.02 - of_guess) - _DOUBTED) / (_TRUSTED - _DOUBTED)).clamp(0, 1)
 
+        form, guess = through(self.form, 0.3 * states), guessed[:, None] + 1e-7 * columns.can_write
+        if columns.forms is not None:
+            forms = Forms.of(form, *columns.forms)
+            guess = guess + forms.change(sum_by(of_places[:, None], place_ids, guess.shape[3]))
+        if spelling is not None:
+            spelling = spelling.among(columns)
+            leads = spelling.leads(forms, place_ids)
+            from_guess = spelling.at_starts(of_places[:, None]) * leads / spelling.of_first(guess)
+        alone = ((guess if spelling is None else spelling.go_on(guess, from_guess)) + _LEAST).log()
+        if groups is None and evidence.nodes.shape[1] == 1:
+            shares = torch.ones_like(trust)
+            return Beliefs(alone[:, 0], alone[:, 0], alone, shares, forecasts, trust[..., 0], form, columns)
+
         shares = self._shares(states, evidence, groups)
         # Held at a half until the search is trusted. Free, it would shut, and copying would never be learned.
         copies = may_copy * (0.5 + trust * ((3 * SLOW * through(self.copy_gate, states).float()).sigmoid() - 0.5))
         floor = (_FLOOR / columns.can_write.sum()).clamp_max(_TOKEN_FLOOR) * (1 - 0.9 * trust) * columns.can_write
         probs = torch.addcmul(floor[:, None], 1 - copies[:, None], self._written(shares, context, evidence, columns))
-        guess, of_nodes = guessed[:, None] + 1e-7 * columns.can_write, copies[:, None] * shares
+        of_nodes = copies[:, None] * shares
         if spelling is not None:
             of_nodes = of_nodes * (_word_plausibility(guessed, of_places, place_ids, evidence) ** (1 - trust))[:, None]
-
-        form = through(self.form, 0.3 * states)
         if columns.forms is not None:
-            forms = Forms.of(form, *columns.forms)
-            guess = guess + forms.change(sum_by(of_places[:, None], place_ids, guess.shape[3]))
             probs = probs + forms.change(sum_by(of_nodes, columns.index(evidence.node_ids), guess.shape[3]))
         # Until it is trusted, the search earns nothing for ruling out what the guess rules out.
         searched = F.normalize(probs * guess.detach().clamp(1e-7, PLAUSIBLE) ** (1 - trust[:, None]), p=1, dim=3)
@@ -171,19 +180,16 @@ class NodeMixture(nn.Module):
         own = guess.lerp(searched[:, :1], lead)
 
         if spelling is not None:
-            spelling = spelling.among(columns)
-            leads = spelling.leads(forms, place_ids)
             of_nodes = sum_by(of_nodes, evidence.node_places, place_ids.shape[1] + 1)[..., :-1]
-            from_guess = spelling.at_starts(of_places[:, None]) * leads / spelling.of_first(guess)
             from_nodes = spelling.at_starts(of_nodes) * leads / spelling.of_first(probs)
             # A word that the nodes wrote goes on as the guess would, or missing it would cost them without bound.
             from_nodes = from_nodes + (1 - from_nodes.sum(dim=3, keepdim=True)).relu() * from_guess.detach()
             # Whichever of the two began a word also ends it.
             by_search = spelling.at_starts(lead) * spelling.of_first(searched[:, :1]) / spelling.of_first(own)
             own = spelling.go_on(own, from_guess.lerp(from_nodes[:, :1], by_search.clamp_max(1)))
-            guess, searched = spelling.go_on(guess, from_guess), spelling.go_on(searched, from_nodes)
-        own, guess, searched = ((each + _LEAST).log() for each in (own[:, 0], guess[:, 0], searched))
-        return Beliefs(own, guess, searched, shares[:, 0], forecasts, trust[..., 0], form, columns)
+            searched = spelling.go_on(searched, from_nodes)
+        own, searched = ((each + _LEAST).log() for each in (own[:, 0], searched))
+        return Beliefs(own, alone[:, 0], searched, shares[:, 0], forecasts, trust[..., 0], form, columns)
 
     def _shares(self, states: torch.Tensor, evidence: Evidence, groups: torch.Tensor | None) -> torch.Tensor:
         """(batch, groups, length, n + 1). Each node's weight in each group's answer."""

@@ -24,6 +24,7 @@ class ForwardPass:
         states: (batch, positions, answer_width). Before a row's tail they hold only if they were asked for.
         places, evidence: The prompt as a pointer search read it, and what its answer draws on.
         ids: (batch, positions). Like `layout` and `evidence`, they hold only the excerpt of a long prompt.
+        embeddings: (batch, positions, hidden_size). What the OT read, if it was trained from scratch.
         renamed: What `Renaming` gave, if words were renamed.
         backbone_states: (batch, positions, hidden_size), if a pointer search corrects a backbone that was run.
         label_log_probs: (batch, positions). What that backbone gives the labels.
@@ -37,6 +38,7 @@ class ForwardPass:
     places: Any = None
     evidence: Any = None
     ids: Any = None
+    embeddings: Any = None
     renamed: Any = None
     backbone_states: Any = None
     label_log_probs: Any = None

@@ -7,8 +7,9 @@ from typing import Any
 import torch
 import torch.nn.functional as F
 
+from ..answer.check import without_question
 from ..answer.mixture import PLAUSIBLE, Beliefs
-from ..batch import IGNORE_INDEX, length_mask
+from ..batch import IGNORE_INDEX, gather_tokens, length_mask
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from ..search.paths import NEVER
@@ -27,11 +28,18 @@ _NO_SHARE = 0.1
 # A node that has no share in the answer counts this many times in the utility loss. Otherwise a search would halt on a
 # default that is right more often than not, before it has looked for what refutes it.
 _FALSE_ALARM_COST = 5.0
+# One row in this many is read again without its question.
+_CHECKED_EVERY = 3
 
 
 def is_waiting(space: PointerSpace, device: torch.device) -> bool:
     """Only the guess learns so far, and the nodes add nothing to the loss."""
     return bool(space.read_progress(device)[0] < _SEARCH_STARTS)
+
+
+def is_resting(config: SearchTransformerConfig, space: PointerSpace, device: torch.device) -> bool:
+    """Drawn for each training step. A search that has earned some trust never rests."""
+    return config.search_share < 1 and bool(torch.rand(()) >= config.search_share) and not space.is_trusted(device)
 
 
 def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:
@@ -62,6 +70,9 @@ def beliefs_and_losses(
 ) -> tuple[Beliefs, Any]:
     """The row losses are None without labels. `believe(run, groups)` answers from each group of nodes."""
     config, has_labels = model.config, run.layout.labels is not None
+    if model.training and has_labels and config.search_share < 1 and run.found.nodes.shape[1] == 1:
+        beliefs = believe(run)
+        return beliefs, _resting_row_losses(config, run, beliefs, model.model.searcher, lm_head)
     groups = step_groups(run.found, config) if model.training and has_labels else None
     if run.found.premises is not None and groups is not None:
         groups = groups[:, :0]
@@ -119,9 +130,7 @@ def pointer_row_losses(
         of_search = of_search + _path_losses(run, space, beliefs, searched, need, settled, groups)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
-    # Where no copy needs another form, the gradient is rounding noise, and the optimiser would follow it.
-    changes = F.softplus(beliefs.form.float()).sum(dim=-1) * counted
-    of_guess = (guess + _FORECAST_WEIGHT * forecasts + _FORM_WEIGHT * changes).sum(dim=1) + in_prompt
+    of_guess = (guess + _FORECAST_WEIGHT * forecasts).sum(dim=1) + in_prompt
 
     # A search that starts before the guess is learned points at plausible answers, and stays there. So it waits for a
     # weight that the optimiser raises at each step. Being a weight, it needs no schedule, and is saved and resumed.
@@ -137,10 +146,52 @@ def pointer_row_losses(
         loss = loss + space.joins.expansion.counting_loss(run.places)
     if config.joins == "if_stalled":
         loss = loss + space.turns.loss(losses["answer_correct"])
+    return {"loss": loss + ticking + following + _word_losses(config, run, space, beliefs, latest[:, 1]), **losses}
+
+
+def _resting_row_losses(
+    config: SearchTransformerConfig,
+    run: ForwardPass,
+    beliefs: Beliefs,
+    space: PointerSpace,
+    lm_head: Callable[[torch.Tensor], torch.Tensor],
+) -> dict[str, torch.Tensor]:
+    """As `pointer_row_losses`, in a training step with no nodes."""
+    all_labels: Any = run.layout.labels
+    labels = run.layout.tail_labels
+    counted = labels != IGNORE_INDEX
+    guess = -(beliefs.columns.of_labels(beliefs.guess[:, None], labels)[:, 0] * counted).sum(dim=1)
+    lm = (guess + _prompt_loss(run, lm_head)) / (all_labels != IGNORE_INDEX).sum(dim=1)
+    return {
+        "loss": lm + _word_losses(config, run, space, beliefs, (-guess).exp()),
+        "lm_loss": lm,
+        "utility_loss": torch.zeros_like(lm),
+        "answer_correct": (beliefs.columns.are_likeliest(beliefs.guess, labels) | ~counted).all(dim=1),
+    }
+
+
+def _word_losses(
+    config: SearchTransformerConfig, run: ForwardPass, space: PointerSpace, beliefs: Beliefs, rightness: torch.Tensor
+) -> torch.Tensor:
+    """(batch,). What is learned of words with or without nodes. `rightness` is each right answer's probability."""
+    labels: Any = run.layout.labels
+    # Where no copy needs another form, the gradient is rounding noise, and the optimiser would follow it.
+    changes = F.softplus(beliefs.form.float()).sum(dim=-1) * (run.layout.tail_labels != IGNORE_INDEX)
+    loss = _FORM_WEIGHT * changes.sum(dim=1) + _writing_loss(config, run, space)
     if run.renamed is not None:
-        loss = loss + (run.renamed.loss + run.renamed.blame * (1 - latest[:, 1].detach())) / tokens
-    loss = loss + _writing_loss(config, run, space) / tokens
-    return {"loss": loss + ticking + following + space.expansion.salience.counting_loss(run.places), **losses}
+        loss = loss + run.renamed.loss + run.renamed.blame * (1 - rightness.detach())
+    return loss / (labels != IGNORE_INDEX).sum(dim=1) + space.expansion.salience.counting_loss(run.places)
+
+
+def check_loss(model: Any, run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:
+    """(batch,). Teaches the OT some of the answers without their questions, for `AnswerCheck`."""
+    labels: Any = run.layout.labels
+    rows = slice(None, None, _CHECKED_EVERY)
+    embeddings, layout = without_question(model, run.embeddings[rows], run.ids[rows], run.layout[rows])
+    states = gather_tokens(model._read(embeddings, layout, needs_head=False)[1][-1], layout.tail_positions)
+    losses = states.new_zeros(len(labels), dtype=torch.float32)
+    losses[rows] = -label_log_probs(states, layout.tail_labels, lm_head).sum(dim=1)
+    return losses / (labels != IGNORE_INDEX).sum(dim=1)
 
 
 def _path_losses(

@@ -35,7 +35,7 @@ _EXPANSION_SCALE, _TRANSITION_SCALE = 0.25, 0.3
 # Matching places by their content must be learned more slowly than links, or the search jumps to a likely answer.
 _KEY_SCALE = 0.3
 _ASIDE_DURATION = 1e-4
-# The mean trust above which training gives overtime.
+# The mean trust above which training gives overtime, and no rest.
 _LEAST_TRUST = 0.1
 # The task counts as learned from this mean trust, or from this mean probability of the right answer.
 _LEARNED_TRUST, _LEARNED_RIGHTNESS = 0.5, 0.8
@@ -201,8 +201,11 @@ class PointerSpace(ActionSpace):
         last = places.mask.sum(dim=1, keepdim=True) - 1
         root = normalize(through(expansion.root, gather_tokens(places.states, last)))
         nowhere = dict.fromkeys(("positions", "token_ids"), torch.full_like(last, -1))
-        is_trusted = self.training and bool(self.read_progress(root.device)[1] > _LEAST_TRUST)
+        is_trusted = self.training and self.is_trusted(root.device)
         return PathTree(Nodes(root, 0.0 * last, nowhere), root, places.mask.shape[1], is_trusted), memory
+
+    def is_trusted(self, device: torch.device) -> bool:
+        return bool(self.read_progress(device)[1] > _LEAST_TRUST)
 
     def read_progress(self, device: torch.device) -> torch.Tensor:
         return through(self.progress, torch.zeros((), dtype=torch.long, device=device)).float()

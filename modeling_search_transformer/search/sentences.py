@@ -55,6 +55,18 @@ def group_sizes(groups: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(groups).scatter_add(1, groups, mask.long()).gather(1, groups)
 
 
+def _last_question_mark(marks: torch.Tensor) -> torch.Tensor:
+    """(batch, 1). Its place, or -1."""
+    places = torch.arange(marks.shape[1], device=marks.device)
+    return torch.where(marks == Mark.QUESTION_MARK, places, -1).amax(dim=1, keepdim=True)
+
+
+def asking_sentence(marks: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
+    """(batch, length). True throughout the sentence with the last question mark, or else the last sentence."""
+    sentences, mark = number_sentences(marks, mask), _last_question_mark(marks)
+    return mask & (sentences == sentences.gather(1, torch.where(mark < 0, mask.sum(dim=1, keepdim=True) - 1, mark)))
+
+
 def find_question(
     marks: torch.Tensor, sentences: torch.Tensor, mask: torch.Tensor
 ) -> tuple[torch.Tensor, torch.Tensor]:
@@ -64,7 +76,7 @@ def find_question(
         `Places.question`, and each place's distance from the question's end, as an index.
     """
     places, last = torch.arange(mask.shape[1], device=mask.device), mask.sum(dim=1, keepdim=True) - 1
-    mark = torch.where(marks == Mark.QUESTION_MARK, places, -1).amax(dim=1, keepdim=True)
+    mark = _last_question_mark(marks)
     end = torch.where(mark < 0, last, mark)
     to_end = end - places
     asks = (sentences == sentences.gather(1, end)) & (to_end < 2 * QUESTION_TOKENS)

@@ -90,6 +90,31 @@ def test_long_answers_get_a_narrow_search_and_a_deep_output_transformer(train, w
     assert ("the search is narrow" in messages) == (sizes == (4, 3)) == (config.output_mixing_width == 6)
 
 
+def sums(answer):
+    return [{"prompt": f"Add {a} to room7's {a * 7}.", "completion": answer.format(a, a * 7, a * 8)} for a in range(60)]
+
+
+@pytest.mark.parametrize(
+    ("rows", "flags", "is_calculated", "checks"),
+    [
+        (sums("{0}+{1} = {2}"), [], True, True),
+        (sums("{0}+{1} = {2}"), ["--check_answers", "false"], True, False),
+        (sums("{2}"), [], True, False),
+        (sums("The sum = {2}"), [], True, False),
+        (sums("{1}"), [], False, False),
+        ([{**row, "completion": f"{int(row['completion']) % 23}"} for row in sums("{2}")], [], False, False),
+    ],
+    ids=["worked", "unchecked", "result", "words", "copied", "few"],
+)
+def test_calculated_answers_get_digits_and_depth(train, tmp_path, rows, flags, is_calculated, checks):
+    config, _, messages = train(*flags, rows=rows)
+
+    tokens = AutoTokenizer.from_pretrained(tmp_path / "run").tokenize("room7 14")
+    assert tokens == ([" room7", " 1", "4"] if is_calculated else [" room7", " 14"])
+    assert (config.text_config.num_hidden_layers == 3) == ("are calculated" in messages) == is_calculated
+    assert config.check_answers == ("steps are checked" in messages) == checks
+
+
 def test_a_word_is_matched_in_any_letter_case(train, tmp_path):
     train(rows=[{"prompt": "Emily is in. Where is emily?", "completion": "in"}] * 4)
 

@@ -65,6 +65,7 @@ MODELS = {
     "discrete": functools.partial(from_scratch, num_codes=2, codebook_size=32, expansion_config={"hidden_size": 8}),
     "converted": converted,
     "pointer": pointer,
+    "checked": functools.partial(pointer, check_answers=True, output_mixing_width=3),
 }
 
 
@@ -80,7 +81,7 @@ def inference(model):
     prompts = prompt_batch([TOKENIZER(row["prompt"]).input_ids for row in ROWS[:4]])
     prompts = send_to_device(prompts, model.device)
     options = {"max_new_tokens": 2, "pad_token_id": 0, "return_dict_in_generate": True, "output_logits": True}
-    ways = {"greedy": {}, "beams": {"num_beams": 2}, "static": {"cache_implementation": "static"}}
+    ways = {"greedy": {"num_beams": 1}, "beams": {"num_beams": 2}, "static": {"cache_implementation": "static"}}
     generated = {name: model.generate(**prompts, **options, **way) for name, way in ways.items()}
     return {
         **{name: (output.sequences, output.logits) for name, output in generated.items()},
