@@ -16,7 +16,7 @@ tokenizer_phrases:
   - 'As initial conditions I have that'
   - ', the hand is empty'
   - '\.\nMy goal is to have that'
-# Writing the plan is most of the work, so the OT is deep and the search small.
+# Writing the plan is most of the work, so the OT is deep, the pointer search small, and the plan checked.
 hidden_size: 96
 text_config: {num_hidden_layers: 5, intermediate_size: 192}
 output_mixing_width: 2
@@ -24,7 +24,8 @@ node_size: 32
 nodes_per_step: 4
 train_max_nodes: 8
 max_nodes: 8
-joins: never
+search_share: 0.1
+check_answers: true
 # This also turns off renaming. A phrase is more than a name, so it cannot be read as a new word.
 train_node_selection: average
 # All sizes open at once, and replay then spreads the steps over them.

@@ -157,7 +157,7 @@ def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monke
     reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
 
     out = capsys.readouterr().out
-    assert all(name in out for name in ("listops", "plain, 16 beams", "seven tasks, qa18", "4 rows", "other order"))
+    assert all(name in out for name in ("listops", "plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"))
 
 
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():

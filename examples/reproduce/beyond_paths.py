@@ -11,7 +11,7 @@ from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
 from .default_recipe import ARGUMENTS, generated, generated_rows, plain, timed
-from .public_benchmarks import existing, like_the_output_transformer
+from .public_benchmarks import existing, like_the_output_transformer, with_beams
 from .runner import Run
 
 # How many times the usual minutes each gets. Paths have the first turn, so joins start late.
@@ -50,12 +50,11 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
     test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
     run = generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size))
 
-    def with_beams(*counts: int) -> dict[str, list[Any]]:
-        return {f"{n} beam{'s' * (n > 1)}": [*run.evaluate, "--controls", False, "--num_beams", n] for n in counts}
-
     def plain_flags(search_folder: Path) -> list[Any]:
         tokenizer = ["--tokenizer_name_or_path", search_folder]
         return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
 
-    baseline = Run(f"{name}, plain", plain_flags, run.evaluate, with_beams(16), follows=name, files=run.files)
-    return [timed(replace(run, also=with_beams(1, 4, 64)), TIME[name] * minutes), baseline]
+    baseline = Run(
+        f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4), follows=name, files=run.files
+    )
+    return [timed(replace(run, also=with_beams(run.evaluate, 4, 64)), TIME[name] * minutes), baseline]

@@ -65,6 +65,10 @@ def like_the_output_transformer(search_folder: Path) -> list[Any]:
     return as_flags(sizes | {"max_cpu_minutes": cpu_minutes(search_folder)})
 
 
+def with_beams(scoring: list[Any], *counts: int) -> dict[str, list[Any]]:
+    return {f"{count} beams": [*scoring, "--controls", False, "--num_beams", count] for count in counts}
+
+
 def commonest_answer(train_file: Path, test_file: Path) -> float:
     ((answer, _),) = Counter(row["completion"] for row in read_rows(train_file)).most_common(1)
     return fmean(row["completion"] == answer for row in read_rows(test_file))
@@ -86,8 +90,10 @@ def blocksworld_runs(data: Path) -> list[Run]:
         "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 200, "--controls", False],
     }
     longer = [*of_planbench, "--controls", False, "--utility_threshold", 8, "--max_nodes", 256]
+    controlled = [*of_planbench, "--only_controls", "swapped_nodes", "one_beam", "shortcut"]
+    others |= with_beams(of_planbench, 4)
     return [
-        Run("search", ["--config", recipe], of_planbench, also={"a longer search": longer, **others}),
+        Run("search", ["--config", recipe], controlled, also={"a longer search": longer, **others}),
         Run("plain", partial(plain_flags, recipe), of_planbench, also=others, follows="search"),
     ]
 
