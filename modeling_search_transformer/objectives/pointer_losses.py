@@ -14,6 +14,7 @@ from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from ..search.paths import NEVER
 from ..search.pointer import PointerSpace
+from ..torch_internals import is_replica, is_sharded
 from .losses import ForwardPass, label_log_probs
 
 _FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT = 0.1, 1.0, 0.05, 1e-3
@@ -39,7 +40,10 @@ def is_waiting(space: PointerSpace, device: torch.device) -> bool:
 
 def is_resting(config: SearchTransformerConfig, space: PointerSpace, device: torch.device) -> bool:
     """Drawn for each training step. A search that has earned some trust never rests."""
-    return config.search_share < 1 and bool(torch.rand(()) >= config.search_share) and not space.is_trusted(device)
+    # Replicas and shards must all do the same, and would draw apart.
+    if config.search_share == 1 or is_replica(space) or is_sharded(space):
+        return False
+    return bool(torch.rand(()) >= config.search_share) and not space.is_trusted(device)
 
 
 def step_groups(found: SearchOutput, config: SearchTransformerConfig) -> torch.Tensor:

@@ -268,6 +268,16 @@ def test_data_parallel_trains_with_a_varying_node_budget(trainer_class, tmp_path
     assert logs[3]["loss"] < logs[0]["loss"]
 
 
+@simulated
+def test_data_parallel_trains_a_search_that_may_rest_and_checks_its_answers(tmp_path):
+    model = pointer(search_share=0.5, check_answers=True)
+    model.model.searcher.progress.weight.data[0, 1] = 0
+
+    logs = train(model, tmp_path, 2, max_steps=6)
+
+    assert all(log["num_nodes"] > 0 and math.isfinite(log["loss"]) for log in logs[:6])
+
+
 # No float64
 
 

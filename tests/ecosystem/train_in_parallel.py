@@ -21,6 +21,7 @@ CASES = {
     "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
     "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5},
     "joins": {"train_node_selection": "average"},
+    "checked": {"check_answers": True, "search_share": 0.5},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
 
@@ -28,7 +29,7 @@ CASES = {
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS)
-    kind = case if case in ("pointer", "joins") else "latent"
+    kind = {"pointer": "pointer", "joins": "joins", "checked": "pointer"}.get(case, "latent")
     model = scrambled(kind, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))
 
@@ -40,7 +41,11 @@ def train(folder, case, processes, method="ddp"):
     rows = Dataset.from_list(ROWS)
     if case == "noisy":
         rows = rows.to_iterable_dataset()
-        # Each process draws budgets and hidden prompts of its own.
+    if case == "checked":
+        # A search that is trusted never rests.
+        model.model.searcher.progress.weight.data[0, 1] = 0
+    if case in ("noisy", "checked"):
+        # Each process draws budgets, hidden prompts and rests of its own.
         model.register_forward_pre_hook(lambda *_: (torch.rand(3 * rank), None)[1])
     args = SearchTrainingArguments(
         f"{folder}/{case}",
