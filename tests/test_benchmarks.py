@@ -16,7 +16,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 from backbones import save_backbone
 from helpers import lookup_rows, trained_model, write_jsonl
 from search_transformer import DataCollatorForSearch, build_tokenizer
-from search_transformer.evaluation.answers import generate_answers
+from search_transformer.evaluation import evaluate_model, generate_answers
 from search_transformer.tasks import get_task
 from search_transformer.tasks.graphs import distances
 from search_transformer_cli import main
@@ -257,6 +257,18 @@ def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, fu
     assert report["controls"]["swapped_nodes"]["accuracy"] == pytest.approx(swapped, abs=0.025)
     assert report.get("further_scores", {}) == pytest.approx(further, abs=0.025)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
+
+
+def test_the_shipped_countdown_model_gains_from_its_check_and_not_from_beams_alone():
+    folder, task = trained_model("countdown"), get_task("countdown")
+    tokenizer, rows = AutoTokenizer.from_pretrained(folder), task.held_out("validation", 60, 3)
+    checking, unchecked = (AutoModelForCausalLM.from_pretrained(folder, check_answers=each) for each in (True, False))
+
+    report = evaluate_model(checking, tokenizer, rows, task, ["one_beam"], sweeps=False)
+    with_beams = evaluate_model(unchecked, tokenizer, rows, task, controls=False, sweeps=False)
+
+    assert report["accuracy"] >= 0.9
+    assert max(report["controls"]["one_beam"]["accuracy"], with_beams["accuracy"]) <= report["accuracy"] - 0.1
 
 
 def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():

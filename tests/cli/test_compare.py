@@ -96,6 +96,17 @@ def test_what_cannot_be_compared_is_refused_before_training(command, flags, mess
     assert not (tmp_path / "runs").exists()
 
 
+def scores(right):
+    return {"accuracy": right / 200, "interval": wilson_interval(right, 200), "commonest_answer_rate": 0.3}
+
+
+@pytest.mark.parametrize(("one_beam", "end"), [(130, "by checking its answers' steps."), (188, "with no nodes.")])
+def test_the_verdict_credits_a_check_only_if_one_beam_does_worse(one_beam, end):
+    controls = {"no_nodes": scores(190), "one_beam": scores(one_beam)}
+
+    assert verdict({"search": {**scores(190), "controls": controls}, "plain": scores(120)}).endswith(end)
+
+
 @pytest.mark.parametrize(
     ("search", "no_nodes", "plain", "start"),
     [
@@ -107,9 +118,6 @@ def test_what_cannot_be_compared_is_refused_before_training(command, flags, mess
     ],
 )
 def test_the_verdict(search, no_nodes, plain, start):
-    def scores(right):
-        return {"accuracy": right / 200, "interval": wilson_interval(right, 200), "commonest_answer_rate": 0.3}
-
     controls = {"no_nodes": scores(no_nodes), "swapped_nodes": scores(0)}
 
     assert verdict({"search": {**scores(search), "controls": controls}, "plain": scores(plain)}).startswith(start)
