@@ -44,7 +44,7 @@ def as_flags(values: dict[str, Any]) -> list[Any]:
 
 def plain_flags(recipe: Path, search_folder: Path) -> list[Any]:
     """The search's task and training arguments, and `like_the_output_transformer`."""
-    shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))}
+    shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))} - {"max_cpu_minutes"}
     values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
     return [*as_flags(values), *like_the_output_transformer(search_folder)]
 
