@@ -277,7 +277,7 @@ def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():
     rows, nodes, valid = task.held_out("validation", 100, 5), [], []
 
     for settings in ({}, {"utility_threshold": 8, "max_nodes": 256}):
-        answers = list(generate_answers(model, tokenizer, rows, **settings))
+        answers = list(generate_answers(model, tokenizer, rows, num_beams=4, **settings))
         nodes.append(sum(answer.num_nodes for answer in answers))
         valid.append(sum(task.score(row, answer.text) for row, answer in zip(rows, answers, strict=True)))
 
