@@ -157,7 +157,8 @@ def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monke
     reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
 
     out = capsys.readouterr().out
-    assert all(name in out for name in ("listops", "plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"))
+    names = "listops", "3 numbers, plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"
+    assert all(name in out for name in names)
 
 
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
@@ -277,7 +278,7 @@ def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():
     rows, nodes, valid = task.held_out("validation", 100, 5), [], []
 
     for settings in ({}, {"utility_threshold": 8, "max_nodes": 256}):
-        answers = list(generate_answers(model, tokenizer, rows, num_beams=4, **settings))
+        answers = list(generate_answers(model, tokenizer, rows, **settings))
         nodes.append(sum(answer.num_nodes for answer in answers))
         valid.append(sum(task.score(row, answer.text) for row, answer in zip(rows, answers, strict=True)))
 
