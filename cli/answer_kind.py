@@ -1,12 +1,11 @@
 """What a file's answers are like, as far as that decides a new model's tokenizer and sizes."""
 
 import re
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from search_transformer.data.chats import all_turns
-
-Rows = Sequence[Mapping[str, Any]]
+from search_transformer.evaluation.metrics import Rows
 
 _SAMPLED_ROWS = 200
 # Up to this many different numbers are learned one by one, as labels are.

@@ -38,9 +38,10 @@ class InferenceArguments(DataArguments):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        for name in ("batch_size", "num_votes", "num_beams", "seed", "task_size", "num_examples"):
+        minimums = {"batch_size": 1, "num_votes": 1, "num_beams": 1, "seed": 0, "task_size": 1, "num_examples": 1}
+        for name, minimum in minimums.items():
             if getattr(self, name) is not None:
-                check_integer(name, getattr(self, name), minimum=int(name != "seed"))
+                check_integer(name, getattr(self, name), minimum)
         if self.test_file and self.dataset_name:
             raise ValueError("Name the rows once: with a file or with --dataset_name.")
         if (self.task is None or self.has_rows) and (self.task_size is not None or self.num_examples is not None):

@@ -1,5 +1,6 @@
 """Prompts in, generated text out, in batches."""
 
+import math
 from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
@@ -148,7 +149,7 @@ def answer_prompts(
         settings["num_votes"] = num_votes
     num_beams = (model.generation_config.num_beams or 1) if num_beams is None else num_beams
     check_integer("num_beams", num_beams, minimum=1)
-    batch_size = max(batch_size // (max(num_votes, 1) * -(-num_beams // _BEAMS_AS_A_ROW)), 1)
+    batch_size = max(batch_size // (max(num_votes, 1) * math.ceil(num_beams / _BEAMS_AS_A_ROW)), 1)
     only = {"allowed_answers": allowed_answers, "tokenizer": codec.tokenizer, "max_new_tokens": max_new_tokens}
 
     def answer(rows: list[int]) -> Iterator[Answer]:

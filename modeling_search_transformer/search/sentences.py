@@ -55,16 +55,17 @@ def group_sizes(groups: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     return torch.zeros_like(groups).scatter_add(1, groups, mask.long()).gather(1, groups)
 
 
-def _last_question_mark(marks: torch.Tensor) -> torch.Tensor:
-    """(batch, 1). Its place, or -1."""
+def _question_end(marks: torch.Tensor, mask: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """The place of the last question mark, or else the last place, and whether there is no mark. Both (batch, 1)."""
     places = torch.arange(marks.shape[1], device=marks.device)
-    return torch.where(marks == Mark.QUESTION_MARK, places, -1).amax(dim=1, keepdim=True)
+    mark = torch.where(marks == Mark.QUESTION_MARK, places, -1).amax(dim=1, keepdim=True)
+    return torch.where(mark < 0, mask.sum(dim=1, keepdim=True) - 1, mark), mark < 0
 
 
 def asking_sentence(marks: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
     """(batch, length). True throughout the sentence with the last question mark, or else the last sentence."""
-    sentences, mark = number_sentences(marks, mask), _last_question_mark(marks)
-    return mask & (sentences == sentences.gather(1, torch.where(mark < 0, mask.sum(dim=1, keepdim=True) - 1, mark)))
+    sentences, (end, _) = number_sentences(marks, mask), _question_end(marks, mask)
+    return mask & (sentences == sentences.gather(1, end))
 
 
 def find_question(
@@ -76,13 +77,12 @@ def find_question(
         `Places.question`, and each place's distance from the question's end, as an index.
     """
     places, last = torch.arange(mask.shape[1], device=mask.device), mask.sum(dim=1, keepdim=True) - 1
-    mark = _last_question_mark(marks)
-    end = torch.where(mark < 0, last, mark)
+    end, is_unmarked = _question_end(marks, mask)
     to_end = end - places
     asks = (sentences == sentences.gather(1, end)) & (to_end < 2 * QUESTION_TOKENS)
     asks = asks | ((to_end < 0) & (last - end <= AFTER_QUESTION))
     # With no question mark, the first sentence may ask as well as the last.
-    asks = asks | ((mark < 0) & (sentences == 0) & (places < 2 * QUESTION_TOKENS))
+    asks = asks | (is_unmarked & (sentences == 0) & (places < 2 * QUESTION_TOKENS))
     asks = torch.where(marks.any(dim=1, keepdim=True), asks, to_end < _LAST_TOKENS)
     is_near = (to_end >= -AFTER_QUESTION) & (to_end < QUESTION_TOKENS)
     may_ask = is_near | (torch.minimum(places, last - places) < QUESTION_TOKENS)
