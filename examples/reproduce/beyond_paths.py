@@ -55,6 +55,6 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
         return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
 
     baseline = Run(
-        f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4), follows=name, files=run.files
+        f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4, 16), follows=name, files=run.files
     )
     return [timed(replace(run, also=with_beams(run.evaluate, 4, 64)), TIME[name] * minutes), baseline]

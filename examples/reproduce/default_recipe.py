@@ -15,7 +15,7 @@ from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
 from .new_names import PATTERNS, also_renamed
-from .public_benchmarks import commonest_answer, existing, planbench_files
+from .public_benchmarks import SEVEN_BLOCKS, commonest_answer, existing, planbench_files
 from .puzzles import puzzle_rows
 from .runner import Run, slug
 
@@ -153,10 +153,10 @@ def babi_runs(data: Path, root: Path) -> list[Run]:
 def default_runs(data: Path, root: Path) -> list[Run]:
     """`data` holds the folders prosqa, babi and planbench_blocksworld."""
     problems = planbench_files(data / "planbench_blocksworld")[0]
-    blocksworld = generated(
-        root, "blocksworld", "--test_file", problems, "--only_controls", "swapped_nodes", rows=plans
-    )
+    scoring = ["--test_file", problems, "--only_controls", "swapped_nodes", "last_node"]
+    larger = {"7 blocks": ["--task", "blocksworld", "--sweeps", False, *SEVEN_BLOCKS]}
+    blocksworld = generated(root, "blocksworld", *scoring, rows=plans, also=larger)
     # The few problems of four blocks repeat, and a plan is slow to write, so none are held out.
     blocksworld.train += ["--validation_fraction", 0]
     public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi", root)]
-    return [*own_runs(root), *public, blocksworld, plain(blocksworld)]
+    return [*own_runs(root), *public, blocksworld, replace(plain(blocksworld), also=larger)]

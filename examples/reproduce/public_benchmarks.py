@@ -21,6 +21,7 @@ from .runner import EXAMPLES, Run
 
 # What a baseline takes from the search's recipe, beside its training arguments.
 SHARED_KEYS = ("task", "tokenizer_kind", "tokenizer_phrases")
+SEVEN_BLOCKS = ("--task_size", 7, "--num_examples", 200, "--controls", False)
 
 
 def existing(folder: Path, name: str) -> Path:
@@ -87,7 +88,7 @@ def blocksworld_runs(data: Path) -> list[Run]:
     recipe, of_planbench = EXAMPLES / "blocksworld.yaml", [*scoring, "--test_file", files[0]]
     others = {
         "3 blocks": [*scoring, "--test_file", files[1], "--controls", False],
-        "7 blocks": [*scoring, "--task_size", 7, "--num_examples", 200, "--controls", False],
+        "7 blocks": [*scoring, *SEVEN_BLOCKS],
     }
     longer = [*of_planbench, "--controls", False, "--utility_threshold", 8, "--max_nodes", 256]
     controlled = [*of_planbench, "--only_controls", "swapped_nodes", "one_beam", "shortcut"]
