@@ -27,6 +27,8 @@ def search(model, prompt, texts, max_nodes, per_step, threshold, in_training=Fal
     searcher, ids = model.model.searcher, torch.tensor([prompt])
     words = searcher._read_words(model.model.embed_tokens(ids), ids >= 0, ids, None)
     expansion, layers = searcher.joins.expansion, searcher.joins.transition.features
+    vectors, biases = (table.weight for table in searcher.joins.transition.numbers.children())
+    written = [vectors[int(text)] if text.isdigit() else words.states[0, p] for p, text in enumerate(texts)]
     states, everywhere = expansion.mix(words).states[0], range(len(prompt))
     inside, pairs = read_brackets(texts)
     symbols = [("word", int(words.words[0, p])) if pairs[p] is None else ("pair", pairs[p]) for p in everywhere]
@@ -60,13 +62,17 @@ def search(model, prompt, texts, max_nodes, per_step, threshold, in_training=Fal
 
     def value(p):
         total = sum((support * tree[node]["node"] for support, node in proofs(p)), 0 * states[0])
-        return known(p) * total / max(sum(support for support, _ in proofs(p)), 1e-6)
+        node = known(p) * total / max(sum(support for support, _ in proofs(p)), 1e-6)
+        odds = (16 * vectors @ node / len(node) + 4 * biases[:, 0]).exp() / 100
+        return (known(p) * odds @ vectors + node) / (odds.sum() + 1)
 
     def join(members, reads, step):
-        literals = {p: (1 - matters[p]) * words.states[0, p] for p in members}
+        literals = {p: (1 - matters[p]) * written[p] for p in members}
         wording, features, angles = layers["wording"](sum(literals.values()) / math.sqrt(len(members))), 0, 0
         for p in members:
-            read = layers["value"](reads[p] * value(p) + literals[p]) * (1 + 0.25 * layers["role"](states[p]))
+            member = reads[p] * value(p) + literals[p]
+            read = layers["value"](member) * (1 + 0.25 * layers["role"](states[p]))
+            read = torch.cat([read, layers["plain_angles"](member)])
             features, angles = features + F.gelu(read[: len(wording)] + wording), angles + 2 * read[len(wording) :]
         turned = torch.cat([angles.sin(), angles.cos()])
         result = layers["result"](torch.cat([0.5 * layers["sum"](features), turned])) + 0.5 * layers["angles"](turned)

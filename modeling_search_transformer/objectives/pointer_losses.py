@@ -8,16 +8,19 @@ import torch
 import torch.nn.functional as F
 
 from ..answer.check import without_question
+from ..answer.copying import read_answer
 from ..answer.mixture import PLAUSIBLE, Beliefs
 from ..batch import IGNORE_INDEX, gather_tokens, length_mask
+from ..blocks.stack import through
 from ..configuration import SearchTransformerConfig
 from ..outputs import SearchOutput
 from ..search.paths import NEVER
 from ..search.pointer import PointerSpace
+from ..search.rounding import find_numbers
 from ..torch_internals import is_replica, is_sharded
 from .losses import ForwardPass, label_log_probs
 
-_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT = 0.1, 1.0, 0.05, 1e-3
+_FORECAST_WEIGHT, _SPREAD_WEIGHT, _FOCUS_WEIGHT, _FORM_WEIGHT, _NUMBER_WEIGHT = 0.1, 1.0, 0.05, 1e-3, 2.0
 # The weight of the answer from the shortest paths. Those of n links have an nth of it.
 _STEP_WEIGHT = 2.2
 # As a place to start from, a word that the guess takes for the answer counts this much.
@@ -132,6 +135,8 @@ def pointer_row_losses(
     of_search = (own + searched[:, 0]).sum(dim=1)
     if follows_paths:
         of_search = of_search + _path_losses(run, space, beliefs, searched, need, settled, groups)
+    else:
+        of_search = of_search + _NUMBER_WEIGHT * _number_loss(run, space)
     outcomes = (-torch.stack([guess, searched[:, 0]], dim=-1).detach()).exp()
     forecasts = F.binary_cross_entropy_with_logits(beliefs.forecasts, outcomes, reduction="none").sum(dim=-1) * counted
     of_guess = (guess + _FORECAST_WEIGHT * forecasts).sum(dim=1) + in_prompt
@@ -223,6 +228,17 @@ def _path_losses(
     rightness = (-searched[:, 0].detach().sum(dim=1, keepdim=True)).exp()
     focus = (path_lengths - path_log_probs) * beliefs.trust * rightness * counted
     return of_search + _FOCUS_WEIGHT * focus.sum(dim=1)
+
+
+def _number_loss(run: ForwardPass, space: PointerSpace) -> torch.Tensor:
+    """(batch,). If the answer is a number, and the question joins a single node, that node should be this number."""
+    found, spellings = run.found, space.reading.spellings
+    answer = read_answer(spellings, run.ids, run.layout.prompt_length, run.layout.length)
+    numbers = find_numbers(answer, through(spellings, answer.ids))[:, :1]
+    premises = gather_tokens(found.premises, found.utilities.argmax(dim=1, keepdim=True))[:, 0]
+    counted = (numbers >= 0) & ((premises > 0).sum(dim=1, keepdim=True) == 1)
+    nodes = gather_tokens(found.nodes, premises[:, :1].clamp_min(0))[:, 0]
+    return -(space.joins.transition.numbers.log_probs(nodes).gather(1, numbers.clamp_min(0)) * counted)[:, 0]
 
 
 def _prompt_loss(run: ForwardPass, lm_head: Callable[[torch.Tensor], torch.Tensor]) -> torch.Tensor:

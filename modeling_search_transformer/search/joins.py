@@ -13,6 +13,7 @@ from ..configuration import SearchTransformerConfig
 from .clauses import Clauses
 from .places import Places, feed_forward
 from .proofs import ClauseChoice, ProofTree, Roles, sum_over
+from .rounding import Numbers
 from .tree import ByRow, Nodes
 
 # Later words share rows, and new ones the last.
@@ -96,13 +97,15 @@ class JoinTransition(nn.Module):
             {
                 "value": nn.Linear(width, 3 * width, bias=False),
                 "role": nn.Linear(width, 3 * width),
+                # Angles that no role scales. While the roles are noise, a sum can be learned only from these.
+                "plain_angles": nn.Linear(width, 2 * width, bias=False),
                 "wording": nn.Linear(width, 2 * width),
                 "sum": nn.Linear(2 * width, 2 * width),
-                "angles": nn.Linear(2 * width, width),
-                "result": nn.Sequential(nn.Linear(4 * width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)),
+                "angles": nn.Linear(6 * width, width),
+                "result": nn.Sequential(nn.Linear(8 * width, 4 * width), nn.GELU(), nn.Linear(4 * width, width)),
             }
         )
-        self.is_ready = nn.Embedding(1, width)
+        self.is_ready, self.numbers = nn.Embedding(1, width), Numbers(width)
 
     def forward(
         self, values: torch.Tensor, states: torch.Tensor, wordings: torch.Tensor, slots: torch.Tensor, count: int
@@ -116,6 +119,7 @@ class JoinTransition(nn.Module):
         layers = self.features
         read = through(layers["value"], values) * (1 + 0.25 * through(layers["role"], states))
         features, angles = read.split(self.sizes, dim=2)
+        angles = torch.cat([angles, through(layers["plain_angles"], values)], dim=2)
         features = F.gelu(features + through(layers["wording"], wordings))
         features, angles = (sum_over(each, slots, count + 1)[:, :-1] for each in (features, _ANGLE_SCALE * angles))
         turned = torch.cat([angles.sin(), angles.cos()], dim=2)
@@ -130,11 +134,13 @@ class Joins(nn.Module):
         super().__init__()
         self.expansion, self.transition = JoinExpansion(config), JoinTransition(config)
 
-    def plant(self, words: Places, clauses: Clauses) -> tuple[ProofTree, JoinMemory]:
+    def plant(self, words: Places, clauses: Clauses, numbers: torch.Tensor) -> tuple[ProofTree, JoinMemory]:
+        """`numbers`, (rows, tokens), is what `find_numbers` gives."""
         places = self.expansion.mix(words)
         roles = self.expansion(places, clauses)
         literalness = ((1 - roles.matters) * clauses.mask)[..., None].to(words.states.dtype)
-        literals = gather_tokens(words.states, clauses.places) * literalness
+        numbers = numbers.gather(1, words.positions).masked_fill(words.is_new, -1)
+        literals = gather_tokens(self.transition.numbers.embed(numbers, words.states), clauses.places) * literalness
 
         start = torch.zeros_like(places.states[:, :1])
         nowhere = dict.fromkeys(("positions", "token_ids"), torch.full_like(places.words[:, :1], -1))
@@ -150,7 +156,7 @@ class Joins(nn.Module):
         clauses, places, offers, count = tree.clauses, memory.places, chosen.offers, chosen.clauses.shape[1]
         members, is_member = true_columns(chosen.slots >= 0)
         slots = chosen.slots.gather(1, members).masked_fill(~is_member, count)
-        known = tree.values(offers.known, members)
+        known = self.transition.numbers.round(tree.values(offers.known, members), offers.known.gather(1, members))
         known = known * tree.roles.reads.gather(1, members)[..., None].to(known.dtype)
         states = gather_tokens(places.states, clauses.places.gather(1, members))
         wordings = gather_tokens(memory.wordings, clauses.clauses.gather(1, members))

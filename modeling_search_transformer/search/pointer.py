@@ -19,6 +19,7 @@ from .paths import NEVER, Moves, PathTree, PlaceChoice, select_places
 from .places import PlaceReading, Places
 from .proofs import select_clauses
 from .renaming import Renamed, Renaming
+from .rounding import find_numbers
 from .salience import Salience
 from .sentences import QUESTION_TOKENS
 from .settings import SearchSettings
@@ -190,7 +191,8 @@ class PointerSpace(ActionSpace):
         words, expansion = self._read_words(prompt, mask, token_ids, is_hidden), self.expansion
         if self.is_joining(mask.device):
             clauses = find_clauses(words, through(self.reading.spellings, words.token_ids))
-            return self.joins.plant(words, clauses)
+            numbers = find_numbers(words.tokens, through(self.reading.spellings, words.tokens.ids))
+            return self.joins.plant(words, clauses, numbers)
         places = self.reading.mix(words)
         question = _question(places)
         both_ways = self.config.prompt_attention.replace("auto", "bidirectional")

@@ -12,9 +12,11 @@ from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from helpers import gradients, pair_batch, prompt_batch, scrambled_pointer_model, tiny_config
 from search_transformer import SearchTransformerForCausalLM
+from search_transformer.objectives import pointer_losses
 from search_transformer.search.clauses import _openers, _paired
+from search_transformer.search.rounding import Numbers, find_numbers
 from search_transformer.search.turns import Turns
-from search_transformer.search.words import text_hash
+from search_transformer.search.words import TEXT_HASH, join_tokens, text_hash
 
 CLOSE = {"atol": 2e-3, "rtol": 5e-3}
 TEXTS = {1: "7", 10: ",", 11: ".", 12: "?", 13: ".", 14: "(", 15: ")"}
@@ -80,6 +82,51 @@ def test_the_gradients_are_those_of_the_reference():
 
     assert own["model.searcher.joins.expansion.by_word.weight"].any()
     torch.testing.assert_close(own, expected, **CLOSE)
+
+
+def test_only_a_whole_word_under_100_is_a_number():
+    texts, joins_left = ["0", "99", "100", "x", "7", "5", "7", "7"], [0, 0, 0, 0, 1, 0, 1, 0]
+    spelled = torch.zeros(10, 1, len(texts), dtype=torch.long)
+    spelled[TEXT_HASH], spelled[4], spelled[5] = torch.tensor([*map(text_hash, texts)]), torch.tensor(joins_left), 1
+
+    tokens = join_tokens(spelled[0], torch.ones(1, len(texts), dtype=torch.bool), spelled)
+
+    assert find_numbers(tokens, spelled).tolist() == [[0, 99, -1, -1, -1, -1, -1, 7]]
+
+
+@torch.no_grad()
+def test_a_node_near_a_number_is_read_as_that_number_and_an_unknown_one_as_nothing():
+    numbers = Numbers(64)
+    numbers.vectors.weight.copy_(torch.nn.functional.rms_norm(numbers.vectors.weight, [64]))
+    exact = numbers.embed(torch.arange(10), torch.zeros(10, 64))
+    nodes = exact + 0.3 * torch.randn_like(exact)
+
+    torch.testing.assert_close(numbers.round(nodes, torch.ones(10)), exact, atol=0.05, rtol=0)
+    assert not numbers.round(0 * nodes, torch.zeros(10)).any()
+
+
+@pytest.mark.parametrize(
+    ("prompt", "answer", "is_taught"),
+    [
+        ([14, 1, 1, 15], [1], True),
+        ([14, 1, 1, 15], [3], False),
+        ([14, 1, 15, 14, 1, 15], [1], False),
+        ([1], [1], False),
+    ],
+)
+def test_a_number_in_the_answer_is_taught_to_the_one_node_that_the_question_joins(
+    prompt, answer, is_taught, monkeypatch
+):
+    model, batch = joining_model().train(), pair_batch([(prompt, answer)])
+
+    def loss():
+        torch.manual_seed(0)
+        return model(**batch).loss.item()
+
+    with_numbers = loss()
+    monkeypatch.setattr(pointer_losses, "_NUMBER_WEIGHT", 0)
+
+    assert (with_numbers > loss()) == is_taught
 
 
 def test_brackets_are_paired_as_a_stack_pairs_them():
