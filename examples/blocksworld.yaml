@@ -25,6 +25,7 @@ nodes_per_step: 4
 train_max_nodes: 8
 max_nodes: 8
 search_share: 0.1
+joins: never
 check_answers: true
 # This also turns off renaming. A phrase is more than a name, so it cannot be read as a new word.
 train_node_selection: average
