@@ -11,7 +11,9 @@ from .sentences import ASKING_WEIGHT, Mark
 from .tree import ByRow
 from .words import MARK, TEXT_HASH, text_hash
 
-_OPENING, _CLOSING, _NUMBERS = ([text_hash(str(each)) for each in texts] for texts in ("([{", ")]}", range(1000)))
+_OPENING, _CLOSING = ([text_hash(each) for each in brackets] for brackets in ("([{", ")]}"))
+# In order of value.
+NUMBER_HASHES = [text_hash(str(number)) for number in range(1000)]
 
 
 @dataclass
@@ -52,7 +54,7 @@ def find_clauses(places: Places, spelled: torch.Tensor) -> Clauses:
     asking = torch.zeros_like(index).scatter_add(1, places.sentences, (places.question == ASKING_WEIGHT).long())
     is_asked = (asking.gather(1, places.sentences) > 0) & (openers < 0) & mask
     has_mark = ((spelled[MARK] == Mark.QUESTION_MARK) & mask).any(dim=1, keepdim=True)
-    is_literal = _is_one_of(spelled, _NUMBERS) | (spelled[MARK] > 0)
+    is_literal = _is_one_of(spelled, NUMBER_HASHES) | (spelled[MARK] > 0)
     asked, asked_mask = true_columns(is_asked)
     members = torch.cat([index, asked], dim=1)
     of_places = {"symbols": symbols, "opens": opens, "closes": closes, "is_literal": is_literal}

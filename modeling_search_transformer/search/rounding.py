@@ -7,10 +7,10 @@ import torch.nn.functional as F
 from torch import nn
 
 from ..blocks.stack import ZeroEmbedding, through
-from .words import TEXT_HASH, Tokens, text_hash
+from .clauses import NUMBER_HASHES
+from .words import TEXT_HASH, Tokens
 
 _COUNT = 100
-_HASHES = [text_hash(str(number)) for number in range(_COUNT)]
 # At this scale the numbers that no answer has drop out within a few dozen steps.
 _BIAS_SCALE = 4.0
 # A node that equals a number's vector gets this logit for it.
@@ -20,7 +20,7 @@ _MATCH = 16.0
 def find_numbers(tokens: Tokens, spelled: torch.Tensor) -> torch.Tensor:
     """(rows, tokens). The value of each token that is a small number and a whole word, or -1."""
     is_whole = tokens.mask & ~tokens.continues & ~F.pad(tokens.continues[:, 1:], (0, 1))
-    is_number, values = (spelled[TEXT_HASH, ..., None] == spelled.new_tensor(_HASHES)).max(dim=-1)
+    is_number, values = (spelled[TEXT_HASH, ..., None] == spelled.new_tensor(NUMBER_HASHES[:_COUNT])).max(dim=-1)
     return values.masked_fill(~(is_number & is_whole), -1)
 
 
