@@ -18,7 +18,13 @@ def parquet_records(file: File) -> Records:
 
     try:
         with file.open_bytes() as content:
-            yield from batch_records(pyarrow.parquet.ParquetFile(content).iter_batches(BATCH_ROWS), file.name)
+            table = pyarrow.parquet.ParquetFile(content)
+            records = batch_records(table.iter_batches(BATCH_ROWS), file.name)
+            if b"huggingface" in (table.schema_arrow.metadata or {}):
+                from datasets import Features
+
+                records = with_label_names(records, Features.from_arrow_schema(table.schema_arrow))
+            yield from records
     except pyarrow.ArrowException as error:
         cause = printable(str(error))
         raise ValueError(f"{file.name} is a damaged Parquet file ({cause}). Copy or write it again.") from error

@@ -1,25 +1,24 @@
 """A file's bytes as text."""
 
 import gzip
-import math
 import re
 import zlib
-from codecs import lookup
+from codecs import lookup, lookup_error
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
-from functools import cached_property
+from functools import cached_property, partial
 from io import TextIOWrapper
 from pathlib import Path
 from typing import Any, TextIO
 
-from charset_normalizer import from_bytes
+import chardet
 
 from .rows import MAX_RECORD_LENGTH, logger, too_long
 
-_CHUNK = 2**16
+_CHUNK = 2**15
 # With more to choose from, short files are misread.
-_MARKED, _UNMARKED = ["utf_16", "utf_32"], ["utf_8", "cp1252"]
+_ENCODINGS = ("utf-8", "utf-8-sig", "utf-16", "utf-16-le", "utf-16-be", "utf-32", "cp1252")
 
 
 @dataclass
@@ -28,17 +27,19 @@ class File:
 
     Attributes:
         name: What messages call it. It also gives the extension.
+        errors: What becomes of bytes that are not in the encoding, as in `open`.
         way_out: The advice for text in an encoding that is not recognised.
     """
 
     path: Path
     name: str
     encoding: str | None = None
+    errors: str | None = None
     way_out: str = "Save it as UTF-8, or name its encoding with --encoding, such as `--encoding shift_jis`."
 
     @property
     def extension(self) -> str:
-        return Path(self.name.lower().removesuffix(".gz")).suffix
+        return Path(re.sub(r"\.(gz|bz2|xz|zst|lz4)$", "", self.name.lower())).suffix
 
     @contextmanager
     def open_bytes(self) -> Iterator[Any]:
@@ -56,10 +57,9 @@ class File:
         encoding = self.encoding or self._detected_encoding
         try:
             with self.open_bytes() as file:
-                yield TextIOWrapper(file, "utf_8_sig" if lookup(encoding).name == "utf-8" else encoding)
+                yield TextIOWrapper(file, "utf-8-sig" if lookup(encoding).name == "utf-8" else encoding, self.errors)
         except UnicodeError as error:
-            place = self._first_undecodable(encoding)
-            raise ValueError(f"{place}: the text is not {encoding}. {self.way_out}") from error
+            raise ValueError(self._undecodable(encoding, "")) from error
 
     def lines(self) -> Iterator[str]:
         with self.open_text() as text:
@@ -79,55 +79,37 @@ class File:
 
     @cached_property
     def _detected_encoding(self) -> str:
-        sample = self._sample()
-        candidates = _MARKED + (_byte_order(sample) or _UNMARKED)
-        # The library scores text as prose. It would refuse `∀x ¬P`, or rank Windows-1252 above its valid UTF-8.
-        matches = from_bytes(sample, cp_isolation=candidates, threshold=math.inf, preemptive_behaviour=False)
-        if not (names := [match.encoding for match in matches]):
-            raise ValueError(f"{self.name} is not UTF-8, UTF-16 or Windows-1252 text. {self.way_out}")
-        if names == ["cp1252"]:
-            logger.warning(
-                f"{self._first_undecodable('utf_8')}: the text is not UTF-8, so the file is read as Windows-1252, "
-                f"which may be wrong. {self.way_out}"
-            )
-        return "utf_8" if "utf_8" in names else names[0]
-
-    def _sample(self) -> bytes:
-        """The first chunk, and the first that is not ASCII. The whole file may not fit in memory."""
         with self.open_bytes() as file:
-            sample = bytearray(file.read(_CHUNK))
-            while sample.isascii() and (chunk := file.read(_CHUNK)):
-                sample[_CHUNK:] = chunk
-            # A character that is cut in two would rule out the right encoding. D8 to DB open a UTF-16 pair.
-            while re.search(rb"[\x80-\xff]\Z|[\xd8-\xdb]", sample[-2:]) and (more := file.read(4)):
-                sample += more
-        return bytes(sample)
+            # A long file may hold nothing but ASCII until far into it.
+            chunks = (chunk for chunk in iter(partial(file.read, _CHUNK), b"") if not chunk.isascii() or 0 in chunk)
+            sample = next(chunks, b"") + file.read(_CHUNK)
+        found = chardet.detect(sample, include_encodings=_ENCODINGS, no_match_encoding="utf-8", compat_names=False)
+        if found["encoding"] == "cp1252":
+            logger.warning(self._undecodable("utf-8", ", so the file is read as Windows-1252, which may be wrong"))
+        return found["encoding"] or "utf-8"
 
-    def _first_undecodable(self, encoding: str) -> str:
+    def _undecodable(self, encoding: str, outcome: str) -> str:
+        place = self.name
         with self.open_bytes() as file, suppress(UnicodeError):
             text, number = TextIOWrapper(file, encoding, errors="replace"), 1
-            while chunk := text.read(_CHUNK):
+            while place == self.name and (chunk := text.read(_CHUNK)):
                 before, undecodable, _ = chunk.partition("\ufffd")
                 number += before.count("\n")
-                if undecodable:
-                    return f"{self.name}, line {number}"
-        return self.name
+                place += f", line {number}" * bool(undecodable)
+        return f"{place}: the text is not {encoding.replace('utf', 'UTF')}{outcome}. {self.way_out}"
 
 
-def check_encoding(encoding: str | None) -> None:
+def check_encoding(encoding: str | None, errors: str | None = None) -> None:
     try:
         "a".encode(encoding or "utf-8")
     except LookupError as error:
         raise ValueError(f"--encoding {encoding!r} is unknown. Use a name such as shift_jis or cp1251.") from error
+    try:
+        lookup_error(errors or "strict")
+    except LookupError as error:
+        raise ValueError(f"The card's `encoding_errors`, {errors!r}, is unknown. Use strict or replace.") from error
 
 
 def refuse_encoding(encoding: str | None, name: str) -> None:
     if encoding is not None:
         raise ValueError(f"{name} is not a text file, so --encoding has no effect. Leave it out.")
-
-
-def _byte_order(sample: bytes) -> list[str]:
-    """UTF-16 with no byte-order mark, if NUL bytes show it. The library takes one order for the other, as Chinese."""
-    high_bytes = {"utf_16_le": sample[1:64:2], "utf_16_be": sample[:64:2]}
-    name, high = max(high_bytes.items(), key=lambda item: item[1].count(0))
-    return [name] if high.count(0) > max(len(high) / 4, 1) else []

@@ -1,17 +1,23 @@
 """JSON and JSON Lines. A number is kept as the text that was typed."""
 
+import io
 import json
 import re
+import sys
 from collections.abc import Iterator
 from itertools import chain, islice, zip_longest
 from typing import Any
 
+import ijson
+
 from .columns import Columns
 from .encoding import File
-from .rows import MAX_RECORD_LENGTH, Records, logger, too_deep, too_long
+from .rows import MAX_RECORD_LENGTH, Records, logger, printable, too_deep, too_long
 
+# ijson refuses these words and half of an escaped character, all of which Python writes.
+_NOT_STRICT = re.compile(r"NaN|Infinity|(?<=\\u)[dD]")
+_DEPTHS = {"start_map": 1, "start_array": 1, "end_map": -1, "end_array": -1}
 _CHUNK = 2**16
-_SPACE = re.compile(r"\s*")
 _WAY_OUT = "Write one JSON object on each line, or one array of objects."
 
 
@@ -49,20 +55,20 @@ def is_json_object(line: str) -> bool:
 
 def json_records(file: File, columns: Columns, line_by_line: bool) -> Records:
     lines = ((place, parse_json(line, place)) for place, line in file.filled_lines())
-    values = lines if line_by_line else _streamed_values(file)
+    values = lines if line_by_line else _objects(file)
     start = list(islice(values, 2))
     if len(start) == 1 and isinstance(start[0][1], dict):
         start = _unwrap(file, *start[0], columns)
     for place, value in chain(start, values):
         if not isinstance(value, dict):
-            raise ValueError(f"{place}: the line is not a JSON object. {_WAY_OUT}")
+            raise _no_object(place)
         yield place, value
 
 
 def field_records(file: File, field: str) -> Records:
     """The rows under the key that a data set's card names."""
-    for place, value in _streamed_values(file):
-        rows = value.get(field) if isinstance(value, dict) else None
+    for place, value in _objects(file):
+        rows = value.get(field)
         if isinstance(rows, dict) and all(isinstance(column, list) for column in rows.values()):
             rows = [dict(zip(rows, cells, strict=True)) for cells in zip_longest(*rows.values())]
         if not (isinstance(rows, list) and all(isinstance(row, dict) for row in rows)):
@@ -89,56 +95,60 @@ def _unwrap(file: File, place: str, only: dict[str, Any], columns: Columns) -> l
     return [(f"{file.name}, item {number}", row) for number, row in enumerate(rows, start=1)] or [(place, only)]
 
 
-def _streamed_values(file: File) -> Iterator[tuple[str, Any]]:
-    """The items of an array, or values one after another, without holding the whole file."""
+def _objects(file: File) -> Records:
+    """The items of an array, or objects one after another, without holding the whole file.
+
+    ijson finds where each one ends. Its values are not used, since it would turn `1e3` into `1E+3`.
+    """
+    source, held, line = _pieces(file), io.StringIO(), 1
+
+    def pieces() -> Iterator[bytes]:
+        nonlocal line
+        for piece in source:
+            if held.tell() + held.write(piece) > MAX_RECORD_LENGTH:
+                raise too_long(f"{file.name}, line {line}")
+            yield _NOT_STRICT.sub("0", piece).encode()
+            line += piece.endswith("\n")
+
+    depth, count, outer = 0, 0, 0
+    try:
+        for event, _ in ijson.basic_parse(ijson.from_iter(pieces()), multiple_values=True):
+            depth += _DEPTHS.get(event, 0)
+            if depth > sys.getrecursionlimit():
+                raise too_deep(f"{file.name}, line {line}")
+            if event == "start_array" and depth == 1:
+                outer = 1
+            elif depth <= outer and event != ("end_map" if depth == outer else "end_array"):
+                raise _no_object(f"{file.name}, line {line}")
+            elif depth == outer:
+                text, held, count = "{" + held.getvalue().partition("{")[2], io.StringIO(), count + 1
+                first_line = line - text.count("\n")
+                place = f"{file.name}, line {first_line}" + f" item {count}" * outer
+                yield place, parse_json(text, place)
+    except ijson.JSONError as error:
+        # A comma after the last item loses nothing.
+        if "".join(held.getvalue().split()) != ",]" or depth != 1 or not outer or any(map(str.strip, source)):
+            raise _invalid(f"{file.name}, line {line}", error) from error
+
+
+def _pieces(file: File) -> Iterator[str]:
+    """Cut after each line and each closing brace, so that an object ends where a piece does."""
     with file.open_text() as text:
-        buffer, offset, line = "", 0, 1
+        rest = ""
+        while len(rest) <= MAX_RECORD_LENGTH and (chunk := text.read(_CHUNK)):
+            first, *others = re.split(r"(?<=[}\n])", chunk)
+            *pieces, rest = rest + first, *others
+            yield from pieces
+        yield rest
 
-        def read_more() -> bool:
-            nonlocal buffer, offset
-            more = text.read(max(_CHUNK, len(buffer) - offset))
-            if more:
-                buffer, offset = buffer[offset:] + more, 0
-            return bool(more)
 
-        def advance(end: int) -> str:
-            """Move to the first character from `end` on that is not space, and return it."""
-            nonlocal offset, line
-            while True:
-                end = _SPACE.match(buffer, end).end()  # type: ignore[union-attr]
-                line, offset = line + buffer.count("\n", offset, end), end
-                if offset < len(buffer) or not read_more():
-                    return buffer[offset : offset + 1]
-                end = 0
-
-        in_array = (character := advance(0)) == "["
-        character = advance(offset + 1) if in_array else character
-        count = 0
-        while character != ("]" if in_array else ""):
-            place = f"{file.name}, line {line}"
-            try:
-                value, end = _DECODER.raw_decode(buffer, offset)
-            except json.JSONDecodeError as error:
-                is_cut = error.msg.startswith("Unterminated") or error.pos > len(buffer) - 16
-                if is_cut and len(buffer) - offset > MAX_RECORD_LENGTH:
-                    raise too_long(place) from error
-                if is_cut and read_more():
-                    continue
-                bad_line = line + buffer.count("\n", offset, error.pos)
-                raise _invalid(f"{file.name}, line {bad_line}", error) from error
-            except (RecursionError, _RepeatedKey) as error:
-                raise _invalid(place, error) from error
-            count += 1
-            yield f"{place} item {count}" if in_array else place, value
-            character = advance(end)
-            if in_array and character not in (",", "]"):
-                raise _invalid(f"{file.name}, line {line}", ValueError("the array needs a comma or its end here"))
-            character = advance(offset + 1) if in_array and character == "," else character
-        if in_array and advance(offset + 1):
-            raise _invalid(f"{file.name}, line {line}", ValueError("there is more after the array"))
+def _no_object(place: str) -> ValueError:
+    return ValueError(f"{place}: the line is not a JSON object. {_WAY_OUT}")
 
 
 def _invalid(place: str, error: Exception) -> ValueError:
     if isinstance(error, RecursionError):
         return too_deep(place)
-    return ValueError(f"{place}: not valid JSON ({getattr(error, 'msg', error)}). {_WAY_OUT}")
+    # ijson quotes the text on further lines.
+    cause = printable(str(getattr(error, "msg", error)).partition("\n")[0]).replace("premature EOF", "it is cut short")
+    return ValueError(f"{place}: not valid JSON ({cause}). {_WAY_OUT}")

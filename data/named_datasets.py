@@ -1,6 +1,6 @@
-"""Data sets by name. `datasets` finds and unpacks their files, but its readers would turn `007` into 7."""
+"""Data sets by name, through `datasets`."""
 
-from collections.abc import Collection, Iterator
+from collections.abc import Collection
 from dataclasses import fields
 from functools import cached_property
 from pathlib import Path
@@ -13,8 +13,6 @@ from .json_files import field_records
 from .rows import Records, printable
 from .sources import file_records
 from .tables import DELIMITERS
-
-_COMPRESSIONS = (".bz2", ".xz", ".zst", ".lz4")
 
 
 class NamedDataset:
@@ -42,71 +40,53 @@ class NamedDataset:
         if self._saved is not None or self._builder.name not in ("csv", "json", "text"):
             refuse_encoding(self.encoding, self.name)
         if self._saved is not None:
-            yield from dataset_records(self._saved[split], self.name)
-        elif self._builder.name in ("csv", "json"):
-            declared = self._builder.config.features
-            # Without types in the config, `datasets` takes a CSV file's digits for a number.
-            names_first = self._builder.name == "json" or declared is not None
-            for file in self._files(split):
-                features = declared or self._builder.info.features or {}
-                yield from with_label_names(self._file_records(file, columns), features, names_first)
-        else:
-            yield from dataset_records(self._load(split), f"{self.name} ({split})")
+            return dataset_records(self._saved[split], self.name)
+        if self._builder.name not in ("csv", "json"):
+            return self._loaded(split)
+        declared = self._builder.config.features
+        is_described = self._builder.name == "csv" and _describes_layout(self._builder.config)
+        records = self._loaded(split, as_text=True) if is_described else self._as_typed(split, columns)
+        # Without types in the config, `datasets` takes a CSV file's digits for a number.
+        names_first = self._builder.name == "json" or declared is not None
+        return with_label_names(records, declared or self._builder.info.features or {}, names_first)
 
-    def _load(self, split: str) -> Any:
-        from datasets import load_dataset
+    def _loaded(self, split: str, as_text: bool = False) -> Records:
+        from datasets import Features, Value, load_dataset
         from datasets.exceptions import DatasetsError
 
-        options = {"encoding": self.encoding} if self.encoding else {}
+        options: dict[str, Any] = {"split": split, **({"encoding": self.encoding} if self.encoding else {})}
         try:
-            return load_dataset(self.name, self.config, split=split, **options)
-        except DatasetsError as error:
-            cause = printable(str(error.__cause__ or error))
+            if as_text:
+                rows = load_dataset(self.name, self.config, streaming=True, chunksize=1, **options)
+                first: dict[str, Any] = next(iter(rows), {})
+                options |= {"features": Features(dict.fromkeys(first, Value("string"))), "na_filter": False}
+            dataset = load_dataset(self.name, self.config, **options)
+        except (DatasetsError, ValueError, LookupError) as error:
+            cause = printable(str(error.__cause__ or error).strip())
             raise ValueError(f"`datasets` cannot read {self.name} ({cause}). Mend its files or its card.") from error
+        return dataset_records(dataset, f"{self.name} ({split})")
 
-    def _files(self, split: str) -> Iterator[File]:
+    def _as_typed(self, split: str, columns: Columns) -> Records:
+        """`datasets` only fetches and unpacks these files. Its readers would turn `0.50` into 0.5."""
         from datasets import DownloadManager
 
         config, manager = self._builder.config, DownloadManager()
-        encoding = self.encoding or (config.encoding if config.encoding != type(config).encoding else None)
-        check_encoding(encoding)
+        errors = None if config.encoding_errors == "strict" else config.encoding_errors
+        is_stated = errors or config.encoding != type(config).encoding
+        encoding = self.encoding or ((config.encoding or "utf-8") if is_stated else None)
+        check_encoding(encoding, errors)
         for url in config.data_files[split]:
-            name, path = Path(url.rsplit("/", 1)[-1]), Path(manager.download(url))
-            # A gzipped file is read as it is, which saves a copy on the disk.
-            if name.suffix != ".gz" or name.name.endswith(".tar.gz"):
-                path = Path(manager.extract(path))
-            name = name.with_suffix("") if name.suffix in _COMPRESSIONS else name
-            for member in map(Path, manager.iter_files(str(path))):
-                yield File(member, printable(f"{self.name}/{(name / member.relative_to(path)).as_posix()}"), encoding)
-
-    def _file_records(self, file: File, columns: Columns) -> Records:
-        config = self._builder.config
-        if self._builder.name == "json" and config.field is not None:
-            return field_records(file, config.field)
-        if self._builder.name == "csv" and _describes_layout(config):
-            return _described_records(file, config.pd_read_csv_kwargs)
-        return file_records(file, columns)
+            unpacked = Path(manager.download_and_extract(url))
+            for path in map(Path, manager.iter_files(str(unpacked))):
+                name = Path(self.name, Path(url).name, path.relative_to(unpacked)).as_posix()
+                file, field = File(path, printable(name), encoding, errors), getattr(config, "field", None)
+                yield from file_records(file, columns) if field is None else field_records(file, field)
 
 
 def _describes_layout(config: Any) -> bool:
     """Whether a card says more of its CSV files than can be seen in them, as with `column_names` or `skiprows`."""
     from datasets import BuilderConfig
 
-    seen = {"features", "chunksize", "encoding", "sep", "delimiter", *(field.name for field in fields(BuilderConfig))}
+    seen = {"features", "chunksize", "encoding", "encoding_errors", "sep", "delimiter"}
     changed = {field.name for field in fields(config) if getattr(config, field.name) != field.default}
-    return bool(changed - seen) or config.sep not in list(DELIMITERS)
-
-
-def _described_records(file: File, options: dict[str, Any]) -> Records:
-    """A card's options are those of pandas."""
-    import pandas
-
-    as_typed = {"dtype": str, "na_filter": False, "encoding": None, "iterator": True}
-    with file.open_text() as text:
-        try:
-            tables = pandas.read_csv(text, **options | as_typed)
-            records = (record for table in tables for record in table.fillna("").rename(columns=str).to_dict("records"))
-            yield from ((f"{file.name}, row {number}", record) for number, record in enumerate(records, start=1))
-        except pandas.errors.ParserError as error:
-            cause = printable(str(error).strip())
-            raise ValueError(f"{file.name} is not laid out as its card says ({cause}). Mend one of them.") from error
+    return bool(changed - seen - {field.name for field in fields(BuilderConfig)}) or config.sep not in list(DELIMITERS)

@@ -69,21 +69,21 @@ def table_records(lines: Iterator[Line], columns: Columns, delimited: bool) -> R
 
 
 def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
-    """The delimiter under which the header names most, and how much that is: 0 for no header, 1 for one cell."""
-    candidates = []
-    for delimiter in "\t" + DELIMITERS if file.extension in (".tsv", ".tab") else DELIMITERS:
-        # `a, b` in the header is the file's style, and its spaces are not part of the cells.
-        for spaced in (False, True):
-            dialect = {"delimiter": delimiter, "skipinitialspace": spaced}
-            start = _first_lines(file, dialect)
-            index, score = find_header(start, columns) or (0, 0)
-            cells = start[index][1] if start else []
-            is_spaced = delimiter != "\t" and len(cells) > 1 and all(cell[:1] == " " for cell in cells[1:])
-            if score and not is_spaced:
-                candidates.append(((score, 0), dialect))
-                break
-            candidates.append(((0, max((len(filled(cells)) for _, cells in start[:3]), default=0)), dialect))
-    (score, _), dialect = max(candidates, key=lambda candidate: candidate[0])
+    """The delimiter under which the header names most, and how much that is: 0 for no header, 1 for one cell.
+
+    Sniffing the rows would mislead, since puzzles are full of evenly spaced commas and semicolons.
+    """
+    delimiters = "\t" + DELIMITERS if file.extension in (".tsv", ".tab") else DELIMITERS
+    starts = {each: _first_lines(file, {"delimiter": each, "skipinitialspace": True}) for each in delimiters}
+    headers = {each: find_header(start, columns) or (0, 0) for each, start in starts.items()}
+    delimiter = max(headers, key=lambda each: headers[each][1])
+    index, score = headers[delimiter]
+    places = [place for place, _ in starts[delimiter][index : index + 1]]
+    header = next((line for place, line in file.filled_lines() if place in places), "")
+    dialect = {"delimiter": delimiter, "skipinitialspace": False}
+    with suppress(csv.Error):
+        sniffed = csv.Sniffer().sniff(header[:1000], delimiter if score else delimiters)
+        dialect = {"delimiter": sniffed.delimiter, "skipinitialspace": sniffed.skipinitialspace}
     return dialect, score
 
 

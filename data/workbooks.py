@@ -18,6 +18,8 @@ from .rows import Records, listed, printable
 from .tables import HEADER_SEARCH_ROWS, Line, filled, find_header, table_records
 
 _FIXED_POINT = re.compile(r"(?P<grouped>#,##)?(?P<whole>0+)(?:\.(?P<decimals>0+))?(?P<percent>%?)")
+# How control characters are stored. openpyxl's `unescape` would also change a typed `First_x0020_Name`.
+_ESCAPE = re.compile("_x(00[01][0-9A-Fa-f]|005[Ff])_")
 
 
 @dataclass
@@ -85,8 +87,7 @@ def _shown(cell: Any, source: Any) -> str | DoubtfulCell:
     if cell.data_type == "e":
         return DoubtfulCell(None, f"the formula error {printable(str(value))} in cell {cell.coordinate}", "Mend it.")
     if value is None or isinstance(value, str):
-        # Excel stores a carriage return under this escape.
-        return (value or "").replace("_x000D_\n", "\n").replace("\r\n", "\n")
+        return re.sub("\r\n?", "\n", _ESCAPE.sub(lambda found: chr(int(found[1], 16)), value or ""))
     if isinstance(value, bool):
         return str(value).upper()
     if isinstance(value, datetime.date | datetime.time | datetime.timedelta):

@@ -54,7 +54,7 @@ def test_any_other_encoding_is_named(prompts):
     content = "山、川。\n\n".encode("shift_jis")
 
     assert prompts(content, encoding="shift_jis") == ["山、川。"]
-    with pytest.raises(ValueError, match=r"a\.txt is not UTF-8, UTF-16 or Windows-1252 text.*--encoding"):
+    with pytest.raises(ValueError, match=r"a\.txt, line 1: the text is not UTF-8.*--encoding"):
         prompts(content)
     with pytest.raises(ValueError, match="line 1: the text is not ascii"):
         prompts(content, encoding="ascii")

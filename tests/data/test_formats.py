@@ -83,6 +83,7 @@ SAME_ROWS = {
     "UPPER.CSV": table(),
     "tabs.tsv": table(delimiter="\t"),
     "semicolons.csv": table(delimiter=";"),
+    "comma in a name.csv": table(("question", "answer", "Level (1, 2, 3)"), ";", [(*pair, 1) for pair in PAIRS]),
     "hint.csv": "sep=;\n" + table(delimiter=";"),
     "mark.csv": table().encode("utf-8-sig"),
     "excel unicode.txt": table(delimiter="\t").encode("utf-16"),
@@ -101,6 +102,9 @@ SAME_ROWS = {
     "lines.json": lines(RECORDS).replace('"0.50"', "0.50").replace('"true"', "true").replace('"1e3"', "1e3"),
     "lines.data": lines(RECORDS).encode("utf-16"),
     "array.json": json.dumps(RECORDS),
+    "bare numbers.json": json.dumps(RECORDS).replace('"0.50"', "0.50").replace('"1e3"', "1e3"),
+    "not a number.json": json.dumps([{**record, "score": float("nan"), "note": "\ud83d"} for record in RECORDS]),
+    "last comma.json": json.dumps(RECORDS, indent=2)[:-2] + ",\n]\n",
     "indented.JSON": json.dumps(RECORDS, indent=2),
     "objects.json": "\n".join(json.dumps(record, indent=2) for record in RECORDS),
     "wrapped.json": json.dumps({"version": 1, "data": RECORDS}),
@@ -257,7 +261,12 @@ REFUSED = {
     "commas.txt": ("question,answer\none, two,three\n", "line 2: the row has more cells than the header's 2"),
     "quote.csv": (table() + '"open,1\nnext,2\n', "line 8: a quote is out of place"),
     "key twice.jsonl": (lines(RECORDS) + '{"question": "a", "question": "b"}', "line 6: not valid JSON (the key"),
-    "cut.json": (json.dumps(RECORDS, indent=1)[:-2], "line 21: not valid JSON (the array needs"),
+    "cut.json": (json.dumps(RECORDS, indent=1)[:-2], "line 21: not valid JSON (parse error: it is cut short"),
+    "no comma.json": (json.dumps(RECORDS, indent=1).replace("},", "}"), "line 6: not valid JSON (parse error: after"),
+    "text in an array.json": ('[{"input": "a", "output": "b"},\n"c"]', "line 2: the line is not a JSON object"),
+    "more after a comma.json": (json.dumps(RECORDS)[:-1] + ",]\n" + lines(RECORDS), "line 1: not valid JSON"),
+    "text after an array.json": (json.dumps(RECORDS) + '\n"c"', "line 2: the line is not a JSON object"),
+    "one item.json": ('[\n{"input": "' + "x" * 16_000_001, "line 2: the row has over 16,000,000 characters"),
     "half.jsonl": ('{"question": "\\ud83d", "answer": "b"}', "line 1: 'question' holds half of an escaped"),
     "splits.json": (json.dumps({"train": RECORDS, "test": RECORDS}), "has rows under 'train' and 'test'"),
     "sheets.xlsx": (workbook(A=[["input", "output"]], B=[["input", "output"]]), "Choose one with --sheet_name"),
@@ -314,3 +323,16 @@ def test_a_store_is_a_list_that_can_be_narrowed_and_sent_to_a_worker():
 
     assert (list(store), store[-1], store[1:3]) == (RECORDS, RECORDS[-1], RECORDS[1:3])
     assert list(pickle.loads(pickle.dumps(store.select([True, False] * 2 + [True])))) == RECORDS[::2]
+
+
+def test_a_class_label_in_a_parquet_file_is_read_as_its_name(tmp_path):
+    rows = Dataset.from_dict({"question": ["a", "b"], "answer": [1, 0]})
+    rows.cast_column("answer", ClassLabel(names=["no", "yes"])).to_parquet(tmp_path / "a.parquet")
+
+    assert pairs_of(read_rows(tmp_path / "a.parquet")) == [("a", "yes"), ("b", "no")]
+
+
+def test_a_workbooks_escapes_are_read_as_the_characters_that_they_stand_for(read):
+    book = workbook(Rows=[["question", "answer"], ["a_x000A_b_x000D__x000A_c_x000d_\nd_x0009_e", "First_x0020_Name"]])
+
+    assert pairs_of(read("a.xlsx", book)) == [("a\nb\nc\nd\te", "First_x0020_Name")]

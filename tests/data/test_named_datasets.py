@@ -92,3 +92,22 @@ def test_the_encoding_that_is_asked_for_is_used(read, name, header):
 def test_what_datasets_cannot_read_is_reported_with_its_cause(read):
     with pytest.raises(ValueError, match=r"cannot read .*can't decode"):
         read("train.txt", b"\xff\n")
+
+
+@pytest.mark.parametrize(
+    ("name", "content", "config"),
+    [
+        ("train.jsonl", b'{"question": "a", "answer": "b\xffc"}', {}),
+        ("train.csv", HEADER + b"a,b\xffc\n", {}),
+        ("train.csv", b"a,b\xffc\n", {"column_names": ["question", "answer"]}),
+        ("train.txt", b"b\xffc\n", {}),
+    ],
+)
+@pytest.mark.parametrize(("errors", "expected"), [("ignore", "bc"), ("replace", "b\ufffdc")])
+def test_the_cards_encoding_errors_is_followed(read, name, content, config, errors, expected):
+    assert read(name, content, {**config, "encoding_errors": errors}) == [expected]
+
+
+def test_an_unknown_encoding_errors_is_refused(read):
+    with pytest.raises(ValueError, match="`encoding_errors`, 'skip', is unknown"):
+        read("train.jsonl", LINES, {"encoding_errors": "skip"})
