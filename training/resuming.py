@@ -13,6 +13,7 @@ from transformers import EarlyStoppingCallback
 from transformers.trainer_utils import TrainOutput
 from transformers.utils import logging
 
+from ..checkpoint.adapters import holds_weights
 from . import checkpoints, run_directory
 from .arguments import SearchTrainingArguments
 from .publishing import PublishingTrainer
@@ -133,6 +134,27 @@ class ResumingTrainer(PublishingTrainer):
         yield
         # Not the saved settings, which may hold a token if an earlier release wrote them.
         saved[RunState.__name__] = self._run.state()
+        self._find_best_checkpoint()
+
+    def _find_best_checkpoint(self) -> None:
+        """Trainer looks where the run was when it was saved, but the run may have been moved or copied since."""
+        state = self.state
+        if state.best_global_step is None or self._resumed_from is None:
+            return
+        name = f"checkpoint-{state.best_global_step}"
+        places = [self._resumed_from.with_name(name), *map(Path, filter(None, [state.best_model_checkpoint]))]
+        if state.best_global_step == state.global_step:
+            places.insert(0, self._resumed_from)
+        state.best_model_checkpoint = next((str(path) for path in places if checkpoints.read_state(path)), None)
+        if state.best_model_checkpoint is not None or not self.args.load_best_model_at_end:
+            return
+        if self._has_finished() and holds_weights(self._output_dir):
+            raise FileNotFoundError(
+                f"The run's best weights were in {places[0]}, which is gone, so resuming would replace the model in "
+                f"{self._output_dir} with worse ones. Put that folder back, or use the model as it is."
+            )
+        logger.warning(f"The best weights so far were in {places[0]}, which is gone. The best from now on are kept.")
+        state.best_metric = state.best_global_step = None
 
     # Finishing
 
@@ -188,12 +210,6 @@ class ResumingTrainer(PublishingTrainer):
             checkpoints.end_save(checkpoint)
             protected = [checkpoint, self.state.best_model_checkpoint]
             checkpoints.rotate(folder, self.args.save_total_limit, protected)
-
-    def _prepare_upload(self, checkpoint: Path) -> None:
-        if self.args.should_save:
-            # The upload runs in the background, and must not list a file that is about to go.
-            checkpoints.end_save(checkpoint)
-        super()._prepare_upload(checkpoint)
 
     @contextmanager
     def _without_stock_rotation(self) -> Iterator[None]:

@@ -14,7 +14,6 @@ logger = logging.get_logger(f"transformers.{__name__}")
 
 # Written last, so it is there only if the model beside it is whole.
 RESULTS_NAME = "train_results.json"
-# Uploads pass over names with a leading underscore.
 _LOCK_NAME = "_run.lock"
 
 
@@ -26,6 +25,13 @@ def lock(output_dir: Path) -> Any:
         raise FileExistsError(
             f"Another run is training in {output_dir} now. Wait for it to end, or choose another `output_dir`."
         ) from None
+
+
+def checkpoint_to_resume(args: SearchTrainingArguments) -> Path | None:
+    """The whole checkpoint that a run with these arguments would resume from, before the run has checked anything."""
+    if isinstance(named := args.resume_from_checkpoint, str):
+        return Path(named) if checkpoints.read_state(named) else None
+    return None if args.overwrite_output_dir else checkpoints.last_whole(Path(str(args.output_dir)))
 
 
 def starting_checkpoint(output_dir: Path, requested: str | bool | None, overwrite: bool) -> str | None:
@@ -62,6 +68,13 @@ def clear(output_dir: Path, keep_whole: bool) -> None:
         else:
             logger.warning(f"Leaving {checkpoint} as it is: it is no whole checkpoint of this run, and may be yours.")
     (output_dir / RESULTS_NAME).unlink(missing_ok=True)
+
+
+def discard(output_dir: Path) -> None:
+    """Let a new run start here. The old model's files stay until it replaces them, but no longer load."""
+    with lock(output_dir):
+        clear(output_dir, keep_whole=False)
+        (output_dir / "config.json").unlink(missing_ok=True)
 
 
 def write_results(output_dir: Path, metrics: dict[str, Any]) -> None:

@@ -20,6 +20,7 @@ class RunState(TrainerCallback, ExportableState):
         convergence: The validation scores so far, if they decide when the run ends.
         owes_checkpoint: The last checkpoint's folder was taken, so the next step is saved.
         first_step: Steps that were done before this call of `train`.
+        is_validating: Training is scoring its own validation rows, and not those that a callback asked for.
     """
 
     def __init__(self, max_cpu_minutes: float | None = None) -> None:
@@ -30,7 +31,7 @@ class RunState(TrainerCallback, ExportableState):
         self.cpu_seconds = 0.0
         self.owes_checkpoint = False
         self.first_step = 0
-        self.is_training = False
+        self.is_training = self.is_validating = False
         self._step_start = 0.0
 
     def state(self) -> dict[str, Any]:
@@ -94,7 +95,7 @@ class RunState(TrainerCallback, ExportableState):
             control.should_save |= args.save_strategy != "no"
 
     def on_evaluate(self, args: Any, state: TrainerState, control: TrainerControl, **others: Any) -> None:
-        if self.convergence is None or not self.is_training:
+        if self.convergence is None or not self.is_validating:
             return
         metrics = others["metrics"]
         metrics[SCORE] = score(metrics)

@@ -11,9 +11,9 @@ from trl import SFTConfig, SFTTrainer
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
 from .plain_text import allow_plain_text, is_text
-from .publishing import hide_hub_token
 from .statistics import summed_over_tokens
 from .trainer_internals import SFTHooks
+from .uploads import UploadingTrainer, hide_hub_token
 
 _UNUSABLE = {
     "packing": "a packed row has no single prompt",
@@ -25,7 +25,7 @@ _UNUSABLE = {
 }
 
 
-class SearchSFTTrainer(SFTHooks, SFTTrainer):
+class SearchSFTTrainer(SFTHooks, UploadingTrainer, SFTTrainer):
     """Trains on the model's own two losses. TRL's loss calls the base model, which then knows no prompt's end.
 
     Rows are encoded as `DataCollatorForSearch` does it: a chat gives one row for each assistant turn, and a row over

@@ -156,11 +156,15 @@ class SearchTrainer(ResumingTrainer):
         if is_whole and has_frozen_backbone(model):
             self._memory = BackboneMemory(model.read_backbone, is_rationed=self.args.max_cpu_minutes is not None)
         self._run.convergence = None if self.args.patience_steps is None else Convergence()
-        survey = self._survey_data()
+        survey = self._survey_training_data()
+        validation = self._survey_validation_data()
         self._train_lengths = () if survey is None else survey.lengths
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
+        if self.args.metric_for_best_model is not None:
+            # Later scores are compared with the saved ones, so they must be of the same rows, marked in the same way.
+            self._run.settings |= validation | {"validation's verifier": self.task and str(self.task)}
         self._align_with_data(survey)
 
     def describe_run(self) -> dict[str, Any]:
@@ -196,17 +200,24 @@ class SearchTrainer(ResumingTrainer):
         if self._can_read_ahead(rows) and any(map(is_text, islice(rows, 1))):
             allow_plain_text(self.model)
 
-    def _survey_data(self) -> Survey | None:
-        """Check all the data, or a stream's start, and return the counts of the training rows."""
+    def _survey_training_data(self) -> Survey | None:
+        """Check all the rows, or a stream's start."""
         task = self._generating_task
         rows = self.train_dataset if task is None else task.held_out("train", _SURVEY_ROWS, self.args.task_size)
         if not has_length(rows) and iter(rows) is not rows:
             rows = list(islice(rows, _SURVEY_ROWS))
-        survey = self.check_rows(rows, "Training data")
-        others = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"Validation data": self.eval_dataset}
-        for name, rows in others.items():
-            self.check_rows(rows, name)
-        return survey
+        return self.check_rows(rows, "Training data")
+
+    def _survey_validation_data(self) -> dict[str, int]:
+        """Check the rows, and return the settings that say which of them training scores."""
+        sets = self.eval_dataset if isinstance(self.eval_dataset, dict) else {"Validation data": self.eval_dataset}
+        settings = {}
+        for name, rows in sets.items():
+            if (survey := self.check_rows(rows, name)) is not None:
+                settings[f"{name.lower()} checksum"] = survey.fingerprint
+                scored = min(len(rows), CHECK_ROWS) if self._validates_on_a_sample else len(rows)  # type: ignore[arg-type]
+                settings[f"scored rows of {name.lower()}"] = scored
+        return settings
 
     def _align_with_data(self, survey: Survey | None) -> None:
         """Check that the model suits the data, and let `generate()` on the saved model work with no arguments."""
@@ -347,11 +358,22 @@ class SearchTrainer(ResumingTrainer):
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)
 
-    def evaluate(self, eval_dataset: Any = None, *args: Any, **kwargs: Any) -> dict[str, float]:
-        if eval_dataset is None and self._run.convergence and self._run.is_training and self.args.eval_strategy == "no":
-            # All of a large set, every hundred steps, would take longer than the training.
+    def evaluate(
+        self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
+    ) -> dict[str, float]:
+        run, is_due = self._run, self.control.should_evaluate
+        run.is_validating = is_own = run.is_training and eval_dataset is None and metric_key_prefix == "eval"
+        if is_own and self._validates_on_a_sample:
             eval_dataset = spread_sample(self.eval_dataset, CHECK_ROWS)  # type: ignore[arg-type]
-        return super().evaluate(eval_dataset, *args, **kwargs)
+        metrics = super().evaluate(eval_dataset, ignore_keys, metric_key_prefix)
+        # Trainer takes any scores, a callback's too, for the validation that was due.
+        self.control.should_evaluate = is_due and not is_own
+        return metrics
+
+    @property
+    def _validates_on_a_sample(self) -> bool:
+        """All of a large set, every hundred steps, would take longer than the training."""
+        return self.args.patience_steps is not None and self.args.eval_strategy == "no"
 
     def prediction_step(
         self, model: nn.Module, inputs: dict[str, Any], prediction_loss_only: bool, ignore_keys: list[str] | None = None

@@ -25,9 +25,8 @@ class TrainerHooks(Trainer):
     _keeping_run_state: Callable[[], AbstractContextManager]
     _without_stock_rotation: Callable[[], AbstractContextManager]
     _write_checkpoint: Callable[[Path, Callable[[], None]], None]
-    # `PublishingTrainer` defines these.
+    # `PublishingTrainer` defines this.
     _write_model: Callable[[str | None, bool], None]
-    _prepare_upload: Callable[[Path], None]
 
     _train_sampler: Any = None
 
@@ -80,19 +79,23 @@ class TrainerHooks(Trainer):
     def _save_checkpoint(self, model: nn.Module, trial: Any) -> None:
         self._write_checkpoint(Path(self._get_output_dir(trial)), partial(super()._save_checkpoint, model, trial))
 
-    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
-        self._prepare_upload(Path(checkpoint_folder))
-        super()._push_from_checkpoint(checkpoint_folder)
-
     def save_model(self, output_dir: str | None = None, _internal_call: bool = False) -> None:
         """Checkpoints hold an adapter alone. `output_dir` gets the merged model, with the adapter in a subfolder."""
         self._write_model(output_dir, not _internal_call)
 
-    def _save_without_upload(self) -> None:
-        self.save_model(_internal_call=True)
-
     def _save_as_trainer_does(self, output_dir: str | None, may_upload: bool) -> None:
         super().save_model(output_dir, _internal_call=not may_upload)
+
+
+class UploadHooks(Trainer):
+    # `UploadingTrainer` defines this.
+    _upload_checkpoint: Callable[[Path], None]
+
+    def _push_from_checkpoint(self, checkpoint_folder: str) -> None:
+        self._upload_checkpoint(Path(checkpoint_folder))
+
+    def _save_without_upload(self) -> None:
+        self.save_model(_internal_call=True)
 
 
 class SFTHooks:

@@ -1,8 +1,11 @@
 """`patience_steps`: validation ends the run, and the best weights are kept."""
 
+import shutil
+from pathlib import Path
+
 import pytest
 import torch
-from tiny_runs import ROWS, new_trainer, run_until, weights
+from tiny_runs import ROWS, AfterStep, new_trainer, run_until, weights
 
 from search_transformer import SearchTrainingArguments
 from search_transformer.training.convergence import Convergence
@@ -64,3 +67,65 @@ def test_an_argument_that_patience_cannot_work_with_raises(given):
 def test_patience_needs_validation_rows(tmp_path):
     with pytest.raises(ValueError, match="needs one set of validation rows"):
         new_trainer(tmp_path, patience_steps=5)
+
+
+def interrupted_in_its_final_scoring(folder):
+    """Returns the best weights, which are not the last, and their checkpoint's name."""
+    trainer = new_trainer(folder, **PATIENT)
+    assert trainer.train().global_step > trainer.state.best_global_step
+    (folder / "train_results.json").unlink()
+    return weights(folder), f"checkpoint-{trainer.state.best_global_step}"
+
+
+@pytest.mark.parametrize("carry", [shutil.move, shutil.copytree], ids=["moved", "copied"])
+def test_a_run_in_another_place_keeps_its_own_best_weights(tmp_path, carry):
+    best, name = interrupted_in_its_final_scoring(tmp_path / "first")
+    carry(tmp_path / "first", tmp_path / "second")
+
+    trainer = new_trainer(tmp_path / "second", **PATIENT, save_total_limit=1)
+    trainer.train()
+
+    torch.testing.assert_close(weights(tmp_path / "second"), best, atol=0, rtol=0)
+    assert Path(trainer.state.best_model_checkpoint) == (tmp_path / "second" / name).resolve()
+    assert (tmp_path / "second" / name).is_dir()
+
+
+def test_a_run_whose_best_checkpoint_is_gone_does_not_replace_its_model(tmp_path):
+    best, name = interrupted_in_its_final_scoring(tmp_path)
+    shutil.rmtree(tmp_path / name)
+
+    with pytest.raises(FileNotFoundError, match=f"{name}, which is gone"):
+        new_trainer(tmp_path, **PATIENT).train()
+
+    torch.testing.assert_close(weights(tmp_path), best, atol=0, rtol=0)
+
+
+@pytest.mark.parametrize(
+    "rule",
+    [PATIENT, {"eval_strategy": "steps", "eval_steps": 2, "load_best_model_at_end": True}],
+    ids=["patience", "best"],
+)
+def test_a_run_that_compares_scores_resumes_only_with_the_same_validation_rows(tmp_path, rule):
+    run_until(5, tmp_path, **{**rule, "eval_rows": CONTRARY})
+
+    with pytest.raises(ValueError, match="other settings: validation data checksum"):
+        new_trainer(tmp_path, **{**rule, "eval_rows": ROWS}).train()
+
+
+def test_a_run_that_compares_no_scores_may_resume_with_other_validation_rows(tmp_path):
+    run_until(5, tmp_path, eval_rows=CONTRARY)
+
+    assert new_trainer(tmp_path, eval_rows=ROWS).train().global_step == 8
+
+
+@pytest.mark.parametrize("prefix", ["eval", "seen"])
+@pytest.mark.parametrize("schedule", [{}, {"eval_strategy": "steps", "eval_steps": 4}], ids=["own", "Trainer's"])
+def test_scores_that_a_callback_asks_for_do_not_steer_the_run(tmp_path, prefix, schedule):
+    def end(folder, callbacks):
+        trainers.append(new_trainer(tmp_path / folder, callbacks=callbacks, **PATIENT, **schedule))
+        return trainers[-1].train().global_step, trainers[-1].state.best_global_step
+
+    trainers = []
+    scoring = [AfterStep(step, lambda _: trainers[-1].evaluate(ROWS, metric_key_prefix=prefix)) for step in (1, 4, 7)]
+
+    assert end("scored", scoring) == end("alone", [])

@@ -28,7 +28,7 @@ RELIED_ON = {
         "_finalize_training": ("", "the safety of a user's `checkpoint-` folders as a run ends"),
         "_save_checkpoint": ("model trial", "whole checkpoints, and the safety of a user's `checkpoint-` folders"),
         "_get_output_dir": ("trial", "the folder of a checkpoint"),
-        "_push_from_checkpoint": ("checkpoint_folder", "the code and the card in uploads during training"),
+        "_push_from_checkpoint": ("checkpoint_folder", "the list of files in uploads during training"),
         "_internal_call": (None, "saving without an upload"),
     },
     SFT: {
@@ -40,7 +40,7 @@ RELIED_ON = {
     DPO: {
         "_prepare_dataset": ("dataset processing_class args dataset_name", "the tokens of `SearchDPOTrainer`'s rows")
     },
-    TOKENIZER: {"_encode_plus": ("text text_pair", "the warning that names unknown words")},
+    TOKENIZER: {"_encode_plus": ("text text_pair", "the messages that name unknown words and lone surrogates")},
     HFLM: {
         "_max_length": (None, "the harness's `max_length`"),
         "_loglikelihood_tokens": ("requests disable_tqdm override_bs", "hiding a continuation from the search"),
