@@ -36,8 +36,9 @@ def refuse_quantising(arguments: dict[str, Any]) -> None:
 def pop_loading_arguments(settings: dict[str, Any]) -> list[dict[str, Any]]:
     """Take them out of `settings`, in four groups: for the Hub, the repository, the weights' files and the devices."""
     refuse_quantising(settings)
-    if "use_auth_token" in settings:
-        raise ValueError("transformers no longer reads `use_auth_token`. Pass it as `token`.")
+    for old, new in {"use_auth_token": "token", "torch_dtype": "dtype"}.items():
+        if old in settings:
+            raise ValueError(f"`{old}` is not read. Pass it as `{new}`.")
     groups = HUB_ARGUMENTS, REPOSITORY_ARGUMENTS, (*WEIGHT_ARGUMENTS, "quantization_config"), DEVICE_ARGUMENTS
     return [{name: settings.pop(name) for name in names if name in settings} for names in groups]
 

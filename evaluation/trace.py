@@ -8,11 +8,10 @@ from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from itertools import accumulate
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
-# Format 2 adds `codes`, and format 3 the fields of a pointer search. A trace is written in the first that can hold it.
+# Format 1 lacks `codes`, and format 2 the fields of a pointer search. Their defaults stand in for them.
 TRACE_VERSION = 3
-_POINTER_FIELDS = ("position", "path_log_prob", "step", "premises")
 
 
 @dataclass
@@ -117,15 +116,7 @@ class SearchTrace:
         return page.replace("TRACE_JSON", self._to_json().replace("<", "\\u003c"))
 
     def _to_json(self) -> str:
-        values: dict[str, Any] = {"format_version": TRACE_VERSION, **asdict(self)}
-        if not self._has_pointers:
-            has_codes = any(node.codes for node in self.nodes)
-            values["format_version"] = 1 + has_codes
-            del values["path"], values["explanation"]
-            for node in values["nodes"]:
-                for name in (*_POINTER_FIELDS, *(() if has_codes else ["codes"])):
-                    del node[name]
-        return json.dumps(values, allow_nan=False)
+        return json.dumps({"format_version": TRACE_VERSION, **asdict(self)}, allow_nan=False)
 
     def _repr_html_(self) -> str:
         return (

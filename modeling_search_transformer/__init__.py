@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
+from .answer.pipeline import register_pipeline
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
@@ -42,6 +43,7 @@ AutoModel.register(SearchTransformerConfig, SearchTransformerModel)
 AutoModelForCausalLM.register(SearchTransformerConfig, SearchTransformerForCausalLM)
 AutoModelForSequenceClassification.register(SearchTransformerConfig, SearchTransformerForSequenceClassification)
 AutoTokenizer.register(SearchTransformerConfig, TokenizersBackend)
+register_pipeline()
 
 # Loading a model for inference should not pay for importing Trainer.
 _LAZY = {

@@ -1,5 +1,7 @@
 """What a model is called with: its checks, where each row's prompt ends, and its layout without the padding."""
 
+import sys
+import traceback
 from dataclasses import dataclass
 from typing import Any
 
@@ -280,9 +282,22 @@ def warn_of_guessed_boundary(model: Any, layout: Layout, keep: slice | torch.Ten
     """Once for each model. Nothing can tell a prompt joined to its answer from a prompt alone, or from plain text."""
     cause = "no boundary" if layout.labels is None else "plain text"
     is_scored = layout.labels is not None or layout.positions[:, keep].shape[1] > 1
-    if is_scored and cause not in model._given_warnings and layout.is_guessed.any():
+    if not (is_scored and layout.is_guessed.any()):
+        return
+    if _is_called_by_lm_eval():
+        raise ValueError(
+            "lm-eval's `--model hf` does not say where a context ends, so the likelihoods would be wrong. Run `python "
+            "-m search_transformer.evaluation.harness --model search_transformer` with the same flags."
+        )
+    if cause not in model._given_warnings:
         model._given_warnings.add(cause)
         logging.get_logger("transformers.search_transformer").warning(_GUESSES[cause])
+
+
+def _is_called_by_lm_eval() -> bool:
+    """It passes nothing but token ids, as anyone may for a prompt alone, so only the caller tells them apart."""
+    callers = (frame.f_globals.get("__name__") for frame, _ in traceback.walk_stack(None))
+    return "lm_eval" in sys.modules and "lm_eval.models.huggingface" in callers
 
 
 def check_lengths(config: StacksConfig, prompt_length: torch.Tensor, length: torch.Tensor) -> None:

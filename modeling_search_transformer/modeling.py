@@ -8,7 +8,6 @@ import torch
 from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
-from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, keep_evidence, keep_tokens, token_counts
 from .answer.correction import summarise
@@ -109,7 +108,6 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         return _prompts(layout, embeddings, ids)
 
     @can_return_tuple
-    @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
     def forward(
         self,
         input_ids: torch.Tensor | None = None,

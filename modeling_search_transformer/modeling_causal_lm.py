@@ -6,7 +6,6 @@ import torch
 from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
-from transformers.utils.deprecation import deprecate_kwarg
 
 from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
 from .answer.check import NUM_BEAMS
@@ -75,7 +74,6 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         return self.model.search(*args, **(kwargs if self.training else self._with_generation_defaults(kwargs)))
 
     @can_return_tuple
-    @deprecate_kwarg("past_key_values", "5.40.0", new_name="cache")
     def forward(
         self,
         input_ids: torch.Tensor | None = None,

@@ -11,6 +11,7 @@ from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessor, LogitsProcessorList, StaticCache
 from transformers.generation import SuppressTokensLogitsProcessor
 from transformers.generation.configuration_utils import GenerationMode
+from transformers.utils import logging
 
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
@@ -108,7 +109,7 @@ class SearchGenerationMixin(StacksGenerationMixin):
                     processors.append(AnswerCheck(self.model, self._head, given, prompts["prompt_length"]))
                 call = {**arguments, **prompts, "logits_processor": processors}
                 output = GenerationMixin.generate(self, **call, found=found)
-            for cache in (getattr(output, "cache", None), _given_cache(kwargs)):
+            for cache in (getattr(output, "cache", None), kwargs.get("cache")):
                 stop_sharing(cache)
             return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
 
@@ -160,9 +161,11 @@ def prepare_generation(
         raise ValueError("`generate` needs a prompt as `input_ids`: it cannot search from an empty prompt.")
     resolved = model._resolved_generation_config(generation_config, kwargs)
     _check_supported(resolved, kwargs)
+    if getattr(model.config, "has_pointers", False):
+        _warn_of_bans_on_copying(resolved)
     if resolved.cache_implementation == "static" and resolved.use_cache is False:
         raise ValueError("`cache_implementation` has no effect, because `use_cache` is off. Leave it out.")
-    if resolved.cache_implementation == "static" or isinstance(_given_cache(kwargs), StaticCache):
+    if resolved.cache_implementation == "static" or isinstance(kwargs.get("cache"), StaticCache):
         # A decoding step reads the cache's length on the host, so it would be compiled anew for each token.
         kwargs["disable_compile"] = True
 
@@ -207,8 +210,14 @@ def prepare_generation(
     }, resolved
 
 
-def _given_cache(kwargs: dict[str, Any]) -> Any:
-    return kwargs.get("cache", kwargs.get("past_key_values"))
+def _warn_of_bans_on_copying(config: GenerationConfig) -> None:
+    """These count the prompt's tokens as repeats, and a pointer search copies its answers from the prompt."""
+    bans = [name for name in ("no_repeat_ngram_size", "encoder_no_repeat_ngram_size") if getattr(config, name)]
+    for name in bans + ["repetition_penalty"] * ((config.repetition_penalty or 1) > 1):
+        logging.get_logger("transformers.search_transformer").warning(
+            f"`{name}` counts a word that is copied from the prompt as a repeat, so names in the answer may be cut "
+            "short or replaced. Leave it out."
+        )
 
 
 def _check_can_vote(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
@@ -231,7 +240,8 @@ def _check_supported(config: GenerationConfig, kwargs: dict[str, Any]) -> None:
         "`prefill_chunk_size`": config.prefill_chunk_size is not None,
         "`cache_implementation`": config.cache_implementation not in (None, "dynamic", "static"),
         "`compile_config`": config.compile_config is not None,
-        "continuing from a filled cache": is_filled(_given_cache(kwargs)),
+        "continuing from a filled cache": is_filled(kwargs.get("cache")),
+        "`past_key_values`, which is now called `cache`": kwargs.get("past_key_values") is not None,
         "`guidance_scale`": config.guidance_scale not in (None, 1),
         "`token_healing`": config.token_healing,
         "`custom_generate`": kwargs.get("custom_generate") is not None,

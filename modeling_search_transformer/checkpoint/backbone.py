@@ -63,9 +63,8 @@ def convert_backbone(
         downloads = search_from is not None or isinstance(encoder, str | os.PathLike)
         if unread := [*repository, *files, *([] if downloads else hub)]:
             raise ValueError(f"`{unread[0]}` has no effect on a backbone that is already loaded. Leave it out.")
-    old_dtype = settings.pop("torch_dtype", None)
     overrides = settings.pop("text_config", None) or {}
-    sources = {"backbone": load_source(backbone, False, dtype or old_dtype, overrides, hub | repository, files)}
+    sources = {"backbone": load_source(backbone, False, dtype, overrides, hub | repository, files)}
     lm = sources["backbone"]
     embeddings, head = lm.get_input_embeddings().weight, lm.get_output_embeddings()
     if encoder is not None:

@@ -22,6 +22,7 @@ _CODE_FOOTER = """
 
 # `transformers serve` looks for a model's class in that package alone. It has several module objects, of one type.
 type(import_module("transformers")).SearchTransformerForCausalLM = SearchTransformerForCausalLM
+register_pipeline()
 """
 
 
@@ -54,4 +55,5 @@ def joined_source() -> str:
 
     add(package / "modeling_causal_lm.py")
     add(package / "modeling_classification.py")
+    add(package / "answer" / "pipeline.py")
     return _CODE_HEADER + "".join(sources.values()) + _CODE_FOOTER

@@ -73,10 +73,19 @@ class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
         self.origin = None
         self._save_whole_from_now_on()
 
-    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
-        first = self.added_token_ids[0] if self.added_token_ids else self.config.vocab_size
-        embeddings = super().resize_token_embeddings(*args, **kwargs)
+    def resize_token_embeddings(
+        self, new_num_tokens: int | None = None, pad_to_multiple_of: int | None = None, mean_resizing: bool = True
+    ) -> Any:
+        old_size = self.config.vocab_size
+        first = self.added_token_ids[0] if self.added_token_ids else old_size
+        embeddings = super().resize_token_embeddings(new_num_tokens, pad_to_multiple_of, mean_resizing)
         self.added_token_ids = range(first, self.config.vocab_size)
+        if self.config.backbone_name is not None and not mean_resizing:
+            # They were drawn as those of a new model are, which are many times larger than a backbone's.
+            for layer in filter(None, (embeddings, self.get_output_embeddings())):
+                layer.weight.data[old_size:].normal_(std=getattr(self.config.text_config, "initializer_range", 0.02))
+                if getattr(layer, "bias", None) is not None:
+                    layer.bias.data[old_size:].zero_()
         return embeddings
 
 

@@ -4,7 +4,14 @@ from pathlib import Path
 
 import pytest
 import torch
-from transformers import AutoModelForCausalLM, AutoTokenizer, StaticCache, TextIteratorStreamer, pipeline
+from transformers import (
+    AutoModelForCausalLM,
+    AutoTokenizer,
+    StaticCache,
+    TextGenerationPipeline,
+    TextIteratorStreamer,
+    pipeline,
+)
 
 from backbones import perturb_trainable, tiny_backbone
 from helpers import VOCAB, pair_batch, prompt_batch, random_pairs, scrambled_model
@@ -34,6 +41,27 @@ def test_the_pipeline_answers_text_and_chats_in_batches_and_takes_the_knobs():
     assert [result[0]["generated_text"] for result in generator(PROMPTS, batch_size=2)] == ["v17", "v4"]
     assert generator(chat)[0]["generated_text"] == "v17"
     assert generator(PROMPTS[0], max_nodes=0)[0]["generated_text"] != "v17"
+
+
+def test_the_pipeline_puts_one_space_between_a_prompt_and_its_answer():
+    generator = pipeline("text-generation", CHAINS, do_sample=False)
+    start, end = PROMPTS[0].split(" ? ")
+    chat = [{"role": "user", "content": start}, {"role": "assistant", "content": f"? {end}"}]
+
+    results = generator([PROMPTS[0], PROMPTS[1], PROMPTS[1] + " "], batch_size=3)
+
+    assert [each[0]["generated_text"] for each in results] == [f"{PROMPTS[0]} v17", *[f"{PROMPTS[1]} v4"] * 2]
+    assert generator(chat[:1])[0]["generated_text"][-1]["content"].startswith("v")
+    assert generator(chat)[0]["generated_text"][-1]["content"] == f"? {end} v17"
+
+
+def test_the_pipeline_of_another_model_is_as_it_was():
+    tokenizer = AutoTokenizer.from_pretrained(CHAINS)
+    model, options = tiny_backbone(vocab_size=len(tokenizer)), {"do_sample": False, "max_new_tokens": 2}
+
+    ours = pipeline("text-generation", model, tokenizer=tokenizer)(PROMPTS[0], **options)
+
+    assert ours == TextGenerationPipeline(model, tokenizer)(PROMPTS[0], **options)
 
 
 def test_stop_strings_and_streamers():

@@ -72,3 +72,17 @@ def test_max_length_cuts_a_context_from_the_left_and_says_so(warnings_log):
     assert "5 tokens is cut to its last 3" in warnings_log.text
     with pytest.raises(ValueError, match="`max_length` is 2"):
         likelihood([9], [10, 11, 12], max_length=2)
+
+
+def test_the_stock_model_of_lm_eval_refuses_likelihoods_and_still_generates():
+    from lm_eval.api.instance import Instance
+    from lm_eval.models.huggingface import HFLM
+
+    import search_transformer  # noqa: F401
+
+    stock, prompt = HFLM(CHAINS, device="cpu"), "v1 v2 , v7 v4 , ? v7"
+
+    for _ in range(2):
+        with pytest.raises(ValueError, match="--model search_transformer"):
+            stock.loglikelihood([Instance("loglikelihood", {}, (prompt, " v4"), 0)])
+    assert stock.generate_until([Instance("generate_until", {}, (prompt, {"until": [","]}), 0)]) == ["v4"]

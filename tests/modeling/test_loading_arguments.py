@@ -36,7 +36,7 @@ def edit_json(path, edit):
 def test_from_backbone_obeys_loading_arguments_and_saves_none(backbone, tmp_path):
     options = {"token": SECRET, "cache_dir": tmp_path / SECRET, "local_files_only": True, "load_in_4bit": False}
 
-    model = convert(tmp_path, subfolder="backbone", torch_dtype=torch.bfloat16, **options, **SMALL)
+    model = convert(tmp_path, subfolder="backbone", dtype=torch.bfloat16, **options, **SMALL)
     model.save_pretrained(tmp_path / "model")
 
     assert model.dtype == torch.bfloat16
@@ -61,6 +61,7 @@ def test_from_backbone_obeys_a_device_map(backbone, tmp_path):
         (lambda name: convert(name, load_in_4bit=True), "no longer reads `load_in_4bit`"),
         (lambda name: convert(name, quantization_config={"quant_method": "gptq"}), "it is quantised with gptq"),
         (lambda name: convert(name, use_auth_token=SECRET), "Pass it as `token`"),
+        (lambda name: convert(name, torch_dtype=torch.bfloat16), "Pass it as `dtype`"),
         (lambda name: convert(name, password=SECRET), "no setting `password`"),
         (lambda name: convert(name, text_config={"token": SECRET}), "`text_config.token` is not a setting"),
         (lambda name: convert(name, expansion_config={"token": SECRET}), "no setting `expansion_config.token`"),
