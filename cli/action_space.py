@@ -69,7 +69,7 @@ def pointer_sizes(
 ) -> dict[str, Any]:
     """The `settings` of a new pointer search. It may join, unless the answers are mostly the OT's work."""
     answers = [answer for _, answer in some_pairs(rows)]
-    length = fmean(map(len, tokenizer(answers, add_special_tokens=False).input_ids)) if answers else 0
+    length = fmean(_length(answer, tokenizer) for answer in answers) if answers else 0
     is_calculated = are_calculated(rows)
     is_sized = settings.keys() & {"nodes_per_step", "train_max_nodes", "num_hidden_layers"}
     if is_sized or not (is_calculated or length > _LONG_ANSWER):
@@ -84,6 +84,12 @@ def pointer_sizes(
         )
     text_config = {"num_hidden_layers": 3, **settings.get("text_config", {})}
     return {**_NARROW, "check_answers": checks, **settings, "text_config": text_config}
+
+
+def _length(answer: str, tokenizer: PreTrainedTokenizerBase) -> int:
+    """In tokens, but a word that is spelled counts once: a rare name is copied, and needs no deep OT."""
+    encoded = tokenizer(answer, add_special_tokens=False, verbose=False)
+    return len(set(encoded.word_ids()) if tokenizer.is_fast else encoded.input_ids)
 
 
 def _differ_in_length(rows: Sequence[Mapping[str, Any]]) -> bool:

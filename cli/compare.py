@@ -11,16 +11,19 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
+from transformers import TrainerCallback
+
 from search_transformer import SearchTrainer, SearchTrainingArguments
 from search_transformer.data.chats import all_turns
 from search_transformer.evaluation import evaluate_model
 from search_transformer.evaluation.comparison import format_comparison, verdict
 from search_transformer.evaluation.metrics import expected_answers
+from search_transformer.training import run_directory
 
 from .action_space import choose_action_space
 from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
-from .models import ModelArguments, backbone_alone, baseline_settings
+from .models import ModelArguments, baseline_settings, build_model
 from .parsing import Parser, option
 from .train import FLAGS, check_flags, data_for, starting_model, trained
 from .training_data import TrainingData
@@ -54,9 +57,11 @@ def run(arguments: Sequence[str]) -> None:
     search, recipe = starting_model(choice, _in_folder(args, "search"), settings, data)
     parser.set_defaults(**recipe)
     (_, _, args, _), _ = parser.parse(arguments)
-    reports = {}
+    reports, first = {}, _in_folder(args, "search")
+    folder = Path(str(args.output_dir), name)
+    callbacks = [_Discard(folder)] * _replaces_baseline(first, folder)
     # One within the other, so that the search can still be resumed if the baseline is interrupted.
-    with trained(search, _in_folder(args, "search"), data) as (trainer, metrics):
+    with trained(search, first, data, *callbacks) as (trainer, metrics):
         reports["search"] = _report(trainer, metrics, rows, data)
         minutes = metrics["train_cpu_seconds"] / 60
         what = "a plain Transformer" if name == "plain" else "the backbone alone"
@@ -64,7 +69,7 @@ def run(arguments: Sequence[str]) -> None:
         length = {"max_cpu_minutes": minutes, "max_steps": -1, "num_train_epochs": -1.0}
         # It keeps its best weights if the search does, but uses all its time.
         patience = args.patience_steps and args.max_steps
-        timed = _in_folder(args, name, **length, patience_steps=patience, freeze=None)
+        timed = _in_folder(args, name, **length, patience_steps=patience, freeze=None, overwrite_output_dir=False)
         if name == "backbone":
             size = min(args.per_device_train_batch_size, _BACKBONE_BATCH_SIZE)
             timed = replace(timed, per_device_train_batch_size=size)
@@ -76,13 +81,36 @@ def run(arguments: Sequence[str]) -> None:
         print(format_comparison(reports, "test" if data.test else "validation"))
 
 
+@dataclass
+class _Discard(TrainerCallback):
+    """The old baseline goes when the old search does. Left there, it would stop this comparison from resuming."""
+
+    folder: Path
+
+    def on_train_begin(self, *_: Any, **__: Any) -> None:
+        run_directory.discard(self.folder)
+
+
+def _replaces_baseline(search: SearchTrainingArguments, folder: Path) -> bool:
+    """Raises, before any time is spent, if the baseline's `folder` holds a model that must stay."""
+    if search.overwrite_output_dir:
+        return True
+    if run_directory.checkpoint_to_resume(search) is None:
+        run_directory.starting_checkpoint(folder, None, overwrite=False)
+        return False
+    # The command was interrupted just after the baseline had finished, and before the search was marked so.
+    is_interrupted = not Path(str(search.output_dir), run_directory.RESULTS_NAME).exists()
+    return is_interrupted and (folder / run_directory.RESULTS_NAME).exists()
+
+
 def _baseline(
     choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData, space: Any
 ) -> Any:
     if choice.model_name_or_path is None:
         plain = replace(choice, architecture="plain", match_parameters=True)
         return starting_model(plain, args, {**baseline_settings(settings), "action_space": space}, data)[0]
-    return backbone_alone(choice, settings)
+    alone = replace(choice, architecture="plain", encoder_name_or_path=None, search_from=None)
+    return build_model(alone, data.tokenizer, {name: settings[name] for name in settings.keys() & {"text_config"}})
 
 
 def _check_can_compare(choice: ModelArguments, args: SearchTrainingArguments) -> None:

@@ -6,18 +6,19 @@ from functools import cached_property
 
 from transformers import PreTrainedTokenizerBase
 
+from search_transformer.configuration.checks import check_integer
 from search_transformer.data.columns import Columns
 from search_transformer.data.files import to_rows
 from search_transformer.data.named_datasets import NamedDataset
 from search_transformer.data.rows import PLACE, Row
 from search_transformer.data.sources import path_records
 from search_transformer.tokenization import build_tokenizer
+from search_transformer.tokenization.build import MIN_ROWS
 from search_transformer.tokenization.codec import refuse_blanks
 
 from .parsing import option
 
 FILE_HELP = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or text, gzipped or not, or a saved `datasets` folder."
-# Uploads pass over names with a leading underscore, so nothing of the data is published.
 VALIDATION_NAME = "_validation.jsonl"
 PROMPT_HASHES_NAME = "_training_prompts.npy"
 
@@ -29,6 +30,7 @@ class DataArguments:
     sheet_name: str | None = option("Which sheet of a workbook, if several hold rows.")
     encoding: str | None = option("That of text files which are not UTF-8, UTF-16 or Windows-1252, such as shift_jis.")
     prompt_column: str | None = option("The column of prompts, if it has none of the usual names.")
+    context_column: str | None = option('The column of facts that stand before each prompt, likewise. "" reads none.')
 
     def __post_init__(self) -> None:
         if self.dataset_config and not self.dataset_name:
@@ -63,25 +65,34 @@ class TrainingDataArguments(DataArguments):
         "char or bpe."
     )
     tokenizer_phrases: list[str] | None = option("Regular expressions. A word tokenizer makes each match one token.")
+    tokenizer_min_rows: int | None = option("A word from fewer rows is spelled, and not stored in the tokenizer (10).")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        if self.tokenizer_min_rows is not None:
+            check_integer("tokenizer_min_rows", self.tokenizer_min_rows, minimum=1)
         if self.train_file and self.dataset_name:
             raise ValueError("Name the training rows once: with --train_file or with --dataset_name.")
 
     def new_tokenizer(
-        self, texts: Iterable, vocab_size: int | None = None, kind: str = "word", phrases: Sequence[str] = ()
+        self,
+        texts: Iterable,
+        vocab_size: int | None = None,
+        kind: str = "word",
+        phrases: Sequence[str] = (),
+        min_rows: int = MIN_ROWS,
     ) -> PreTrainedTokenizerBase:
-        """The default `phrases` go with the default `kind` alone."""
+        """The last three are defaults, and that of `phrases` goes with that of `kind` alone."""
         phrases = self.tokenizer_phrases or (() if self.tokenizer_kind else phrases)
-        return build_tokenizer(texts, self.tokenizer_kind or kind, vocab_size, phrases)
+        min_rows = min_rows if self.tokenizer_min_rows is None else self.tokenizer_min_rows
+        return build_tokenizer(texts, self.tokenizer_kind or kind, vocab_size, phrases, min_rows)
 
     def refuse_new_tokenizer(self, name: str, *others: str) -> None:
         """The tokenizer of `name` is used, so the flags that shape a new one, and `others`, must be unset."""
-        for flag in ("tokenizer_kind", "tokenizer_phrases", *others):
+        for flag in ("tokenizer_kind", "tokenizer_phrases", "tokenizer_min_rows", *others):
             if getattr(self, flag) is not None:
                 raise ValueError(f"--{flag} is for a new tokenizer, but that of {name} is used. Leave it out.")
 
     @property
     def columns(self) -> Columns:
-        return Columns(self.prompt_column, self.completion_column, self.text_column)
+        return Columns(self.prompt_column, self.completion_column, self.text_column, context=self.context_column)

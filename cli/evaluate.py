@@ -51,7 +51,7 @@ def run(arguments: Sequence[str]) -> None:
     task = args.get_task()
     rows: Sequence[Mapping[str, Any]]
     if args.has_rows:
-        columns = Columns(args.prompt_column, args.completion_column, plain_text=False)
+        columns = Columns(args.prompt_column, args.completion_column, plain_text=False, context=args.context_column)
         rows = list(args.read(args.test_file, args.split, columns))
     elif task is not None:
         rows = args.problems(task, per_difficulty=100)

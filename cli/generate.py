@@ -17,6 +17,7 @@ from search_transformer.evaluation import trace_search
 from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
 from search_transformer.evaluation.explanations import check_can_explain
 from search_transformer.tokenization import TextCodec
+from search_transformer.tokenization.chat_template import split_reasoning
 
 from .inference import InferenceArguments
 from .parsing import Parser, option
@@ -39,7 +40,7 @@ class GenerateArguments(InferenceArguments):
             raise ValueError("A tree shows the answer that the model gives freely. Leave out --allowed_answers.")
 
     def rows(self) -> Sequence[Mapping[str, Any]]:
-        task, columns = self.get_task(), Columns(self.prompt_column, answers=False)
+        task, columns = self.get_task(), Columns(self.prompt_column, answers=False, context=self.context_column)
         if self.prompt and not self.has_rows:
             return [{"prompt": text, PLACE: f"--prompt {number}"} for number, text in enumerate(self.prompt, start=1)]
         if self.has_rows and not self.prompt:
@@ -69,6 +70,8 @@ def run(arguments: Sequence[str]) -> None:
     words: dict[str, None] = {}
     for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
+        if answer.reasoning:
+            line["reasoning"] = answer.reasoning
         if args.explain:
             line["explanation"] = answer.explanation
         if task is not None:
@@ -84,7 +87,8 @@ def _traced_answers(
 ) -> Iterator[Answer]:
     """Each answer is that of the tree that is shown. Tracing gives its own warnings."""
     # A bad row stops the command, with its place, before any is answered.
-    encode_prompts(model, TextCodec(tokenizer), rows, args.max_new_tokens or 1)
+    codec = TextCodec(tokenizer)
+    encode_prompts(model, codec, rows, args.max_new_tokens or 1)
     if args.search_strategy is not None:
         # `trace_search` follows the model's own.
         model.generation_config.search_strategy = args.search_strategy
@@ -94,9 +98,11 @@ def _traced_answers(
         name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "nodes_per_step", "max_new_tokens")
     }
     for index, row in enumerate(rows):
-        trace = trace_search(model, tokenizer, prompt_of(row, place_of(row, index)), **knobs)
+        prompt = prompt_of(row, place_of(row, index))
+        trace = trace_search(model, tokenizer, prompt, **knobs)
         if args.show_tree:
             print(trace, file=sys.stderr)
         if args.trace_file:
             trace.save(args.trace_file)
-        yield Answer(trace.nodes[trace.num_nodes].answer, trace.num_nodes, explanation=tuple(trace.explanation))
+        reasoning, text = split_reasoning(trace.nodes[trace.num_nodes].answer, codec.reasoning_marks(prompt))
+        yield Answer(text, trace.num_nodes, explanation=tuple(trace.explanation), reasoning=reasoning)

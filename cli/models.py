@@ -25,7 +25,9 @@ class ModelArguments:
     model_name_or_path: str | None = option(
         "A model saved by `train`, to train further, or a pretrained causal language model, to add a search to."
     )
-    architecture: Literal["search", "plain", "universal", "pause", "continuous"] = option("Of a new model.", "search")
+    architecture: Literal["search", "plain", "universal", "pause", "continuous"] = option(
+        "Of a new model. With a pretrained language model, plain fine-tunes it with no search.", "search"
+    )
     match_parameters: bool = option(
         "Let the size flags describe a Search Transformer, and give the baseline as many parameters as that has.", False
     )
@@ -72,11 +74,16 @@ def build_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, sett
     """`settings` are the model flags that were given."""
     if choice.model_name_or_path is None:
         return _new_model(choice, tokenizer, settings)
+    if choice.architecture == "plain" and is_backbone(load_config(choice.model_name_or_path)):
+        return _backbone_alone(choice, settings)
     return _with_adapters(choice, _pretrained_model(choice, choice.model_name_or_path, settings))
 
 
-def backbone_alone(choice: ModelArguments, settings: dict[str, Any]) -> Any:
+def _backbone_alone(choice: ModelArguments, settings: dict[str, Any]) -> Any:
     """The backbone with the smallest search, which never gets a say. So it is trained and scored like the rest."""
+    flags = [flag for flag in ("match_parameters", "encoder_name_or_path", "search_from") if getattr(choice, flag)]
+    if unusable := [*flags, *sorted(settings.keys() - {"text_config"})]:
+        raise ValueError(f"--{unusable[0]} does not apply to a pretrained model with no search. Leave it out.")
     smallest = {"action_space": "pointer", "nodes_per_step": 1, "train_max_nodes": 1, "max_nodes": 1}
     model = SearchTransformerForCausalLM.from_backbone(
         str(choice.model_name_or_path), dtype=choice.dtype, text_config=settings.get("text_config"), **smallest

@@ -45,8 +45,10 @@ def _token_counter(args: TrainingDataArguments, rows: list[Row]) -> Callable[[st
     if args.tokenizer_name_or_path:
         args.refuse_new_tokenizer(args.tokenizer_name_or_path)
         tokenizer = load_tokenizer(args.tokenizer_name_or_path)
-    elif args.tokenizer_kind in (None, "word", "word_bytes") and not args.tokenizer_phrases:
-        # A word is one token whatever the vocabulary, and this is many times quicker than a tokenizer.
+    elif args.tokenizer_kind in (None, "word", "word_bytes") and not (
+        args.tokenizer_phrases or args.tokenizer_min_rows
+    ):
+        # Each word counts as one token, though a rare one will be spelled. This is many times quicker than a tokenizer.
         words = re.compile(WORD_PATTERN)
         return lambda text: len(words.findall(" " + text.removeprefix(" ")))
     else:

@@ -1,11 +1,11 @@
 """How long `train` goes on when it is not told, and what it says when it has ended."""
 
-from pathlib import Path
 from typing import Any
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
 from search_transformer.evaluation.stalling import advice_on_stalling
 from search_transformer.training import checkpoints
+from search_transformer.training.run_directory import checkpoint_to_resume
 from search_transformer.training.run_state import RunState
 
 from .training_data import TrainingData
@@ -16,10 +16,8 @@ _PATIENCE_STEPS = 500
 
 def interrupted_run(args: SearchTrainingArguments) -> dict[str, Any] | None:
     """The saved `RunState` that training would resume from."""
-    checkpoint: Any = args.resume_from_checkpoint
-    if checkpoint is None and not args.overwrite_output_dir:
-        checkpoint = checkpoints.last_whole(Path(str(args.output_dir)))
-    state = (checkpoint and checkpoints.read_state(checkpoint)) or {}
+    checkpoint = checkpoint_to_resume(args)
+    state = {} if checkpoint is None else checkpoints.read_state(checkpoint) or {}
     return state.get("stateful_callbacks", {}).get(RunState.__name__)
 
 
@@ -35,9 +33,10 @@ def length_defaults(args: SearchTrainingArguments, data: TrainingData) -> dict[s
 def closing_words(trainer: SearchTrainer, data: TrainingData) -> list[str]:
     lines, state = [], trainer.state
     if (convergence := trainer._run.convergence) is not None and convergence.decayed == 1:
+        best = state.best_model_checkpoint and f"the best, those of step {state.best_global_step:,}"
         lines.append(
             f"Stopped after {state.global_step:,} steps, since validation had stopped improving. The weights kept are "
-            f"the best, those of step {state.best_global_step:,}. --patience_steps or --max_steps trains for longer."
+            f"{best or 'the last'}. --patience_steps or --max_steps trains for longer."
         )
     if data.validation and (advice := advice_on_stalling(trainer.model, data.tokenizer, data.validation, data.task)):
         lines.append(advice)

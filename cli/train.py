@@ -7,7 +7,7 @@ from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import Any
 
-from transformers import set_seed
+from transformers import TrainerCallback, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
@@ -96,12 +96,14 @@ def starting_model(
 
 @contextmanager
 def trained(
-    model: Any, args: SearchTrainingArguments, data: TrainingData
+    model: Any, args: SearchTrainingArguments, data: TrainingData, *callbacks: TrainerCallback
 ) -> Iterator[tuple[SearchTrainer, dict[str, Any]]]:
     """Train, save and score. Until the body has ended, the run counts as interrupted, and so can be resumed."""
     # Trainer prints its logs to stdout, which is kept for results.
     with redirect_stdout(sys.stderr):
-        trainer = SearchTrainer(model, args, None, data.train, data.validation, data.tokenizer, task=data.task)
+        trainer = SearchTrainer(
+            model, args, None, data.train, data.validation, data.tokenizer, task=data.task, callbacks=list(callbacks)
+        )
         if data.test:
             trainer.check_rows(data.test, "Test data")
         with trainer._trained(None) as output:

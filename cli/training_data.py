@@ -17,6 +17,7 @@ from search_transformer.data.splitting import prompt_hashes, split_validation, w
 from search_transformer.data.store import RowStore
 from search_transformer.tasks import Task, get_task
 from search_transformer.tokenization import prepare_tokenizer
+from search_transformer.training import run_directory
 from search_transformer.training.curriculum import final_size
 
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
@@ -113,14 +114,29 @@ def read_data(
     else:
         trained_on = prompt_hashes(train or [])
     texts: Iterable = train or []
+    defaults: dict[str, Any] = {}
     if task is not None and train is None:
         size = final_size(args, task)
-        texts = task.texts(size)
+        # A task's words are nobody's data, and it may list each of them once.
+        texts, defaults = task.texts(size), {"min_rows": 1}
         validation = validation or task.held_out("validation", _VALIDATION_PROBLEMS_PER_DIFFICULTY * size, size)
     for name, rows in {"validation": validation, "test": test}.items():
         if rows:
             warn_of_overlap(trained_on, rows, name)
     on_the_hub = source.dataset_name and not Path(source.dataset_name).exists()
     card = {"dataset_tags": [source.dataset_name]} if on_the_hub else {}
-    tokenizer = source.tokenizer(model_name, texts, **tokenizer_defaults(train or validation))
+    tokenizer = _tokenizer_of_an_older_run(source, args, model_name)
+    if tokenizer is None:
+        tokenizer = source.tokenizer(model_name, texts, **defaults, **tokenizer_defaults(train or validation))
     return TrainingData(train, validation, test, held_out, trained_on, task, tokenizer, card)
+
+
+def _tokenizer_of_an_older_run(
+    source: SourceArguments, args: SearchTrainingArguments, model_name: str | None
+) -> PreTrainedTokenizerBase | None:
+    """That of an interrupted run, if it was built before tokenizers had NFC. The rows no longer give such a one."""
+    checkpoint = run_directory.checkpoint_to_resume(args)
+    if checkpoint is None or source.tokenizer_name_or_path or model_name:
+        return None
+    tokenizer: Any = load_tokenizer(str(checkpoint))
+    return None if "NFC()" in repr(tokenizer.backend_tokenizer.normalizer) else tokenizer

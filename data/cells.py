@@ -32,6 +32,8 @@ class CellReader:
         is_chat = isinstance(value, list) and value and isinstance(value[0], dict) and role in ("prompt", "completion")
         if role == "messages" or is_chat:
             return check_messages(value, column, place)
+        if role == "context" and isinstance(value, list | dict):
+            return value
         if isinstance(value, bool):
             return json.dumps(value)
         if not isinstance(value, str | None):

@@ -8,8 +8,9 @@ import torch
 from transformers import PreTrainedTokenizerBase
 
 from ..tokenization import TextCodec
+from ..tokenization.context import context_columns
 from .chats import TEMPLATE_COLUMNS, all_turns, prompt_of
-from .columns import CHAT_COLUMNS
+from .columns import CHAT_COLUMNS, usual_value
 from .rows import PLACE, listed, logger, text_of
 
 IGNORE_INDEX = -100
@@ -20,9 +21,10 @@ class DataCollatorForSearch:
     """Turns rows into `input_ids`, `attention_mask` and `labels`. Nothing is truncated.
 
     A row has `prompt` and `completion`, or `messages`, or plain `text`, or `input_ids` with optional `labels`,
-    `completion_mask` or `assistant_masks`. Only the answer of a pair is labelled. A chat gives a pair for each
-    assistant turn, and may bring `tools` and `chat_template_kwargs`. Plain text is labelled throughout, and the model
-    splits it. The stock `Trainer` drops text columns unless `remove_unused_columns=False`.
+    `completion_mask` or `assistant_masks`. Only the answer of a pair is labelled, and a `context` is put before
+    its prompt. A chat gives a pair for each assistant turn, and may bring `tools` and `chat_template_kwargs`. Plain
+    text is labelled throughout, and the model splits it. The stock `Trainer` drops text columns unless
+    `remove_unused_columns=False`.
 
     Args:
         max_length: Refuse rows with more tokens than this.
@@ -66,6 +68,7 @@ class DataCollatorForSearch:
             used |= {"text", *CHAT_COLUMNS, *TEMPLATE_COLUMNS, *(_MASKS if row.get("labels") is None else ())}
         elif row.get("text") is not None and row.get("prompt") is None and row.get("completion") is None:
             ids = labels = self.codec.encode_text(text_of(row, "text", place), place)
+            _refuse_text_without_its_question(row, place)
             used = {"text"}
             if self.codec.marker_id in ids:
                 start = ids.index(self.codec.marker_id) + 1
@@ -75,7 +78,8 @@ class DataCollatorForSearch:
             prompt_ids = self.codec.encode_prompt(prompt, place)
             answer_ids = self.codec.encode_answer(prompt, completion, place)
             ids, labels = prompt_ids + answer_ids, [IGNORE_INDEX] * len(prompt_ids) + answer_ids
-            used = {"prompt", "completion", *(() if isinstance(prompt, str) else TEMPLATE_COLUMNS)}
+            used = {"prompt", "completion", *context_columns(row, row["prompt"], completion)}
+            used |= set() if isinstance(prompt, str) else {"system", *TEMPLATE_COLUMNS}
         _warn_of_unused(row, used)
         if self.max_length is not None and len(ids) > self.max_length:
             raise ValueError(
@@ -83,6 +87,15 @@ class DataCollatorForSearch:
                 "for the whole answer. Shorten the row, or raise `max_length`."
             )
         return ids, labels
+
+
+def _refuse_text_without_its_question(row: Mapping[str, Any], place: str) -> None:
+    question, answer = (usual_value(row, role) for role in ("prompt", "completion"))
+    if isinstance(question, str) and answer is not None and question.strip() not in row["text"]:
+        raise ValueError(
+            f"{place}: only `text` would be learned, and not the row's question and answer. Rename those columns to "
+            "`prompt` and `completion`, or remove them."
+        )
 
 
 def _warn_of_unused(row: Mapping[str, Any], used: set[str]) -> None:

@@ -1,7 +1,8 @@
-"""Which columns hold the prompt and the answer."""
+"""Which columns hold the prompt, its facts and the answer."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from .rows import listed
 
@@ -9,6 +10,7 @@ _PROMPTS = ("prompt", "question", "instruction", "input", "problem", "query")
 _ANSWERS = ("completion", "answer", "output", "response", "target")
 CHAT_COLUMNS = ("messages", "conversations")
 USUAL_NAMES = {*_PROMPTS, *_ANSWERS, *CHAT_COLUMNS, "text"}
+_NAMED_ROLES = ("prompt", "completion", "text", "context")
 
 
 def plain_name(name: object) -> str:
@@ -20,6 +22,7 @@ class Columns:
     """What the user asked for. A column that is not named is looked for under its usual names.
 
     Attributes:
+        context: The column of facts that stand before the prompt. "" stands for none.
         answers: Whether a prompt needs a completion.
         plain_text: Whether rows of text with no answer will do in its place.
     """
@@ -29,11 +32,13 @@ class Columns:
     text: str | None = None
     answers: bool = True
     plain_text: bool = True
+    context: str | None = None
 
     def __post_init__(self) -> None:
-        if self.text and (self.prompt or self.completion):
+        if self.text and (self.prompt or self.completion or self.context):
             raise ValueError(
-                "Set either --text_column, or --prompt_column and --completion_column, but not both kinds."
+                "Set either --text_column, or --prompt_column, --completion_column and --context_column, but not both "
+                "kinds."
             )
 
     def find(self, names: Sequence[str], place: str) -> dict[str, str] | None:
@@ -42,27 +47,27 @@ class Columns:
             return _only({"text": _matches(names, self.text)}, place)
         prompts = _matches(names, self.prompt) if self.prompt else _usual(names, _PROMPTS)
         answers = _matches(names, self.completion) if self.completion else _usual(names, _ANSWERS)
-        prompts = [name for name in prompts if self.prompt or name not in answers]
+        context = _matches(names, self.context) if self.context else []
+        prompts = [name for name in prompts if self.prompt or name not in answers + context]
         answers = [name for name in answers if self.completion or name not in prompts]
+        texts = [name for name in _matches(names, "text") if name not in answers + context]
         roles = {"prompt": prompts, **({"completion": answers} if self.answers else {})}
         if not self.prompt and sorted(map(plain_name, prompts)) == ["input", "instruction"]:
             roles |= {"prompt": _matches(names, "instruction"), "input": _matches(names, "input")}
+        text_as_prompt = {**roles, "prompt": [] if self.prompt else texts}
         if self.prompt or self.completion:
-            return _only(roles, place)
+            return _only(roles, place) or _only(text_as_prompt, place)
 
-        texts, chats = _matches(names, "text"), _usual(names, CHAT_COLUMNS)
-        if self.answers and self.plain_text and "text" in names and not _matches(names, "prompt"):
-            return _only({"text": texts}, place)
         # A prompt whose answer was not found is no reason to fall back on some other column of text.
-        text_will_do = not self.answers or (self.plain_text and not _matches(names, "prompt"))
-        as_text = {"text" if self.answers else "prompt": texts if text_will_do else []}
-        return _only(roles, place) or _only({"messages": chats}, place) or _only(as_text, place)
+        as_text = {"text": texts if self.plain_text and not (prompts or self.context) else []}
+        kinds = roles, {"messages": _usual(names, CHAT_COLUMNS)}, text_as_prompt, as_text
+        return next(filter(None, (_only(kind, place) for kind in kinds)), None)
 
     def require(self, names: Sequence[str], place: str) -> dict[str, str]:
         if roles := self.find(names, place):
             return roles
         found = listed(name for name in names if name.strip())
-        for role in ("prompt", "completion", "text"):
+        for role in _NAMED_ROLES:
             if (name := getattr(self, role)) and not _matches(names, name):
                 raise missing_column(place, name, role, names)
         flags = "--prompt_column" + " and --completion_column" * self.answers
@@ -73,8 +78,14 @@ class Columns:
         )
 
 
+def usual_value(record: Mapping[str, Any], role: str) -> Any:
+    """The "prompt" or the "completion" under any of its usual names, or None."""
+    names = _usual(list(record), _PROMPTS if role == "prompt" else _ANSWERS)
+    return record[names[0]] if names else None
+
+
 def missing_column(place: str, column: str, role: str, names: Iterable[str]) -> ValueError:
-    way_out = f"Name the right one with --{role}_column." if role in ("prompt", "completion", "text") else "Add it."
+    way_out = f"Name the right one with --{role}_column." if role in _NAMED_ROLES else "Add it."
     return ValueError(f"{place}: there is no column {column!r}. The row has: {listed(names)}. {way_out}")
 
 

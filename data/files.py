@@ -6,9 +6,10 @@ from collections.abc import Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
+from ..tokenization.context import CONTEXT_COLUMNS, context_columns, with_context
 from .cells import CellReader
-from .chats import TEMPLATE_COLUMNS, split_turns
-from .columns import Columns, missing_column, plain_name
+from .chats import TEMPLATE_COLUMNS, VERDICT_COLUMNS, check_is_to_be_learned, split_turns, with_system
+from .columns import Columns, missing_column, plain_name, usual_value
 from .rows import MAX_ROW_LENGTH, PLACE, Records, Row, listed, logger, printable
 from .sources import path_records
 
@@ -24,6 +25,7 @@ def read_rows(
     integer_columns: Sequence[str] = (),
     answers: bool = True,
     *,
+    context_column: str | None = None,
     split: str = "train",
     sheet_name: str | None = None,
     encoding: str | None = None,
@@ -35,6 +37,7 @@ def read_rows(
     Args:
         integer_columns: Further columns that every row must have. `difficulty` is kept too, where it is an integer.
         answers: Whether a prompt needs a completion.
+        context_column: That of the facts, which are put before the prompt. With "", none are.
         split: The one to read from a folder that has several.
         sheet_name: The one to read from a workbook that has several.
         encoding: That of a text file which is not UTF-8, UTF-16 or Windows-1252, such as "shift_jis".
@@ -44,7 +47,7 @@ def read_rows(
         a list of messages, with the chat's `tools` and `chat_template_kwargs`. Each row also records its file and line,
         for error messages.
     """
-    columns = Columns(prompt_column, completion_column, text_column, answers)
+    columns = Columns(prompt_column, completion_column, text_column, answers, context=context_column)
     records = path_records(path, columns, split, sheet_name, encoding)
     return list(to_rows(records, columns, str(path), integer_columns))
 
@@ -70,7 +73,7 @@ class _RowReader:
     """Reads the columns that the first record gave a role, and names each other column when it first appears."""
 
     def __init__(self, columns: Columns, roles: dict[str, str], integer_columns: Sequence[str]) -> None:
-        self.roles, self.integer_columns = roles, integer_columns
+        self.columns, self.roles, self.integer_columns = columns, roles, integer_columns
         self._cells = CellReader()
         self._named: set[str] = set()
         # Any row may have an `input`, even where the first has none.
@@ -91,16 +94,23 @@ class _RowReader:
             row[role] = self._cells.read(take(column), column, role, place)
         if self._has_input and "input" not in row and names.get("input") in unread:
             row["input"] = self._cells.read(take("input"), "input", "input", place)
-        if "messages" in row or isinstance(row.get("prompt"), list):
+        role = "messages" if "messages" in row else "prompt"
+        context = self._context(record, unread, row.get(role), row.get("completion"), place) if role in row else {}
+        if isinstance(row.get(role), list):
             for column in TEMPLATE_COLUMNS:
                 if value := self._cells.read(take(column), column, column, place):
                     row[column] = value
-        if sum(len(value) if isinstance(value, str) else len(repr(value)) for value in row.values()) > MAX_ROW_LENGTH:
-            raise ValueError(f"{place}: the row's text has over {MAX_ROW_LENGTH:,} characters. Shorten or split it.")
+            row[role] = with_system(row[role], self._cells.read(take("system"), "system", "system", place), place)
+            if self.columns.answers:
+                check_is_to_be_learned({name: record.get(names.get(name, name)) for name in VERDICT_COLUMNS}, place)
         if (extra := row.pop("input", "")).strip():
             if not isinstance(row["prompt"], str):
                 raise ValueError(f"{place}: an `input` cannot follow a list of messages. Write it into the last one.")
             row["prompt"] = f"{row['prompt']}\n\n{extra}"
+        if context:
+            row[role] = with_context(row[role], context, place)
+        if sum(len(value) if isinstance(value, str) else len(repr(value)) for value in row.values()) > MAX_ROW_LENGTH:
+            raise ValueError(f"{place}: the row's text has over {MAX_ROW_LENGTH:,} characters. Shorten or split it.")
 
         for column in dict.fromkeys(("difficulty", *self.integer_columns)):
             value = take(column)
@@ -116,10 +126,24 @@ class _RowReader:
         ]
         if others := list(filter(self._is_new, others)):
             logger.warning(
-                f"{place}: reading {printable(' and '.join(self.roles.values()))}, and not {listed(others)}. To read "
-                "others, name them with --prompt_column and --completion_column."
+                f"{place}: reading {printable(' and '.join([*context, *self.roles.values()]))}, and not "
+                f"{listed(others)}. To read others, name them with --context_column, --prompt_column and "
+                "--completion_column."
             )
         return {**row, PLACE: place}
+
+    def _context(self, record: Row, unread: Row, prompt: Any, answer: Any, place: str) -> dict[str, Any]:
+        """Take the columns of facts out of `unread`. Any row may have one, even where the first has none."""
+        names, wanted = _by_plain_name(tuple(unread)), self.columns.context
+        if wanted is None:
+            present = {name: unread[names[name]] for name in CONTEXT_COLUMNS if name in names}
+            answer = usual_value(record, "completion") if answer is None and "text" in present else answer
+            found = [names[name] for name in context_columns(present, prompt, answer)]
+        else:
+            found = [wanted if wanted in unread else names.get(plain_name(wanted), wanted)] if wanted else []
+            if wanted and found[0] not in unread:
+                raise missing_column(place, wanted, "context", record)
+        return {column: self._cells.read(unread.pop(column), column, "context", place) for column in found}
 
     def _is_new(self, column: str) -> bool:
         is_new = column not in self._named

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass, field
 from typing import Any
 
+from ..tokenization.spacing import even_out
 from .chats import COMPLETION_KEYS, all_turns
 from .collator import IGNORE_INDEX, DataCollatorForSearch
 from .rows import PLACE, logger
@@ -61,7 +62,7 @@ def survey_rows(
         completion = row.get("completion")
         # The chat template may write more than the content, and says so itself.
         is_plain = isinstance(completion, str) and not row.get(COMPLETION_KEYS)
-        if is_plain and (decoded := collator.codec.decode_answer(answer)) != str(completion).strip():
+        if is_plain and even_out(decoded := collator.codec.decode_answer(answer)) != even_out(str(completion)):
             survey.misspelt_answers += 1
             first_misspelt = first_misspelt or f"{place}: {completion!r:.60} becomes {decoded!r:.60}"
 

@@ -21,6 +21,7 @@ from ..data.store import RowStore
 from ..outputs import SearchOutput
 from ..search.halting import reaches_threshold
 from ..tokenization import TextCodec
+from ..tokenization.chat_template import split_reasoning
 from ..tokenization.unknown_words import list_words, unknown_words
 from .explanations import check_can_explain, explain_answer
 
@@ -39,6 +40,7 @@ class Answer:
     """One generated answer.
 
     Attributes:
+        text: The final answer.
         num_nodes: Nodes that the search made.
         num_branches: How many of them did not extend the node before.
         hit_cap: The search stopped at `max_nodes`, short of U.
@@ -46,6 +48,7 @@ class Answer:
         unknown_tokens: In the prompt.
         unknown_words: The text of those tokens.
         explanation: If it was asked for, the sentences that a pointer search's winning path went through.
+        reasoning: What the model wrote before `text`, where its chat template has a place for reasoning.
     """
 
     text: str
@@ -56,6 +59,7 @@ class Answer:
     unknown_tokens: int = 0
     unknown_words: tuple[str, ...] = ()
     explanation: tuple[str, ...] = ()
+    reasoning: str = ""
 
 
 def generate_answers(
@@ -74,7 +78,7 @@ def generate_answers(
     num_beams: int | None = None,
     **search_settings: Any,
 ) -> Iterator[Answer]:
-    """Answer the `prompt` of each row, in order. The model sees no other column.
+    """Answer the `prompt` of each row, after any `context`, in order.
 
     Args:
         max_new_tokens: By default the model's own, or as many as fit.
@@ -108,14 +112,16 @@ def generate_answers(
 def store_prompts(
     model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], max_new_tokens: int | None
 ) -> RowStore:
-    """Each prompt's `ids` and `unknown_words`, so that a bad row stops a call before any is answered.
+    """Each prompt's `ids`, `unknown_words` and `marks` of reasoning. A bad row stops a call before any is answered.
 
     They are kept on disk, since the rows may be millions.
     """
 
     def encode(index: int) -> dict[str, Any]:
         (ids,) = encode_prompts(model, codec, rows, max_new_tokens or 1, [index])
-        return {"ids": ids, "unknown_words": unknown_in(codec, rows[index]) if codec.count_unknown(ids) else []}
+        row = rows[index]
+        unknown = unknown_in(codec, row) if codec.count_unknown(ids) else []
+        return {"ids": ids, "unknown_words": unknown, "marks": codec.reasoning_marks(prompt_of(row, "The prompt"))}
 
     return RowStore(map(encode, range(len(rows))))
 
@@ -171,10 +177,12 @@ def answer_prompts(
                 pad_token_id=codec.pad_id,
             )
         answers = sequences[:, max(lengths) :].tolist()
-        texts = [codec.decode_answer(ids) for ids in answers]
+        parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in stored))
+        reasonings, texts = zip(*parts, strict=True)
         for index in winners(texts, num_votes):
             yield Answer(
                 text=texts[index],
+                reasoning=reasonings[index],
                 finished=codec.end_id in answers[index],
                 unknown_tokens=codec.count_unknown(batch[index]),
                 unknown_words=tuple(stored[index]["unknown_words"]),

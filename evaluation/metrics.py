@@ -11,6 +11,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ..data.rows import place_of, text_of
 from ..tasks import Task
+from ..tokenization.spacing import even_out
 from .answers import Answer, generate_answers
 
 Rows = Sequence[Mapping[str, Any]]
@@ -20,7 +21,7 @@ def expected_answers(rows: Rows) -> list[str]:
     expected = []
     for index, row in enumerate(rows):
         place = place_of(row, index)
-        expected.append(text_of(row, "completion", place).strip())
+        expected.append(even_out(text_of(row, "completion", place)))
         if not expected[-1]:
             raise ValueError(f"{place}: the row has no answer to score against. Write one, or remove the row.")
     return expected
@@ -29,7 +30,7 @@ def expected_answers(rows: Rows) -> list[str]:
 def mark(rows: Rows, texts: Sequence[str], task: Task | None) -> list[bool]:
     """Whether each text is right: by the task's verifier, or without a task by exact match."""
     if task is None:
-        return [text == expected for text, expected in zip(texts, expected_answers(rows), strict=True)]
+        return [even_out(text) == expected for text, expected in zip(texts, expected_answers(rows), strict=True)]
     return [task.score(row, text) for row, text in zip(rows, texts, strict=True)]
 
 

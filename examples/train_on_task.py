@@ -46,7 +46,7 @@ def main() -> None:
     task = Pointers()
     register_task("pointers", task)
 
-    tokenizer = build_tokenizer(task.texts(task.default_size))
+    tokenizer = build_tokenizer(task.texts(task.default_size), min_rows=1)
     model = SearchTransformerForCausalLM(SearchTransformerConfig(vocab_size=len(tokenizer)))
     validation = task.held_out("validation", 200)
     trainer = SearchTrainer(model, args, eval_dataset=validation, processing_class=tokenizer, task="pointers")

@@ -30,7 +30,7 @@ def tiny_backbone(family="llama", **settings):
 
 
 def save_backbone(folder, family="llama", tokenizer=None):
-    tokenizer = build_tokenizer(lookup_rows()) if tokenizer is None else tokenizer
+    tokenizer = build_tokenizer(lookup_rows(), min_rows=1) if tokenizer is None else tokenizer
     tiny_backbone(family, vocab_size=len(tokenizer), eos_token_id=tokenizer.eos_token_id).save_pretrained(folder)
     tokenizer.save_pretrained(folder)
     return str(folder)

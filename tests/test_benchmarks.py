@@ -44,19 +44,14 @@ def commands(monkeypatch):
 
     def run(line, **_):
         seen.append(line)
-        is_own = line[1] == "-m"
-        arguments = line[3:] if is_own else line[2:]
-        if is_own:
-            training = ["--max_steps", "2", "--per_device_train_batch_size", "4"]
-            if any("blocksworld" in argument for argument in arguments):
-                # An untrained model is slow to answer the hundreds of validation problems that the task would make.
-                training += ["--validation_file", write_jsonl(Path("few.jsonl"), few_problems)]
-            scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
-            arguments += training if arguments[0] == "train" else scoring
+        arguments, training = line[3:], ["--max_steps", "2", "--per_device_train_batch_size", "4"]
+        if any("blocksworld" in argument for argument in arguments):
+            # An untrained model is slow to answer the hundreds of validation problems that the task would make.
+            training += ["--validation_file", write_jsonl(Path("few.jsonl"), few_problems)]
+        scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
         with monkeypatch.context() as patch, open("stdout.txt", "w") as stdout:
             patch.setattr(sys, "stdout", stdout)
-            patch.setattr(sys, "argv", [line[1], *arguments])
-            status = main(arguments) if is_own else not runpy.run_path(line[1], run_name="__main__")
+            status = main([*arguments, *(training if arguments[0] == "train" else scoring)])
         return subprocess.CompletedProcess(line, status, Path("stdout.txt").read_text())
 
     monkeypatch.setattr("reproduce.runner.subprocess", type("InProcess", (), {"run": staticmethod(run), "PIPE": None}))
@@ -193,28 +188,9 @@ def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, 
         ]
 
 
-def test_the_backbone_alone_resumes_from_its_checkpoint(monkeypatch):
-    from reproduce import backbone_alone
-    from transformers import AutoModelForCausalLM, AutoTokenizer
-
-    save_backbone(Path("backbone"), "gpt2")
-    monkeypatch.setattr(backbone_alone, "SAVE_STEPS", 2)
-
-    def train(folder, readings):
-        ticks = iter(range(readings))
-        monkeypatch.setattr(backbone_alone, "time", type("Clock", (), {"process_time": lambda: next(ticks)}))
-        backbone_alone.train_alone("backbone", AutoTokenizer.from_pretrained("backbone"), lookup_rows(), 4, 0.1, folder)
-        return AutoModelForCausalLM.from_pretrained(folder).state_dict()
-
-    with pytest.raises(StopIteration):
-        train(Path("broken"), 6)
-
-    torch.testing.assert_close(train(Path("broken"), 4), train(Path("whole"), 8))
-
-
 def test_blocksworlds_tokenizer_knows_every_phrase_of_the_task():
     task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
-    tokenizer = build_tokenizer(task.texts(task.default_size), phrases=recipe["tokenizer_phrases"])
+    tokenizer = build_tokenizer(task.texts(task.default_size), phrases=recipe["tokenizer_phrases"], min_rows=1)
     collator, rows = DataCollatorForSearch(tokenizer), task.held_out("train", 200, 7)
 
     ids = collator(rows)["input_ids"][0]
@@ -225,7 +201,7 @@ def test_blocksworlds_tokenizer_knows_every_phrase_of_the_task():
 
 def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
     task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
-    tokenizer = build_tokenizer(task.texts(6), phrases=recipe["tokenizer_phrases"])
+    tokenizer = build_tokenizer(task.texts(6), phrases=recipe["tokenizer_phrases"], min_rows=1)
     starts, goals = set(), set()
 
     for row in task.held_out("train", 50):

@@ -141,18 +141,16 @@ def test_training_scripts_leave_a_model(script, monkeypatch):
     assert AutoModelForCausalLM.from_pretrained("run").model.searcher.expansion.action.weight.any()
 
 
-def test_the_comparison_with_a_backbone_gives_it_as_much_time_and_scores_both_models(monkeypatch, capsys):
-    shutil.copy("train.jsonl", "train.jsonl.gz")
+def test_the_recipes_for_qa19_join_a_search_to_a_backbone(capsys):
+    common = ["--train_file", "train.jsonl", "--validation_fraction", "0", "--max_steps", "2"]
+    joined = ["--config", "examples/distilgpt2_qa19.yaml", "--search_from", "search", "--output_dir", "joined"]
 
-    run_script("compare_with_backbone.py", "--data_dir", ".", "--max_steps", "2", monkeypatch=monkeypatch)
+    assert main(["train", "--config", "examples/babi_qa19.yaml", *common, "--output_dir", "search"]) == 0
+    assert main(["train", *joined, *common]) == 0
+    capsys.readouterr()
+    assert main(["evaluate", "--model_name_or_path", "joined", "--test_file", "test.jsonl", "--sweeps", "false"]) == 0
 
-    scores = json.loads(capsys.readouterr().out.splitlines()[-1])
-    assert {"with search", "with swapped nodes", "backbone alone"} <= scores.keys()
-    search, joined, alone = (
-        json.loads(Path("runs/babi", name, "train_results.json").read_text())["train_cpu_seconds"]
-        for name in ("qa19", "qa19_distilgpt2", "qa19_distilgpt2_alone")
-    )
-    assert alone >= search + joined
+    assert "swapped_nodes" in json.loads(capsys.readouterr().out)["controls"]
 
 
 def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_compared(monkeypatch, capsys):
@@ -166,12 +164,13 @@ def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_com
 
     assert main(["train", *map(str, search.train), "--output_dir", "run"]) == 0
     assert main(["evaluate", *map(str, search.evaluate), "--model_name_or_path", "run"]) == 0
-    run_script("backbone_alone.py", "train", *map(str, alone.train), "--output_dir", "alone", monkeypatch=monkeypatch)
+    assert main(["train", *map(str, alone.train), "--output_dir", "alone"]) == 0
+    assert main(["evaluate", *map(str, alone.evaluate), "--model_name_or_path", "alone"]) == 0
     config = AutoConfig.from_pretrained("run", backbone_name="distilbert/distilgpt2")
     config.save_pretrained("run")
     run_script("reproduce/perplexity.py", "run", "test.jsonl", monkeypatch=monkeypatch)
 
-    assert search.evaluate[:2] == alone.evaluate == ["--test_file", Path("runs/prosqa_new_names.jsonl")]
+    assert search.evaluate[:2] == alone.evaluate[:2] == ["--test_file", Path("runs/prosqa_new_names.jsonl")]
     scores = json.loads(capsys.readouterr().out.splitlines()[-1])
     assert scores["with the search"] == pytest.approx(scores["backbone"], rel=0.02)
 

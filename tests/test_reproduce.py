@@ -1,6 +1,7 @@
 """When examples/reproduce.py reuses a run, and when it stops. A stand-in for training and scoring keeps this quick."""
 
 import json
+import runpy
 import shutil
 import sys
 from pathlib import Path
@@ -47,11 +48,9 @@ def complete(*runs, followed=()):
 
 
 def reproduce(*arguments):
-    from reproduce.command_line import main
-
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr(sys, "argv", ["reproduce.py", *arguments])
-        main()
+        runpy.run_path(str(EXAMPLES / "reproduce.py"), run_name="__main__")
 
 
 def on_disk():

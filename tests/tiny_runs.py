@@ -19,7 +19,7 @@ def new_model(tokenizer, **settings):
 
 
 def new_trainer(output_dir, rows=ROWS, task=None, callbacks=None, eval_rows=None, model_settings=None, **arguments):
-    tokenizer = build_tokenizer(get_task(task).texts(1) if task else ROWS)
+    tokenizer = build_tokenizer(get_task(task).texts(1) if task else ROWS, min_rows=1)
     defaults = {"max_steps": 8, "save_steps": 2, "per_device_train_batch_size": 3, "disable_tqdm": True}
     return SearchTrainer(
         new_model(tokenizer, **(model_settings or {})),

@@ -2,23 +2,26 @@
 
 import re
 import string
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from itertools import chain
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from operator import itemgetter
 from typing import Any
 
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
 from .chat_template import from_sharegpt
+from .context import context_columns, with_context
 from .spacing import Spacing
-from .unknown_words import UNKNOWN_TOKEN, TokenizersBackend
+from .unknown_words import UNKNOWN_TOKEN, TokenizersBackend, refuse_surrogates
 
 PROMPT_END_TOKEN = "<|prompt_end|>"
 _SPECIAL_TOKENS = {"pad_token": "<|pad|>", "eos_token": "<|eos|>", "unk_token": UNKNOWN_TOKEN}
 _RESERVED = [*_SPECIAL_TOKENS.values(), PROMPT_END_TOKEN]
 # Encoding splits a text at special tokens, so training must see the same pieces.
 _split = re.compile("|".join(map(re.escape, _RESERVED))).split
-_TEXT_COLUMNS = ("prompt", "completion", "text", "messages", "conversations")
+_TEXT_COLUMNS = ("prompt", "messages", "conversations", "completion", "text")
+MIN_ROWS = 10
 _DEFAULT_BPE_SIZE = 8192
 _KINDS = ("word", "word_bytes", "char", "bpe")
 # What spells a new word. Its first letter carries the space, as a whole word does, and a mark is never part of it.
@@ -42,19 +45,22 @@ def build_tokenizer(
     kind: str = "word",
     vocab_size: int | None = None,
     phrases: Sequence[str] = (),
+    min_rows: int = MIN_ROWS,
 ) -> PreTrainedTokenizerFast:
     """Train a tokenizer that `AutoTokenizer` can load, and whose decoding restores the text's own spacing.
 
-    Spacing that `texts` never have is read as the spacing that they do have, so pass all the text that you train on.
+    A kind of stray space that `texts` never have is evened out, so pass all the text that you train on.
 
     Args:
         texts: Strings, or rows with `prompt` and `completion`, with `messages` or `conversations`, or with `text`.
         kind: "word", "char", "bpe" (over bytes), or "word_bytes", which spells the words that it lacks. To the last two
-            nothing is ever unknown.
+            nothing is ever unknown. "word" spells too, if `texts` have a word that is too rare to be stored.
         vocab_size: The most tokens to keep, special ones included. By default all words or characters, or 8,192 for
             BPE. The rest become unknown tokens, or are spelled.
         phrases: Regular expressions, for the word kinds. What one matches is a single token, which shortens text that
             follows a template. The first to match at a word's start wins.
+        min_rows: A word from fewer of the `texts` is spelled and not stored, so that sharing the tokenizer does not
+            publish it.
     """
     if kind not in _KINDS:
         raise ValueError(f"The tokenizer's `kind` must be one of {', '.join(map(repr, _KINDS))}, but is {kind!r}.")
@@ -66,29 +72,24 @@ def build_tokenizer(
     smallest = len(_RESERVED) + {"bpe": 256, "word_bytes": len(_LETTERS) + 1}.get(kind, 1)
     if vocab_size is not None and vocab_size < smallest:
         raise ValueError(f"A {kind} tokenizer needs a `vocab_size` of at least {smallest}, but got {vocab_size}.")
-    if spells := kind == "word_bytes":
-        kind, vocab_size = "word", vocab_size and vocab_size - len(_LETTERS)
-    spacing = Spacing(kind)
-    strings = _strings([texts] if isinstance(texts, str) else texts, spacing)
-    first = next((text for text in strings if text.strip()), None)
-    if first is None:
-        raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
+    if not isinstance(min_rows, int) or min_rows < 1:
+        raise ValueError(f"`min_rows` must be a whole number of at least 1, but is {min_rows!r}.")
 
-    tokenizer, trainer = _bpe(vocab_size) if kind == "bpe" else _lookup(kind, vocab_size, phrases)
-    if spells:
-        tokenizer.decoder = decoders.Sequence([decoders.ByteFallback(), tokenizer.decoder])
-    first_word: list[normalizers.Normalizer] = []
-    if kind != "char":
-        # A word carries the space before it. The first word gets one too, so that it is the same token as elsewhere.
-        first_word = [normalizers.Replace(Regex(r"\A "), ""), normalizers.Prepend(" ")]
-        tokenizer.normalizer = normalizers.Sequence(first_word)
-        tokenizer.decoder = decoders.Sequence([tokenizer.decoder, decoders.Strip(" ", left=1)])
-    # The space between prompt and answer may occur in neither of them.
-    separator = [" "] if kind == "char" else []
-    tokenizer.train_from_iterator(chain(separator, [first], strings), trainer)
-    if spells:
-        tokenizer.model = _with_letters(tokenizer.get_vocab())
-    tokenizer.normalizer = normalizers.Sequence([*spacing.normalizers(), *first_word])
+    # A phrase that spans lines would no longer match.
+    spacing = Spacing(spaces_lines=kind != "char" and not re.search(r"\n|\\n", "".join(phrases)))
+    splitter = _splitter(kind, phrases)
+    counts, rows = _count_words([texts] if isinstance(texts, str) else texts, spacing, splitter)
+    if not counts:
+        raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
+    common = Counter({word: count for word, count in counts.items() if kind == "char" or rows[word] >= min_rows})
+    has_room = vocab_size is None or vocab_size > len(_RESERVED) + len(_LETTERS)
+    spells = kind == "word_bytes" or (len(common) < len(counts) and has_room)
+
+    tokenizer = _bpe(common, vocab_size) if kind == "bpe" else _lookup(common, vocab_size, spells)
+    tokenizer.normalizer, tokenizer.pre_tokenizer = spacing.normalizer, splitter
+    joining = [decoders.ByteLevel()] if kind == "bpe" else [*[decoders.ByteFallback()] * spells, decoders.Fuse()]
+    lines = [decoders.Replace("\n ", "\n")] * spacing.spaces_lines
+    tokenizer.decoder = decoders.Sequence([*joining, *lines, decoders.Strip(" ", left=1)])
     return TokenizersBackend(
         tokenizer_object=tokenizer,
         extra_special_tokens=[PROMPT_END_TOKEN],
@@ -109,66 +110,76 @@ def _check_phrase(phrase: str) -> None:
         raise ValueError(f"The phrase {phrase!r} matches empty text. Make it match at least one character.")
 
 
-def _lookup(kind: str, vocab_size: int | None, phrases: Sequence[str]) -> tuple[Tokenizer, trainers.Trainer]:
-    tokenizer = Tokenizer(models.WordLevel(unk_token=_SPECIAL_TOKENS["unk_token"]))
-    pattern = "|".join([*(f" ?(?:{phrase})" for phrase in phrases), WORD_PATTERN]) if kind == "word" else r"[\s\S]"
-    tokenizer.pre_tokenizer = pre_tokenizers.Split(Regex(pattern), behavior="isolated")
-    tokenizer.decoder = decoders.Fuse()
-    size = vocab_size or 2**31
-    return tokenizer, trainers.WordLevelTrainer(vocab_size=size, special_tokens=_RESERVED, show_progress=False)
+def _splitter(kind: str, phrases: Sequence[str]) -> pre_tokenizers.PreTokenizer:
+    if kind == "bpe":
+        return pre_tokenizers.ByteLevel(add_prefix_space=False)
+    pattern = r"[\s\S]" if kind == "char" else "|".join([*(f" ?(?:{phrase})" for phrase in phrases), WORD_PATTERN])
+    return pre_tokenizers.Split(Regex(pattern), behavior="isolated")
 
 
-def _with_letters(words: dict[str, int]) -> models.BPE:
-    """Looks a word up whole, and spells it if that fails. The words keep their ids."""
-    tokens = dict.fromkeys([*sorted(words, key=words.__getitem__), *_LETTERS])
+def _count_words(
+    items: Iterable[str | Mapping[str, Any]], spacing: Spacing, splitter: pre_tokenizers.PreTokenizer
+) -> tuple[Counter[str], Counter[str]]:
+    """How often each word occurs, and in how many rows. `spacing` sees each text, since a stream is read once."""
+    counts, rows, in_row = Counter[str](), Counter[str](), set[str]()
+    previous: Any = None
+    for index, item in enumerate(items):
+        row = item if isinstance(item, Mapping) else {"text": item}
+        prompt = row.get("prompt")
+        # A chat gives a row for each answer, and each of them repeats the earlier turns.
+        if not (isinstance(previous, list) and isinstance(prompt, list) and previous == prompt[:-1][: len(previous)]):
+            in_row.clear()
+        previous = prompt
+        for piece in (piece for text in _texts(row, f"Item {index}") for piece in _split(text)):
+            spacing.see(piece)
+            words = list(map(itemgetter(0), splitter.pre_tokenize_str(spacing.normalizer.normalize_str(piece))))
+            counts.update(words)
+            rows.update(set(words) - in_row)
+            in_row.update(words)
+    return counts, rows
+
+
+def _texts(row: Mapping[str, Any], place: str) -> list[str]:
+    given = {name: _contents(row[name]) for name in _TEXT_COLUMNS if row.get(name) is not None}
+    if has_prompt := bool(given.keys() - {"text"}):
+        given.pop("text", None)
+        given |= {"system": [row["system"]]} if row.get("system") else {}
+    texts = [text for contents in given.values() for text in contents]
+    if not texts or not all(isinstance(text, str) for text in texts):
+        shown = repr(row.get("text", row))[:100]
+        raise ValueError(f"{place} is {shown}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}.")
+    if has_prompt:
+        names = context_columns(row, row.get("prompt"), row.get("completion"))
+        texts[0] = with_context(texts[0], {name: row[name] for name in names}, place)
+    for text in texts:
+        refuse_surrogates(text, place)
+    return texts
+
+
+def _contents(value: Any) -> list[Any]:
+    is_chat = isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)
+    return [from_sharegpt(message).get("content") for message in value] if is_chat else [value]
+
+
+def _lookup(counts: Counter[str], vocab_size: int | None, spells: bool) -> Tokenizer:
+    """Looks a word up whole, and with `spells` spells it if that fails."""
+    letters = _LETTERS if spells else []
+    words = [*_RESERVED, *sorted(counts, key=lambda word: (-counts[word], word))]
+    tokens = dict.fromkeys([*words[: vocab_size and vocab_size - len(letters)], *letters])
     vocabulary = {token: index for index, token in enumerate(tokens)}
-    return models.BPE(vocabulary, _SPACED, unk_token=UNKNOWN_TOKEN, byte_fallback=True, ignore_merges=True)
+    if spells:
+        model = models.BPE(vocabulary, _SPACED, unk_token=UNKNOWN_TOKEN, byte_fallback=True, ignore_merges=True)
+        return Tokenizer(model)
+    return Tokenizer(models.WordLevel(vocabulary, UNKNOWN_TOKEN))
 
 
-def _bpe(vocab_size: int | None) -> tuple[Tokenizer, trainers.Trainer]:
+def _bpe(counts: Counter[str], vocab_size: int | None) -> Tokenizer:
     tokenizer = Tokenizer(models.BPE())
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    return tokenizer, trainers.BpeTrainer(
+    trainer = trainers.BpeTrainer(
         vocab_size=vocab_size or _DEFAULT_BPE_SIZE,
         special_tokens=_RESERVED,
         initial_alphabet=pre_tokenizers.ByteLevel.alphabet(),
         show_progress=False,
     )
-
-
-def _messages(value: Any, role: str) -> list[Mapping[str, Any]]:
-    is_chat = isinstance(value, list) and value and all(isinstance(message, Mapping) for message in value)
-    return list(map(from_sharegpt, value)) if is_chat else [{"role": role, "content": value}]
-
-
-def _strings(texts: Iterable[str | Mapping[str, Any]], spacing: Spacing) -> Iterator[str]:
-    """Each text, counted in `spacing` on the way, since a stream can be read only once."""
-    for index, item in enumerate(texts):
-        row = item if isinstance(item, Mapping) else {"text": item}
-        messages = [message for name in _TEXT_COLUMNS if name in row for message in _messages(row[name], name)]
-        if not messages or not all(isinstance(message.get("content"), str) for message in messages):
-            raise ValueError(
-                f"Item {index} is {item!r:.100}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}."
-            )
-        _count_spacing(messages, spacing)
-        yield from (piece for message in messages for piece in _split(message["content"]))
-
-
-def _count_spacing(messages: Sequence[Mapping[str, Any]], spacing: Spacing) -> None:
-    """A row is encoded in parts and as one string, with its messages joined as the plain chat template joins them."""
-    joined = ""
-    for number, message in enumerate(messages, start=1):
-        role, text = message.get("role"), message["content"]
-        is_answer = role in ("assistant", "completion")
-        for piece in filter(None, _split(text)):
-            if role == "text":
-                spacing.count_fragment(piece)
-            else:
-                spacing.count_edges(piece, is_answer)
-        if role != "text":
-            spaced = is_answer and number == len(messages) and (joined[-1:].isspace() or text[:1].isspace())
-            joined += ("" if number == 1 or spaced else " ") + text + _SPECIAL_TOKENS["eos_token"] * is_answer
-    for piece in filter(None, _split(joined)):
-        spacing.count_gaps(piece)
-        spacing.count_edges(piece)
+    tokenizer.train_from_iterator(counts.elements(), trainer)
+    return tokenizer

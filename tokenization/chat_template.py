@@ -1,5 +1,6 @@
 """Chats as the text that a tokenizer's chat template makes of them."""
 
+import re
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
@@ -12,6 +13,9 @@ logger: Any = logging.get_logger(f"transformers.{__name__}")
 Message = Mapping[str, Any]
 _SHAREGPT_KEYS = {"from": "role", "value": "content"}
 _SHAREGPT_ROLES = {"human": "user", **dict.fromkeys(("gpt", "chatgpt", "bing", "bard", "model"), "assistant")}
+_REASONING_KEYS = ("reasoning_content", "reasoning", "thinking")
+# Stand-ins, to see what a template writes around each.
+_REASONING, _CONTENT = "REASONING-STAND-IN", "CONTENT-STAND-IN"
 
 
 def from_sharegpt(message: Any) -> Any:
@@ -20,6 +24,15 @@ def from_sharegpt(message: Any) -> Any:
         return message
     renamed = {_SHAREGPT_KEYS.get(key, key): value for key, value in message.items()}
     return {**renamed, "role": _SHAREGPT_ROLES.get(renamed["role"], renamed["role"])}
+
+
+def split_reasoning(text: str, marks: Iterable[Sequence[str]]) -> tuple[str, str]:
+    """A generated text's reasoning, which may be empty, and its final answer."""
+    for opening, closing in marks:
+        reasoning, found, answer = text.removeprefix(opening).rpartition(closing)
+        if found and text.startswith(opening):
+            return reasoning.strip(), answer.strip()
+    return "", text
 
 
 class Chat(list[Message]):
@@ -48,6 +61,7 @@ class ChatTemplate:
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
         self.tokenizer = tokenizer
         self._tried: set[tuple[str, str]] = set()
+        self._marks: dict[str, list[tuple[str, str]]] = {}
 
     def prompt_text(self, messages: Sequence[Message], place: str) -> str:
         settings = messages.settings if isinstance(messages, Chat) else {}
@@ -74,16 +88,30 @@ class ChatTemplate:
         whole, bare = written(keys), written({})
         is_learned = whole != bare and whole.startswith(prompt)
         for key in keys:
-            if is_learned and written(_without(keys, key)) != whole:
-                logger.warning_once(
-                    f"An answer's {key!r} is learned with its content, as the chat template writes it. Scores compare "
-                    "what is generated with the content alone. To learn only the content, remove the key."
-                )
-            else:
+            if not is_learned or written(_without(keys, key)) == whole:
                 logger.warning_once(f"An answer's {key!r} is not learned: the chat template has no place for it.")
         # The end token takes the place of whatever closes the template's turn, as it does for other answers.
         _, found, closing = bare.rpartition(content.strip())
         return whole.removeprefix(prompt).removesuffix(closing if found else "") if is_learned else content
+
+    def reasoning_marks(self, messages: Sequence[Message]) -> list[tuple[str, str]]:
+        """What the template writes before an answer's reasoning, and between that and its content."""
+        chat = messages if isinstance(messages, Chat) else Chat(messages)
+        keys = list(dict.fromkeys([*chat.answer_keys, *_REASONING_KEYS]))
+        if (name := repr((keys, chat.settings))) not in self._marks:
+            self._marks[name] = [marks for key in keys if (marks := self._marks_around(key, chat))]
+        return self._marks[name]
+
+    def _marks_around(self, key: str, chat: Chat) -> tuple[str, str] | None:
+        answer = {"role": "assistant", "content": _CONTENT, key: _REASONING}
+        try:
+            prompt = self._render(chat, chat.settings, "")
+            whole = self._render([*chat, answer], chat.settings, "", is_prompt=False)
+        except ValueError:
+            # The template takes no text under this key.
+            return None
+        found = re.match(f"(.*){_REASONING}(.+){_CONTENT}", whole.removeprefix(prompt), re.DOTALL)
+        return (found[1].strip(), found[2].strip() or found[2]) if found and whole.startswith(prompt) else None
 
     def _untried(self, kind: str, keys: Iterable[str]) -> list[str]:
         untried = [key for key in dict.fromkeys(keys) if (kind, key) not in self._tried]

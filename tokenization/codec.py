@@ -8,6 +8,7 @@ from transformers import PreTrainedTokenizerBase
 
 from .build import PLAIN_CHAT_TEMPLATE, PROMPT_END_TOKEN
 from .chat_template import ChatTemplate
+from .unknown_words import refuse_surrogates
 
 # A small model's step takes about as long as encoding its batch, and answers and epochs repeat their texts.
 _REMEMBERED_TEXTS = 2**15
@@ -43,8 +44,8 @@ def prepare_tokenizer(tokenizer: PreTrainedTokenizerBase) -> dict[str, Any]:
 class TextCodec:
     """The one place that says which tokens a prompt and an answer are, for training and for generation alike.
 
-    A prompt is exactly `tokenizer(prompt)`, or for a list of messages what `apply_chat_template` makes of it. Its
-    answer is encoded apart from it, so no token spans the boundary.
+    A prompt is exactly `tokenizer(prompt)`, or what `apply_chat_template` makes of a chat, whether that comes as
+    messages or as the template's text. Its answer is encoded apart from it, so no token spans the boundary.
     """
 
     def __init__(self, tokenizer: PreTrainedTokenizerBase) -> None:
@@ -63,7 +64,7 @@ class TextCodec:
         self.marker_id: int | None = vocabulary.get(PROMPT_END_TOKEN)
         # GPT-2 names its end token as the unknown one, and never uses it for that.
         self._unknown_id = None if tokenizer.unk_token_id == end_id else tokenizer.unk_token_id
-        self._supplies_space = self._encode("a a") == 2 * self._encode("a")
+        self._supplies_space = self._encode("a a", "") == 2 * self._encode("a", "")
         model = getattr(getattr(tokenizer, "backend_tokenizer", None), "model", None)
         prefix = model.continuing_subword_prefix if isinstance(model, models.WordPiece) else None
         self._word_piece_prefix = prefix
@@ -75,12 +76,12 @@ class TextCodec:
 
     def encode_prompt(self, prompt: Prompt, place: str) -> list[int]:
         """`place` names the row in errors."""
-        # A chat template writes its own special tokens.
         is_text, prompt = isinstance(prompt, str), self._render(prompt, place)
         refuse_blanks({"prompt": prompt.replace(PROMPT_END_TOKEN, "")}, place)
         if PROMPT_END_TOKEN in prompt.removesuffix(PROMPT_END_TOKEN):
             raise ValueError(f"{place}: the prompt has {PROMPT_END_TOKEN} before its end. Remove it.")
-        return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), special_tokens=is_text)
+        special_tokens = is_text and not self._is_rendered(prompt)
+        return self._encode(prompt.removesuffix(PROMPT_END_TOKEN), place, special_tokens)
 
     def encode_answer(self, prompt: Prompt, answer: str, place: str) -> list[int]:
         """The answer as it follows `prompt`: after one space, and closed by the end token."""
@@ -88,7 +89,7 @@ class TextCodec:
         if not isinstance(prompt, str):
             answer = self._template.answer_text(prompt, answer, place)
         spaced = self._supplies_space or self._render(prompt, place)[-1:].isspace() or answer[:1].isspace()
-        ids = self._encode(answer if spaced else " " + answer)
+        ids = self._encode(answer if spaced else " " + answer, place)
         if self._continuations:
             ids = self._join_word_pieces(answer, ids)
         if ids[-1:] == [self.end_id]:
@@ -100,7 +101,7 @@ class TextCodec:
 
     def encode_text(self, text: str, place: str) -> list[int]:
         refuse_blanks({"text": text}, place)
-        ids = self._encode(text, special_tokens=True)
+        ids = self._encode(text, place, special_tokens=not self._is_rendered(text))
         return ids if ids[-1:] == [self.end_id] else [*ids, self.end_id]
 
     def decode_answer(self, ids: Sequence[int]) -> str:
@@ -114,15 +115,25 @@ class TextCodec:
             return decoder.decode(self.tokenizer.convert_ids_to_tokens(kept)).strip()
         return str(self.tokenizer.decode(kept, clean_up_tokenization_spaces=False)).strip()
 
+    def reasoning_marks(self, prompt: Prompt) -> list[tuple[str, str]]:
+        """For `split_reasoning`. Only a chat's template can write reasoning."""
+        return [] if isinstance(prompt, str) else self._template.reasoning_marks(prompt)
+
     def count_unknown(self, ids: Sequence[int]) -> int:
         return 0 if self._unknown_id is None else ids.count(self._unknown_id)
 
     def _render(self, prompt: Prompt, place: str) -> str:
         return prompt if isinstance(prompt, str) else self._template.prompt_text(prompt, place)
 
-    def _encode(self, text: str, special_tokens: bool = False) -> list[int]:
+    def _is_rendered(self, text: str) -> bool:
+        """A chat template writes its own special tokens, and the tokenizer would add them again."""
+        openers = filter(None, (self.tokenizer.bos_token, self.tokenizer.cls_token))
+        return text.lstrip().startswith(tuple(map(str, openers)))
+
+    def _encode(self, text: str, place: str, special_tokens: bool = False) -> list[int]:
         key = text, special_tokens
         if key not in self._recent:
+            refuse_surrogates(text, place)
             if len(self._recent) >= _REMEMBERED_TEXTS:
                 self._recent.clear()
             # The model checks lengths against its own limit, so the tokenizer's warning would mislead.

@@ -1,5 +1,6 @@
 """Names the words that a tokenizer does not know. A model sees only their ids, so it cannot."""
 
+import re
 from collections.abc import Iterable, Iterator
 from typing import Any
 
@@ -28,6 +29,8 @@ class TokenizersBackend(PreTrainedTokenizerFast):
         return tokenizer
 
     def _encode_plus(self, text: Any, text_pair: Any = None, *args: Any, **kwargs: Any) -> BatchEncoding:
+        for each in _strings([text, text_pair]):
+            refuse_surrogates(each, "The text")
         encoded = super()._encode_plus(text, text_pair, *args, **kwargs)
         if kwargs.get("verbose", True) and any(self.unk_token_id in row.ids for row in encoded.encodings or ()):
             logger.warning(
@@ -37,16 +40,30 @@ class TokenizersBackend(PreTrainedTokenizerFast):
         return encoded
 
 
+def refuse_surrogates(text: str, place: str) -> None:
+    """The tokenizers library would only say that the text has the wrong type."""
+    if not text.isascii() and (found := re.search("[\ud800-\udfff]", text)):
+        raise ValueError(
+            f"{place}: character {found.start() + 1} is {found[0]!r}, half of a character (a lone surrogate). It comes "
+            "of text that was cut, or decoded in the wrong encoding. Complete or remove it."
+        )
+
+
+def _strings(texts: Any) -> Iterator[str]:
+    if isinstance(texts, str):
+        yield texts
+    elif isinstance(texts, list | tuple):
+        yield from (text for each in texts for text in _strings(each))
+
+
 def unknown_words(tokenizer: PreTrainedTokenizerBase, texts: Any) -> Iterator[str]:
     """The text of each unknown token, in a string or in nested lists of strings."""
-    if not isinstance(texts, str):
-        yield from (word for text in texts or () for word in unknown_words(tokenizer, text))
-        return
-    encoded = tokenizer(texts, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
-    # A tokenizer that is written in Python gives no offsets.
-    for token, (start, end) in zip(encoded["input_ids"], encoded.get("offset_mapping", ()), strict=False):
-        if token == tokenizer.unk_token_id:
-            yield texts[start:end].strip() or texts[start:end]
+    for text in _strings(texts):
+        encoded = tokenizer(text, add_special_tokens=False, return_offsets_mapping=True, verbose=False)
+        # A tokenizer that is written in Python gives no offsets.
+        for token, (start, end) in zip(encoded["input_ids"], encoded.get("offset_mapping", ()), strict=False):
+            if token == tokenizer.unk_token_id:
+                yield text[start:end].strip() or text[start:end]
 
 
 def list_words(words: Iterable[str]) -> str:

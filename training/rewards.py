@@ -15,9 +15,11 @@ from ..batch import IGNORE_INDEX
 from ..checkpoint.parts import is_peft, without_peft
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
+from ..data.columns import usual_value
 from ..tasks import Task
-from .publishing import hide_hub_token
+from ..tokenization.context import CONTEXT_COLUMNS, context_columns, with_context
 from .trainer_internals import DPOHooks
+from .uploads import UploadingTrainer, hide_hub_token
 
 _ELSEWHERE = ("use_vllm", "use_transformers_continuous_batching", "use_liger_kernel", "cast_lm_head_to_fp32")
 
@@ -75,7 +77,7 @@ def _prepare_arguments(args: Any) -> None:
     hide_hub_token(args)
 
 
-class SearchDPOTrainer(DPOHooks, DPOTrainer):
+class SearchDPOTrainer(DPOHooks, UploadingTrainer, DPOTrainer):
     """The search sees the prompt alone. Rows are encoded as by `DataCollatorForSearch`, and never cut."""
 
     model: Any
@@ -137,7 +139,20 @@ def _as_reward(given: Any) -> Any:
     return reward
 
 
-class SearchGRPOTrainer(GRPOTrainer):
+def _with_facts(rows: Any) -> Any:
+    """TRL would show a column of facts to the rewards alone."""
+    if isinstance(rows, dict):
+        return {name: _with_facts(each) for name, each in rows.items()}
+
+    def with_facts(row: Any) -> dict[str, Any]:
+        names = context_columns(row, row["prompt"], usual_value(row, "completion"))
+        return {"prompt": with_context(row["prompt"], {name: row[name] for name in names}, "A row")}
+
+    has_facts = rows is not None and next(iter(rows)).keys() & set(CONTEXT_COLUMNS)
+    return rows.map(with_facts) if has_facts else rows
+
+
+class SearchGRPOTrainer(UploadingTrainer, GRPOTrainer):
     """The search sees the prompt alone, and is not sampled: a prompt's completions share it.
 
     Args:
@@ -146,6 +161,8 @@ class SearchGRPOTrainer(GRPOTrainer):
 
     model: Any
     generation_config: Any
+    train_dataset: Any
+    eval_dataset: Any
 
     def __init__(
         self, model: Any, reward_funcs: Any = None, args: GRPOConfig | None = None, *others: Any, **kwargs: Any
@@ -157,6 +174,7 @@ class SearchGRPOTrainer(GRPOTrainer):
             raise ValueError("With `beta`, TRL loads the reference by the model's name. Save the model and load it.")
         rewards = list(map(_as_reward, reward_funcs)) if isinstance(reward_funcs, list) else _as_reward(reward_funcs)
         super().__init__(model, rewards, args, *others, **kwargs)
+        self.train_dataset, self.eval_dataset = map(_with_facts, (self.train_dataset, self.eval_dataset))
         _fit_head(self.temperature, self.model, self.ref_model)
         self.generation_config.node_selection = "argmax"
         # A model that checks its answers would otherwise sample by beams, which are not draws from its policy.

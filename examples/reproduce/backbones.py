@@ -8,12 +8,12 @@ from search_transformer.data import read_rows
 from .default_recipe import generated_rows, rumours_test
 from .new_names import renamed_file
 from .public_benchmarks import existing
-from .runner import EXAMPLES, Run
+from .runner import Run
 
-MINUTES = 19.0
+MINUTES = 20.0
 BACKBONES = {"distilgpt2": "distilbert/distilgpt2", "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
 # A small batch, since the time allows only some hundreds of rows.
-_LORA = ["--batch_size", 2, "--learning_rate", 1e-3]
+_LORA = ["--use_peft", "--per_device_train_batch_size", 2, "--pretrained_learning_rate", 1e-3, "--warmup_steps", 10]
 
 
 def backbone_runs(data: Path, root: Path, minutes: float) -> list[Run]:
@@ -23,13 +23,13 @@ def backbone_runs(data: Path, root: Path, minutes: float) -> list[Run]:
         files = {root / f"{task}_train.jsonl": partial(generated_rows, task)} | renamed_file(root, task, rows)
         train, test = files
         for short, name in BACKBONES.items():
-            common = ["--model_name_or_path", name, "--train_file", train]
             # Validation rows would be scored for longer than the run trains.
-            search = [*common, "--freeze", "output", "--max_cpu_minutes", minutes, "--validation_fraction", 0]
+            common = ["--train_file", train, "--max_cpu_minutes", minutes, "--validation_fraction", 0]
+            search = ["--model_name_or_path", name, "--freeze", "output", *common]
+            alone = ["--model_name_or_path", name, "--architecture", "plain", *_LORA, *common]
             scoring = ["--test_file", test, "--sweeps", False, "--max_new_tokens", 24, "--batch_size", 10]
-            alone = {"program": (EXAMPLES / "backbone_alone.py",), "files": files}
             runs += [
                 Run(f"{task}, {short}", search, [*scoring, "--only_controls", "swapped_nodes"], files=files),
-                Run(f"{task}, {short}, LoRA", [*common, "--cpu_minutes", minutes, *_LORA], scoring[:2], **alone),
+                Run(f"{task}, {short}, LoRA", alone, [*scoring, "--controls", False], files=files),
             ]
     return runs

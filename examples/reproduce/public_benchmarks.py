@@ -111,17 +111,13 @@ def maths_runs(data: Path) -> list[Run]:
         return {"evaluate": ["--test_file", gsm8k, *flags], "also": also, "shortcuts": rules}
 
     def alone(search_folder: Path) -> list[Any]:
-        flags = ["--model_name_or_path", settings["model_name_or_path"], "--train_file", train]
-        return [
-            *flags,
-            "--learning_rate",
-            settings["pretrained_learning_rate"],
-            "--cpu_minutes",
-            cpu_minutes(search_folder),
-        ]
+        shared = {key: value for key, value in settings.items() if key not in ("action_space", "max_nodes")}
+        alone = {"architecture": "plain", "train_file": train, "max_cpu_minutes": cpu_minutes(search_folder)}
+        return as_flags(shared | alone)
 
-    scoring = ["--only_controls", "swapped_nodes", "--sweeps", False, "--batch_size", 32, "--max_new_tokens", 5]
+    scoring = ["--sweeps", False, "--batch_size", 32, "--max_new_tokens", 5]
+    controlled = scores(*scoring, "--only_controls", "swapped_nodes")
     return [
-        Run("search", ["--config", recipe, "--train_file", train], **scores(*scoring)),
-        Run("backbone alone", alone, **scores(), follows="search", program=(EXAMPLES / "backbone_alone.py",)),
+        Run("search", ["--config", recipe, "--train_file", train], **controlled),
+        Run("backbone alone", alone, **scores(*scoring, "--controls", False), follows="search"),
     ]

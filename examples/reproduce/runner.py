@@ -26,7 +26,6 @@ class Run:
         also: The flags of further scores, by name. Each gives a row.
         follows: The name of the run whose size and CPU time this one is given.
         shortcuts: The accuracy of a rule that does not search, for "" (the main score) and for each of `also`.
-        program: What takes `train` and `evaluate`.
         files: Files that the flags name and that must be written first, each with the function that makes its rows.
     """
 
@@ -36,7 +35,6 @@ class Run:
     also: dict[str, list[Any]] = field(default_factory=dict)
     follows: str | None = None
     shortcuts: dict[str, Callable[[], float]] = field(default_factory=dict)
-    program: tuple[Any, ...] = ("-m", "search_transformer_cli")
     files: dict[Path, Callable[[], Iterable[dict[str, Any]]]] = field(default_factory=dict)
 
 
@@ -104,7 +102,7 @@ def slug(name: str) -> str:
 
 def command(run: Run, folder: Path, *arguments: Any) -> str:
     with (folder / "log.txt").open("a") as log:
-        line = [sys.executable, *map(str, [*run.program, *arguments]), "--disable_tqdm", "true"]
+        line = [sys.executable, "-m", "search_transformer_cli", *map(str, arguments), "--disable_tqdm", "true"]
         environment = {**os.environ, "OMP_NUM_THREADS": "1"}
         result = subprocess.run(line, stdout=subprocess.PIPE, stderr=log, text=True, env=environment)
     if result.returncode:

@@ -107,7 +107,7 @@ def sums(answer):
     ids=["worked", "unchecked", "result", "words", "copied", "few"],
 )
 def test_calculated_answers_get_digits_and_depth(train, tmp_path, rows, flags, is_calculated, checks):
-    config, _, messages = train(*flags, rows=rows)
+    config, _, messages = train(*flags, "--tokenizer_min_rows", "1", rows=rows)
 
     tokens = AutoTokenizer.from_pretrained(tmp_path / "run").tokenize("room7 14")
     assert tokens == ([" room7", " 1", "4"] if is_calculated else [" room7", " 14"])
@@ -116,7 +116,7 @@ def test_calculated_answers_get_digits_and_depth(train, tmp_path, rows, flags, i
 
 
 def test_a_word_is_matched_in_any_letter_case(train, tmp_path):
-    train(rows=[{"prompt": "Emily is in. Where is emily?", "completion": "in"}] * 4)
+    train(rows=[{"prompt": "Emily is in. Where is emily?", "completion": "in"}] * 10)
 
     spellings = AutoModel.from_pretrained(tmp_path / "run").searcher.reading.spellings
     ids = AutoTokenizer.from_pretrained(tmp_path / "run")("Emily emily Where", return_tensors="pt").input_ids

@@ -37,7 +37,8 @@ def run(capsys):
 def trained(tmp_path_factory):
     folder = tmp_path_factory.mktemp("trained")
     data = write_jsonl(folder / "rows.jsonl", ROWS)
-    assert main(["train", "--train_file", data, "--output_dir", str(folder / "run"), "--max_steps", "80", *SMALL]) == 0
+    flags = ["--max_steps", "80", "--tokenizer_min_rows", "1", *SMALL]
+    assert main(["train", "--train_file", data, "--output_dir", str(folder / "run"), *flags]) == 0
     return folder
 
 
@@ -168,7 +169,7 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         (
             [{"prompt": "a " * 3000, "completion": "b"}],
             ["--action_space", "latent"],
-            "rows.jsonl, line 9: the prompt has 3001 tokens",
+            "rows.jsonl, line 9: the prompt has 3000 tokens",
         ),
         ([], ["--utility_threshold", "0"], "`utility_threshold` must be a number above 0"),
         ([], ["--utility_cutoff", "1"], "strictly between 0 and 1"),

@@ -1,14 +1,16 @@
 """`compare` trains the search and a baseline for equal time, and its verdict follows the evidence."""
 
 import json
+import shutil
+from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM
 
 from backbones import save_backbone
-from helpers import write_jsonl
-from search_transformer import build_tokenizer
+from helpers import trained_model, write_jsonl
+from search_transformer import SearchTrainer, build_tokenizer
 from search_transformer.data import read_rows
 from search_transformer.evaluation.comparison import verdict
 from search_transformer.evaluation.metrics import wilson_interval
@@ -44,7 +46,7 @@ def test_both_models_get_the_same_time_sizes_and_arguments_and_the_same_rows(com
 
 @pytest.mark.parametrize("flags", [["--freeze", "output"], ["--use_peft"]], ids=str)
 def test_a_backbones_baseline_is_that_backbone_fine_tuned_with_no_search(command, flags, tmp_path, capsys):
-    backbone = save_backbone(tmp_path / "backbone", tokenizer=build_tokenizer(read_rows(command[2])))
+    backbone = save_backbone(tmp_path / "backbone", tokenizer=build_tokenizer(read_rows(command[2]), min_rows=1))
 
     assert main([*command, "--model_name_or_path", backbone, *flags, "--format", "json"]) == 0
 
@@ -78,6 +80,49 @@ def test_an_interrupted_baseline_costs_none_of_the_search_and_a_finished_compari
     assert all(f"| {name} " in out for name in ("search", "plain", "commonest answer", "search, no nodes"))
     assert main(command) == 1
     assert "already holds a finished run" in capsys.readouterr().err
+
+
+@pytest.mark.parametrize("interrupted", ["search", "plain"])
+def test_an_interrupted_comparison_that_replaces_another_resumes_as_its_message_says(
+    command, interrupted, monkeypatch, capsys
+):
+    assert main(command) == 0
+    old, evaluate = Path("runs/compare/plain/train_results.json").read_text(), SearchTrainer.evaluate
+
+    def interrupt(trainer, *others, **options):
+        if trainer.args.output_dir.endswith(interrupted):
+            raise KeyboardInterrupt
+        return evaluate(trainer, *others, **options)
+
+    with monkeypatch.context() as patch:
+        patch.setattr(SearchTrainer, "evaluate", interrupt)
+        assert main([*command, "--overwrite_output_dir"]) == 130
+    assert "again without `overwrite_output_dir`" in capsys.readouterr().err
+
+    assert main(command) == 0
+    assert Path("runs/compare/plain/train_results.json").read_text() != old
+
+
+def test_a_model_in_the_baselines_folder_stops_the_comparison_before_it_trains(command, capsys):
+    shutil.copytree(trained_model("chains"), "runs/compare/plain")
+
+    assert main(command) == 1
+
+    assert "plain already holds a finished run or a model" in capsys.readouterr().err
+    assert not Path("runs/compare/search").exists()
+
+
+def test_train_fine_tunes_a_backbone_alone_and_refuses_the_flags_of_a_search(command, tmp_path, capsys):
+    backbone = save_backbone(tmp_path / "backbone", tokenizer=build_tokenizer(read_rows(command[2]), min_rows=1))
+    train = ["train", *command[1:3], "--max_steps", "2", "--model_name_or_path", backbone, "--architecture", "plain"]
+
+    assert main([*train, "--output_dir", "alone"]) == 0
+    assert main([*train, "--output_dir", "other", "--max_nodes", "4"]) == 1
+
+    assert "--max_nodes does not apply" in capsys.readouterr().err
+    tuned = AutoModelForCausalLM.from_pretrained("alone")
+    output = tuned(torch.tensor([[4, 5, 6, 7]]), prompt_length=2, output_hidden_states=True)
+    torch.testing.assert_close(output.logits, tuned.lm_head(output.hidden_states[-1]))
 
 
 @pytest.mark.parametrize(

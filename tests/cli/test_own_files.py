@@ -218,3 +218,16 @@ def test_a_shown_tree_keeps_the_rows_tools_and_the_strategy(run):
     trace = SearchTrace.load("trace.json")
     assert "".join(trace.tokens).strip().startswith("v3 v17")
     assert [node.parent for node in trace.nodes] == [-1, 0, 0, 1, 1]
+
+
+def test_a_run_that_fd6d41e_began_resumes_with_its_own_tokenizer_and_only_on_its_own_rows(run, warnings_log):
+    shutil.copytree(Path(__file__).with_name("released_run"), "run")
+    flags = ["--output_dir", "run", "--action_space", "latent", "--hidden_size", 8, "--num_attention_heads", 2]
+    train = ["train", *flags, "--max_nodes", 2, "--train_file"]
+    others, rows = write_jsonl(Path("other.jsonl"), lookup_rows()[1:]), write_jsonl(Path("rows.jsonl"), lookup_rows())
+
+    assert "training data checksum" in run(*train, others, "--max_steps", 3, status=1).err
+    assert json.loads(run(*train, rows, "--max_steps", 3).out)["train_steps"] == 3
+
+    assert "Resuming from run/checkpoint-2" in warnings_log.text
+    assert '" room3"' in Path("run/tokenizer.json").read_text(encoding="utf-8")

@@ -19,7 +19,7 @@ TWO_ANSWERS = chat("system: be brief", "user: one ?", "assistant: yes", "user: t
 
 @pytest.mark.parametrize("template", [None, CHATML], ids=["plain", "with roles"])
 def test_each_assistant_turn_is_a_row_whose_prompt_is_what_the_template_gives_at_inference(template):
-    tokenizer = build_tokenizer([{"messages": TWO_ANSWERS}, "[system][user][assistant]"], "bpe")
+    tokenizer = build_tokenizer([{"messages": TWO_ANSWERS}, "[system][user][assistant]"], "bpe", min_rows=1)
     tokenizer.chat_template = template or tokenizer.chat_template
 
     batch = DataCollatorForSearch(tokenizer)([{"messages": TWO_ANSWERS}])
@@ -31,7 +31,7 @@ def test_each_assistant_turn_is_a_row_whose_prompt_is_what_the_template_gives_at
 
 
 def test_a_conversational_pair_learns_only_its_completion():
-    collator = DataCollatorForSearch(build_tokenizer([{"messages": TWO_ANSWERS}]))
+    collator = DataCollatorForSearch(build_tokenizer([{"messages": TWO_ANSWERS}], min_rows=1))
 
     batch = collator([{"prompt": TWO_ANSWERS[:4], "completion": TWO_ANSWERS[4:]}])
 
@@ -49,7 +49,7 @@ def test_a_conversational_pair_learns_only_its_completion():
     ],
 )
 def test_a_chat_that_cannot_be_learned_whole_raises_with_its_row(messages, cause):
-    collator = DataCollatorForSearch(build_tokenizer([{"messages": TWO_ANSWERS}]))
+    collator = DataCollatorForSearch(build_tokenizer([{"messages": TWO_ANSWERS}], min_rows=1))
 
     with pytest.raises(ValueError, match=f"Row 1: .*{cause}"):
         collator([{"messages": TWO_ANSWERS}, {"messages": messages}])
@@ -58,7 +58,7 @@ def test_a_chat_that_cannot_be_learned_whole_raises_with_its_row(messages, cause
 @pytest.mark.parametrize("stream", [False, True])
 def test_a_data_set_of_chats_is_learned_and_scored(stream, tmp_path):
     chats = [{"messages": chat(f"user: {row['prompt']}", f"assistant: {row['completion']}")} for row in lookup_rows()]
-    rows, tokenizer = Dataset.from_list(chats[:2]), build_tokenizer(chats)
+    rows, tokenizer = Dataset.from_list(chats[:2]), build_tokenizer(chats, min_rows=1)
     rows = rows.to_iterable_dataset() if stream else rows
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, train_max_nodes=1, max_nodes=1)
     args = SearchTrainingArguments(str(tmp_path), max_steps=25, warmup_steps=0, learning_rate=2e-2, disable_tqdm=True)

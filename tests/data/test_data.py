@@ -13,7 +13,7 @@ GOOD = b'{"prompt": "a", "completion": "b"}\n'
 
 @pytest.fixture
 def collator():
-    return DataCollatorForSearch(build_tokenizer(["a a a b b c"]))
+    return DataCollatorForSearch(build_tokenizer(["a a a b b c"], min_rows=1))
 
 
 @pytest.mark.parametrize("pack", [bytes, gzip.compress, lambda data: b"\xef\xbb\xbf" + data.replace(b"\n", b"\r\n")])
@@ -30,10 +30,10 @@ def test_values_arrive_as_typed_with_their_line(tmp_path, pack):
 
 
 def test_columns_can_be_named_and_text_is_recognised(tmp_path):
-    path = write_jsonl(tmp_path / "rows.jsonl", [{"q": "a", "r": "b", "text": "c", "steps": ["secret"]}])
+    path = write_jsonl(tmp_path / "rows.jsonl", [{"q": "a", "r": "b", "text": "a b", "steps": ["secret"]}])
 
     assert read_rows(path, "q", "r") == [{"prompt": "a", "completion": "b", "_place": f"{path}, line 1"}]
-    assert read_rows(path)[0]["text"] == "c"
+    assert read_rows(path)[0]["text"] == "a b"
     assert read_rows(path, text_column="q")[0]["text"] == "a"
 
 

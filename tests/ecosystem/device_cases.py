@@ -21,7 +21,7 @@ ROWS = [
     {"prompt": "where " * (index % 3) + row["prompt"], "completion": row["completion"][: 1 if index % 3 else 3]}
     for index, row in enumerate(lookup_rows())
 ]
-TOKENIZER = build_tokenizer([*ROWS, *get_task("chains").texts(1)])
+TOKENIZER = build_tokenizer([*ROWS, *get_task("chains").texts(1)], min_rows=1)
 COLLATE = DataCollatorForSearch(TOKENIZER)
 BATCH = COLLATE(ROWS[:4])
 NO_NOISE = {"train_extra_nodes": 0, "train_node_selection": "average", "prompt_dropout": 0.0}

@@ -23,7 +23,7 @@ from search_transformer import (
 
 assert os.environ["HF_ENDPOINT"].startswith("http://127.0.0.1:")
 READER = "hf_dummy_reader"
-api, tokenizer = HfApi(), build_tokenizer(lookup_rows())
+api, tokenizer = HfApi(), build_tokenizer(lookup_rows(), min_rows=1)
 
 
 def new_model():
@@ -78,13 +78,16 @@ def test_a_run_uploads_neither_its_token_nor_a_local_path(tmp_path):
     assert [name for name, data in files.items() if READER.encode() in data or bytes(tmp_path) in data] == []
 
 
-@pytest.mark.parametrize("strategy", ["every_save", "checkpoint"])
+@pytest.mark.parametrize("strategy", ["every_save", "checkpoint", "all_checkpoints"])
 def test_uploads_during_training_hold_no_local_path(strategy, tmp_path):
     repo = f"user/during-{strategy}"
+    best = {"eval_strategy": "steps", "eval_steps": 1, "load_best_model_at_end": True, "hub_always_push": True}
 
-    new_trainer(tmp_path, push_to_hub=True, hub_model_id=repo, hub_strategy=strategy, save_steps=1).train()
+    new_trainer(tmp_path, push_to_hub=True, hub_model_id=repo, hub_strategy=strategy, save_steps=1, **best).train()
 
-    assert "training_args.bin" in (names := api.list_repo_files(repo))
+    names = api.list_repo_files(repo)
+    folders = {"every_save": [], "checkpoint": ["last-checkpoint"], "all_checkpoints": ["checkpoint-1", "checkpoint-2"]}
+    assert sorted(name.split("/")[0] for name in names if name.endswith("optimizer.pt")) == folders[strategy]
     assert [name for name in names if bytes(tmp_path) in read(repo, name)] == []
 
 

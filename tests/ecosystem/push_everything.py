@@ -3,7 +3,9 @@
 import io
 import json
 import shlex
+import shutil
 from contextlib import redirect_stderr, redirect_stdout
+from copy import deepcopy
 from pathlib import Path
 
 import datasets
@@ -11,16 +13,27 @@ import torch
 from huggingface_hub import HfApi
 from huggingface_hub.cli.hf import app as hf_command
 from transformers import AutoModelForCausalLM, AutoTokenizer
+from trl import SFTConfig
 
 from backbones import save_backbone
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.training import SearchSFTTrainer
 from search_transformer_cli import main
 
 seen = {}
 rows = write_jsonl(Path("rows ``` <b>.jsonl"), lookup_rows())
 flags = ["train", "--train_file", rows, "--validation_file", rows, "--max_steps", "3", "--max_nodes", "4"]
 flags += ["--hidden_size", "16", "--push_to_hub"]
+
+# Each folder already holds another run, and files of the user's.
+assert main([*flags[:-1], "--output_dir", "trial", "--report_to", "tensorboard"]) == 0
+for folder in ("cli", "trainer", "flaky run", "sft"):
+    shutil.copytree("trial", Path(folder, "trial"))
+    for name in ("rows.csv", "vocab.txt", "adapter_config.json.bak", "runs/events.out.tfevents.1.host"):
+        Path(folder, name).parent.mkdir(exist_ok=True)
+        Path(folder, name).write_text("private")
+shutil.copytree("trial", "trainer/adapter")
 
 assert main([*flags, "--output_dir", "cli", "--model_name_or_path", save_backbone(Path("base")), "--use_peft"]) == 0
 model, tokenizer = AutoModelForCausalLM.from_pretrained("cli"), AutoTokenizer.from_pretrained("cli")
@@ -36,6 +49,12 @@ model.push_to_hub("user/edited")
 options = {"push_to_hub": True, "hub_model_id": "user/trainer", "hub_strategy": "every_save", "save_steps": 1}
 args = SearchTrainingArguments("trainer", max_steps=2, **options)
 SearchTrainer(model, args, None, lookup_rows(), lookup_rows()[:5], tokenizer).train()
+
+args = SFTConfig("sft", max_steps=2, bf16=False, **options | {"hub_model_id": "user/sft"})
+sft = SearchSFTTrainer(deepcopy(model), args, None, datasets.Dataset.from_list(lookup_rows()), None, tokenizer)
+sft.train()
+seen["during SFT"] = HfApi().list_repo_files("user/sft")
+sft.push_to_hub()
 
 try:
     model.push_to_hub("user/flaky-model")

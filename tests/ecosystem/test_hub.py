@@ -56,6 +56,18 @@ def test_every_way_uploads_code_card_and_weights_through_lfs(pushed, repo):
     assert not [name for name in files if name.startswith(("checkpoint-", "_"))]
 
 
+@pytest.mark.parametrize("repo", ["trainer", "cli", "flaky-cli", "sft"])
+def test_a_trainer_uploads_the_models_own_files_and_nothing_else_in_its_folder(pushed, repo):
+    tokenizer = {"tokenizer.json", "tokenizer_config.json", "chat_template.jinja"}
+    configs = {"config.json", "generation_config.json"}
+    model = {*configs, *tokenizer, "model.safetensors", "modeling_search_transformer.py"}
+    adapter = {*configs, *tokenizer, "adapter_config.json", "adapter_model.safetensors"} if repo == "cli" else ()
+    card = {"README.md"} if repo == "sft" else {"README.md", "training_summary.json"}
+
+    assert pushed.hub.repos[f"user/{repo}"].keys() == {*model, *card, *(f"adapter/{name}" for name in adapter)}
+    assert set(pushed.seen["during SFT"]) == model
+
+
 @pytest.mark.parametrize(("repo", "validation_rows"), [("model", 8), ("cli", 8), ("trainer", 5)])
 def test_the_card_has_metadata_data_metrics_and_settings(pushed, repo, validation_rows):
     card = ModelCard(card_of(pushed, repo))
@@ -91,7 +103,9 @@ def test_a_failed_upload_keeps_the_results_and_says_how_to_retry(pushed):
 def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_the_same_logits(pushed, tmp_path):
     (snippet,) = re.findall(r"```python\n(.*?)```", card_of(pushed, "cli"), re.S)
     before = "import importlib.util, torch\nassert importlib.util.find_spec('search_transformer') is None\n"
-    after = "model.save_pretrained('again')\nprint(model(torch.tensor([[5, 6, 7]])).logits.tolist())"
+    after = "from transformers import pipeline\n"
+    after += "assert 'Spaced' in str(type(pipeline('text-generation', name, trust_remote_code=True)))\n"
+    after += "model.save_pretrained('again')\nprint(model(torch.tensor([[5, 6, 7]])).logits.tolist())"
 
     # Without `site`, the editable install's link is not followed.
     site_packages = os.pathsep.join(path for path in sys.path if path.endswith(("site-packages", "dist-packages")))

@@ -35,7 +35,7 @@ def base_model(kind, folder):
         return scramble_pointers(model, model.model.searcher.parameters())
     if kind == "converted and saved":
         perturb_trainable(convert(save_backbone(folder / "backbone"), **SMALL)).save_pretrained(folder)
-    tokenizer = build_tokenizer(lookup_rows())
+    tokenizer = build_tokenizer(lookup_rows(), min_rows=1)
     tokenizer.save_pretrained(folder)
     if kind in ("latent", "pointer", "joins"):
         ids = {"eos_token_id": tokenizer.eos_token_id, "prompt_end_token_id": None}
@@ -138,7 +138,10 @@ def test_an_adapter_that_is_saved_beside_a_whole_model_changes_none_of_its_files
 
 def test_a_whole_model_is_not_trained_into_an_adapters_folder(tmp_path):
     adapted(base_model("converted", tmp_path / "base")).save_pretrained(tmp_path / "run")
-    args, tokenizer = SearchTrainingArguments(tmp_path / "run", overwrite_output_dir=True), build_tokenizer(PROMPT)
+    args, tokenizer = (
+        SearchTrainingArguments(tmp_path / "run", overwrite_output_dir=True),
+        build_tokenizer(PROMPT, min_rows=1),
+    )
 
     with pytest.raises(FileExistsError, match="would be loaded together"):
         SearchTrainer(scrambled("latent"), args, processing_class=tokenizer)
@@ -154,7 +157,7 @@ def test_a_model_without_adapters_has_no_peft_config(action_space):
     ("family", "bits"), [("llama", "load_in_4bit"), ("llama", "load_in_8bit"), ("olmo2", "load_in_4bit")]
 )
 def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(action_space, family, bits, tmp_path):
-    tokenizer, quantised = build_tokenizer(lookup_rows()), BitsAndBytesConfig(**{bits: True})
+    tokenizer, quantised = build_tokenizer(lookup_rows(), min_rows=1), BitsAndBytesConfig(**{bits: True})
     sizes = {"vocab_size": len(tokenizer), "hidden_size": 64, "intermediate_size": 64, "num_hidden_layers": 1}
     tiny_backbone(family, **sizes).save_pretrained(tmp_path / "backbone")
     backbone = AutoModelForCausalLM.from_pretrained(tmp_path / "backbone", quantization_config=quantised)

@@ -15,7 +15,7 @@ from search_transformer.training import SearchDPOTrainer, SearchGRPOTrainer
 TASK = get_task("chains")
 ROWS = [*TASK.held_out("train", 2, 1), *TASK.held_out("train", 2, 2)]
 PAIRS = [{"prompt": row.prompt, "chosen": row.completion, "rejected": f"{row.completion} , ?"} for row in ROWS]
-TOKENIZER = build_tokenizer(ROWS)
+TOKENIZER = build_tokenizer(ROWS, min_rows=1)
 COMMON = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}
 COMMON |= {"learning_rate": 1e-3, "dataloader_pin_memory": False}
 each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "joins", "pointer on a backbone"])
@@ -130,3 +130,12 @@ def test_trls_own_trainers_stop_before_they_score_an_answer(action_space, tmp_pa
 def test_options_that_would_lose_tokens_or_the_search_raise(make, option, tmp_path):
     with pytest.raises(ValueError, match=next(iter(option))):
         make(new_model("latent"), tmp_path, **option)
+
+
+def test_grpo_reads_a_column_of_facts_before_the_prompt(tmp_path):
+    rows = Dataset.from_list([{"facts": ["v1 v2."], "prompt": "? v1"}] * 4)
+    model = new_model("latent")
+
+    trainer = SearchGRPOTrainer(model, TASK.score, GRPOConfig(str(tmp_path), **COMMON), rows, {"a": rows}, TOKENIZER)
+
+    assert trainer.train_dataset[0]["prompt"] == trainer.eval_dataset["a"][0]["prompt"] == "v1 v2. ? v1"

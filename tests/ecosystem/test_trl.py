@@ -18,7 +18,7 @@ CHATS = [
 
 
 def new_trainer(folder, rows=ROWS, kind=SearchSFTTrainer, template=None, **arguments):
-    tokenizer = build_tokenizer(ROWS)
+    tokenizer = build_tokenizer(ROWS, min_rows=1)
     tokenizer.chat_template = template or tokenizer.chat_template
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None, train_node_selection="average")
     defaults = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}

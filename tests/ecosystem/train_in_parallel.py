@@ -28,7 +28,7 @@ CASES = {
 
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
-    tokenizer = build_tokenizer(ROWS)
+    tokenizer = build_tokenizer(ROWS, min_rows=1)
     kind = {"pointer": "pointer", "joins": "joins", "checked": "pointer"}.get(case, "latent")
     model = scrambled(kind, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
     seen, rank = [], int(os.environ.get("RANK", 0))

@@ -18,7 +18,7 @@ ROWS = lookup_rows()
 
 @pytest.fixture
 def tokenizer():
-    return build_tokenizer(ROWS)
+    return build_tokenizer(ROWS, min_rows=1)
 
 
 @pytest.fixture
@@ -168,7 +168,7 @@ def test_a_bad_row_stops_the_call_before_any_answer(model, tokenizer):
 
 def test_controls_that_are_left_out_are_not_prepared():
     task = get_task("chains")
-    tokenizer, rows = build_tokenizer(task.texts(2)), task.held_out("validation", 2, 2)
+    tokenizer, rows = build_tokenizer(task.texts(2), min_rows=1), task.held_out("validation", 2, 2)
     model = scrambled_model(vocab_size=len(tokenizer))
 
     with patch.object(type(task), "flip") as flip, patch.object(type(task), "shortcut") as shortcut:

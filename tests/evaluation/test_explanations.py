@@ -29,7 +29,7 @@ PROBE = """<script>document.title = ["PROBED", encodeURIComponent(JSON.stringify
 
 
 def scrambled(kind="word"):
-    tokenizer = build_tokenizer(["a b c d e f .", "a.b c. d"] if kind == "bpe" else ["a b c d e f ."], kind)
+    tokenizer = build_tokenizer(["a b c d e f .", "a.b c. d"] if kind == "bpe" else ["a b c d e f ."], kind, min_rows=1)
     sizes = {"vocab_size": len(tokenizer), "prompt_end_token_id": None, "max_position_embeddings": 128}
     return scrambled_pointer_model(**sizes), tokenizer
 

@@ -25,7 +25,7 @@ MARKUP = '</script><img src=x onerror="document.title=1"> <b>é😀</b> &amp; <!
 
 
 def random_trace(prompt="a b c d", completion=None, max_nodes=5, **settings):
-    tokenizer = build_tokenizer(["a b c d e f"], "bpe" if prompt == MARKUP else "word")
+    tokenizer = build_tokenizer(["a b c d e f"], "bpe" if prompt == MARKUP else "word", min_rows=1)
     sizes = {"vocab_size": len(tokenizer), "prompt_end_token_id": None, "max_position_embeddings": 128}
     model = scrambled_model(**sizes, **settings)
     return trace_search(model, tokenizer, prompt, completion, max_nodes=max_nodes, max_new_tokens=2), model, tokenizer
@@ -97,14 +97,18 @@ def test_the_commands_save_a_trace_and_draw_it_again(tmp_path, capsys, monkeypat
     assert not re.search(rb"https?:|\bsrc=|<link", Path("search.html").read_bytes())
 
 
-@pytest.mark.parametrize("name", ["format_1.json", "format_2.json"])
+@pytest.mark.parametrize("name", ["format_1.json", "format_2.json", "format_3.json"])
 def test_a_released_trace_opens_whole_and_a_later_or_damaged_one_is_refused(tmp_path, name):
     released = Path(__file__).with_name("traces") / name
     values = json.loads(released.read_text())
 
     SearchTrace.load(released).save(tmp_path / "again.json")
 
-    assert json.loads((tmp_path / "again.json").read_text()) == values
+    again = json.loads((tmp_path / "again.json").read_text())
+    assert again["format_version"] == 3
+    assert all(again[key] == value for key, value in values.items() if key not in ("format_version", "nodes"))
+    assert all(old.items() <= new.items() for old, new in zip(values["nodes"], again["nodes"], strict=True))
+    assert SearchTrace.load(tmp_path / "again.json") == SearchTrace.load(released)
     for change, message in [({"format_version": 4}, "Upgrade"), ({"nodes": values["nodes"][1:]}, "form no tree")]:
         (tmp_path / "bad.json").write_text(json.dumps(values | change))
         with pytest.raises(ValueError, match=message):

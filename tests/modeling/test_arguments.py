@@ -93,7 +93,7 @@ def test_scoring_a_prompt_joined_to_its_answer_warns_once_with_the_way_out(warni
 
 
 def test_a_collator_that_labels_the_prompt_warns_once_with_the_way_out(warnings_log):
-    tokenizer = build_tokenizer(lookup_rows())
+    tokenizer = build_tokenizer(lookup_rows(), min_rows=1)
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None).train()
     pairs = DataCollatorForSearch(tokenizer)(lookup_rows())
     texts = [tokenizer(f"{row['prompt']} {row['completion']}") for row in lookup_rows()]

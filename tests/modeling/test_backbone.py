@@ -6,7 +6,7 @@ import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
-from helpers import gradients, pair_batch, prompt_batch, random_pairs, scrambled_model
+from helpers import VOCAB, gradients, pair_batch, prompt_batch, random_pairs, scrambled_model
 from reference import Reference
 from search_transformer import SearchTransformerForCausalLM, build_tokenizer
 
@@ -91,11 +91,11 @@ def test_the_shut_gates_get_a_gradient_and_once_ajar_pass_one_to_the_search():
 
 
 def test_a_trained_search_makes_the_same_nodes_on_a_backbone_with_another_vocabulary(tmp_path):
-    words, prompt = build_tokenizer(["a b c d, e"]), "b d, a e c"
+    words, prompt = build_tokenizer(["a b c d, e"], min_rows=1), "b d, a e c"
     small = scrambled_model(vocab_size=len(words), prompt_end_token_id=None, utility_threshold=2.6)
     small.save_pretrained(tmp_path / "search")
     words.save_pretrained(tmp_path / "search")
-    other = build_tokenizer(["z z z e e d c, b a y"])
+    other = build_tokenizer(["z z z e e d c, b a y"], min_rows=1)
 
     model = convert(save_backbone(tmp_path / "backbone", tokenizer=other), search_from=tmp_path / "search")
 
@@ -185,3 +185,15 @@ def test_real_backbones_keep_their_perplexity_and_their_answers(name, settings):
         ids = tokenizer.apply_chat_template(chat, add_generation_prompt=True, return_tensors="pt").input_ids
     inputs = {**prompt_batch(ids.tolist()), "max_new_tokens": 5}
     assert model.generate(**inputs).equal(backbone.generate(**inputs))
+
+
+def test_added_tokens_are_drawn_as_the_backbone_would_draw_them():
+    model = SearchTransformerForCausalLM.from_backbone(tiny_backbone(initializer_range=0.02), hidden_size=16)
+    layers = model.get_input_embeddings, model.get_output_embeddings
+    before = [layer().weight.clone() for layer in layers]
+
+    model.resize_token_embeddings(VOCAB + 200, mean_resizing=False)
+
+    for layer, old in zip(layers, before, strict=True):
+        assert layer().weight[:VOCAB].equal(old)
+        assert layer().weight[VOCAB:].std().item() == pytest.approx(0.02, rel=0.1)

@@ -42,7 +42,7 @@ def test_logits_depend_on_neither_the_labels_nor_the_batch(action_space, side, t
 
 @pytest.mark.parametrize("start", ["latent", "pointer", "backbone", "adapter"])
 def test_trainer_teaches_it_and_a_pipeline_uses_it(start, tmp_path):
-    tokenizer, names = build_tokenizer(lookup_rows()), dict(enumerate("nsew"))
+    tokenizer, names = build_tokenizer(lookup_rows(), min_rows=1), dict(enumerate("nsew"))
     texts, classes = zip(*((row["prompt"], row["completion"][0]) for row in lookup_rows()), strict=True)
     rows = [{**tokenizer(text), "label": "nsew".index(name)} for text, name in zip(texts, classes, strict=True)]
     if start in ("latent", "pointer"):

@@ -171,7 +171,7 @@ def test_an_answer_that_the_search_could_not_have_given_is_more_and_more_left_to
 
 @torch.no_grad()
 def test_a_trace_shows_the_search_that_answers(model):
-    tokenizer = build_tokenizer([{"text": "a b c d e f g h"}])
+    tokenizer = build_tokenizer([{"text": "a b c d e f g h"}], min_rows=1)
     found = model.search(**tokenizer("a b c a d b", return_tensors="pt"))
 
     trace = trace_search(model, tokenizer, "a b c a d b", max_new_tokens=1)

@@ -48,7 +48,7 @@ def test_the_guard_brings_dead_codes_back(guarded):
 
 def test_a_discrete_model_learns_logs_its_codebook_and_shows_its_codes(tmp_path):
     rows = lookup_rows()
-    tokenizer = build_tokenizer(rows)
+    tokenizer = build_tokenizer(rows, min_rows=1)
     config = tiny_config(vocab_size=len(tokenizer), prompt_end_token_id=None, num_hidden_layers=1, **DISCRETE)
     args = SearchTrainingArguments(tmp_path, max_steps=120, logging_steps=40, learning_rate=0.02, use_cpu=True)
     trainer = SearchTrainer(SearchTransformerForCausalLM(config), args, None, rows, None, tokenizer)

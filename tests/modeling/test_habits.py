@@ -4,7 +4,7 @@ import json
 
 import pytest
 import torch
-from transformers import DataCollatorWithFlattening, Trainer, TrainingArguments
+from transformers import DataCollatorWithFlattening, DynamicCache, Trainer, TrainingArguments
 
 from helpers import each_action_space, lookup_rows, pair_batch, prompt_batch, random_pairs, scrambled, trained_model
 from search_transformer import DataCollatorForSearch, build_tokenizer
@@ -43,7 +43,7 @@ def test_a_pointer_search_takes_a_changed_embedding_for_its_nearest_token():
 @each_action_space
 @pytest.mark.parametrize("options", [{}, {"num_beams": 5}, {"do_sample": True, "num_return_sequences": 8}], ids=str)
 def test_only_allowed_answers_are_written(action_space, options):
-    tokenizer, allowed = build_tokenizer(lookup_rows()), ["n,s", "n", "where is room2"]
+    tokenizer, allowed = build_tokenizer(lookup_rows(), min_rows=1), ["n,s", "n", "where is room2"]
     model = scrambled(action_space, vocab_size=len(tokenizer), prompt_end_token_id=None, pad_token_id=0)
     inputs = tokenizer(["where is room1 ?", "room3"], padding=True, return_tensors="pt")
 
@@ -67,7 +67,7 @@ def test_only_allowed_answers_are_written(action_space, options):
     ],
 )
 def test_allowed_answers_that_cannot_be_written_raise(options, message):
-    options = {"tokenizer": build_tokenizer(lookup_rows()), "eos_token_id": 1, **options}
+    options = {"tokenizer": build_tokenizer(lookup_rows(), min_rows=1), "eos_token_id": 1, **options}
 
     with pytest.raises(ValueError, match=message):
         scrambled("latent").generate(torch.tensor(PROMPTS[:1]), **options)
@@ -94,7 +94,7 @@ def test_the_command_line_takes_the_likeliest_allowed_answer(capsys):
     ],
 )
 def test_trainer_settings_that_lose_the_prompts_end_name_the_way_out(action_space, habit, message, tmp_path):
-    tokenizer = build_tokenizer(lookup_rows())
+    tokenizer = build_tokenizer(lookup_rows(), min_rows=1)
     collator = DataCollatorForSearch(tokenizer)
     rows = [dict(zip(("input_ids", "labels"), collator.encode(row, ""), strict=True)) for row in lookup_rows()]
     model = scrambled(action_space, vocab_size=len(tokenizer), prompt_end_token_id=None)
@@ -111,3 +111,22 @@ def test_a_fully_masked_row_is_named(action_space):
 
     with pytest.raises(ValueError, match=r"Row 2 has no answer.*Give it an answer or remove it"):
         scrambled(action_space).train()(**batch)
+
+
+@each_action_space
+@pytest.mark.parametrize(
+    "ban", [{"no_repeat_ngram_size": 3}, {"encoder_no_repeat_ngram_size": 3}, {"repetition_penalty": 1.3}], ids=min
+)
+def test_a_ban_on_repeats_brings_a_warning_if_the_model_copies(action_space, ban, warnings_log):
+    scrambled(action_space).generate(**prompt_batch(PROMPTS), max_new_tokens=2, **ban)
+
+    assert (f"`{min(ban)}` counts a word that is copied" in warnings_log.text) == (action_space == "pointer")
+
+
+def test_the_old_name_of_the_cache_is_refused():
+    model, batch = scrambled("latent"), prompt_batch(PROMPTS)
+
+    with pytest.raises(ValueError, match="`past_key_values`, which is now called `cache`"):
+        model.generate(**batch, past_key_values=DynamicCache())
+    with pytest.raises(TypeError, match="past_key_values"):
+        model(**batch, past_key_values=DynamicCache())

@@ -146,7 +146,7 @@ def test_a_token_that_is_added_can_be_copied(tmp_path):
 
 @pytest.mark.parametrize("kind", ["word", "bpe"])
 def test_a_word_is_matched_in_any_case_and_after_any_space_but_a_letter_keeps_its_case(kind):
-    tokenizer = build_tokenizer(["Emily met (emily) and EMILY, or A met a Ωmega."] * 9, kind)
+    tokenizer = build_tokenizer(["Emily met (emily) and EMILY, or A met a Ωmega."] * 9, kind, min_rows=1)
     model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
 
     model.read_vocabulary(tokenizer)
@@ -166,13 +166,13 @@ def test_a_word_is_matched_in_any_case_and_after_any_space_but_a_letter_keeps_it
     ("text", "sentences", "asks"),
     [
         ("Al runs . Bo , too ! Who won ? Say", [0] * 3 + [1] * 4 + [2] * 3 + [3], [7, 8, 9, 10]),
-        ("Who won ? Al runs\n Bo runs and runs .", [0] * 3 + [1] * 3 + [2] * 5, [0, 1, 2]),
+        ("Who won ? Al runs\nBo runs and runs .", [0] * 3 + [1] * 3 + [2] * 5, [0, 1, 2]),
         ("Name one . Al runs<|eos|> Bo runs", [0] * 3 + [1] * 3 + [2] * 2, [0, 1, 2, 6, 7]),
         ("a b , c d ; d ? a", [0] * 3 + [1] * 3 + [2] * 2 + [3], [6, 7, 8]),
     ],
 )
 def test_a_prompt_is_split_into_sentences_of_which_one_asks(kind, text, sentences, asks):
-    tokenizer = build_tokenizer([text] * 9, kind)
+    tokenizer = build_tokenizer([text] * 9, kind, min_rows=1)
     model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
     model.read_vocabulary(tokenizer)
     ids = tokenizer(text, return_tensors="pt").input_ids
@@ -184,7 +184,7 @@ def test_a_prompt_is_split_into_sentences_of_which_one_asks(kind, text, sentence
 
 
 def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_large():
-    tokenizer = build_tokenizer([" ".join(f"word{number}" for number in range(VOCAB))])
+    tokenizer = build_tokenizer([" ".join(f"word{number}" for number in range(VOCAB))], min_rows=1)
 
     for model, message in {scrambled_model(): "matches no words", scrambled_pointer_model(): "own tokenizer"}.items():
         with pytest.raises(ValueError, match=message):

@@ -41,7 +41,7 @@ def test_overlapping_calls_of_generate_run_in_eval_mode_and_leave_a_training_mod
 
 
 def test_a_trace_and_another_threads_search_do_not_disturb_each_other():
-    tokenizer = build_tokenizer(["a b c d"])
+    tokenizer = build_tokenizer(["a b c d"], min_rows=1)
     model = scrambled_model(vocab_size=len(tokenizer), prompt_end_token_id=None)
     other, searches = torch.tensor([[4, 5, 6, 7, 5], [5, 4, 7, 6, 6]]), []
     expected_trace, expected_nodes = (

@@ -37,7 +37,7 @@ def places_of(text, tokenizer):
 
 
 def test_a_name_matches_itself_however_it_is_split_whatever_its_case_or_the_space_before_it():
-    tokenizer = build_tokenizer(["Alice met Bob and Ali\nToo (too)."] * 9, "bpe")
+    tokenizer = build_tokenizer(["Alice met Bob and Ali\nToo (too)."] * 9, "bpe", min_rows=1)
 
     places = places_of("Alice met ALICE (alice) and Ali\nAlicé 42 Alicé's 42 A a", tokenizer)
 
@@ -46,10 +46,10 @@ def test_a_name_matches_itself_however_it_is_split_whatever_its_case_or_the_spac
 
 
 @pytest.mark.parametrize(
-    ("kind", "text", "count"), [("char", "ab ab", 5), ("bpe", "東京 東大", 4), ("word", "a  b\nc", 5)]
+    ("kind", "text", "count"), [("char", "ab ab", 6), ("bpe", "東京 東大", 4), ("word", "a  b\nc", 5)]
 )
 def test_characters_and_scripts_without_spaces_are_not_joined(kind, text, count):
-    tokenizer = build_tokenizer([" 東", "京", "大"] * 9 if kind == "bpe" else [text], kind)
+    tokenizer = build_tokenizer([" 東", "京", "大"] * 9 if kind == "bpe" else [text], kind, min_rows=1)
 
     assert places_of(text, tokenizer).mask.sum() == count
 
@@ -153,7 +153,7 @@ def test_beams_with_a_cache_equal_those_without(model):
 
 
 def test_a_trace_shows_a_whole_word_at_its_node():
-    tokenizer = build_tokenizer(["Who met Bob?"] * 9, "bpe")
+    tokenizer = build_tokenizer(["Who met Bob?"] * 9, "bpe", min_rows=1)
     model = SearchTransformerForCausalLM(
         tiny_config(action_space="pointer", vocab_size=len(tokenizer), prompt_end_token_id=None)
     )
@@ -179,7 +179,7 @@ def copier(tokenizer, space, capital):
 @pytest.mark.parametrize("answer", [" Quentin", "Quentin", " quentin", "quentin"])
 @pytest.mark.parametrize("mention", [" Quentin", "(Quentin", " quentin", "(quentin"])
 def test_a_new_name_is_copied_whole_with_the_space_and_the_case_that_the_answer_needs(mention, answer):
-    tokenizer = build_tokenizer(["x (x x(x"], "word_bytes")
+    tokenizer = build_tokenizer(["x (x x(x"], "word_bytes", min_rows=1)
     model = copier(tokenizer, answer[0] == " ", "Q" in answer)
     prompt = tokenizer(f"x{mention}").input_ids
     wanted = tokenizer.convert_tokens_to_ids([answer.removesuffix("uentin"), *"uentin"])
@@ -191,7 +191,7 @@ def test_a_new_name_is_copied_whole_with_the_space_and_the_case_that_the_answer_
 
 @torch.no_grad()
 def test_the_search_and_not_the_guess_ends_a_name_that_it_began():
-    tokenizer = build_tokenizer(["x x"], "word_bytes")
+    tokenizer = build_tokenizer(["x x"], "word_bytes", min_rows=1)
     model, ids = copier(tokenizer, True, True), tokenizer("Quentin Quincy", return_tensors="pt").input_ids
     mixture, found = model.model.searcher.mixture, model.search(ids)
     mixture.copy_gate.bias += 100

@@ -40,6 +40,6 @@ def test_the_shortcut_only_guesses_beyond_one_telling():
 
 
 def test_its_texts_hold_every_word():
-    tokenizer = build_tokenizer(TASK.texts(3))
+    tokenizer = build_tokenizer(TASK.texts(3), min_rows=1)
 
     assert not any(tokenizer.unk_token_id in tokenizer(example.prompt).input_ids for example in EXAMPLES)

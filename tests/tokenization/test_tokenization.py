@@ -2,6 +2,7 @@ import random
 
 import pytest
 from tokenizers import Tokenizer, decoders, models, pre_tokenizers
+from tokenizers.processors import TemplateProcessing
 from transformers import AutoTokenizer, BertTokenizer, PreTrainedTokenizerFast
 
 from search_transformer import build_tokenizer
@@ -14,8 +15,8 @@ each_kind = pytest.mark.parametrize("kind", ["word", "char", "bpe"])
 @each_kind
 def test_a_saved_tokenizer_restores_the_spelling_of_any_text(tmp_path, kind):
     rng = random.Random(0)
-    texts = TEXTS + ["x" + "".join(rng.choices("ab1 ,.'\n\t▁é", k=12)) for _ in range(100)]
-    build_tokenizer(texts, kind).save_pretrained(tmp_path)
+    texts = TEXTS + ["x" + "".join(rng.choices("ab1 ,.'\n\t▁é", k=12)) + "x" for _ in range(100)]
+    build_tokenizer(texts, kind, min_rows=1).save_pretrained(tmp_path)
 
     tokenizer = AutoTokenizer.from_pretrained(tmp_path)
 
@@ -25,7 +26,7 @@ def test_a_saved_tokenizer_restores_the_spelling_of_any_text(tmp_path, kind):
 
 @each_kind
 def test_an_answer_is_encoded_as_it_stands_after_its_prompt(kind):
-    tokenizer = build_tokenizer([{"prompt": "which way?", "completion": "s,e"}], kind)
+    tokenizer = build_tokenizer([{"prompt": "which way?", "completion": "s,e"}], kind, min_rows=1)
     codec = TextCodec(tokenizer)
 
     prompt, answer = codec.encode_prompt("which way?", ""), codec.encode_answer("which way?", "s,e", "")
@@ -38,24 +39,27 @@ def test_an_answer_is_encoded_as_it_stands_after_its_prompt(kind):
 
 @each_kind
 def test_the_same_text_gives_the_same_tokenizer(kind):
-    assert build_tokenizer(TEXTS, kind).get_vocab() == build_tokenizer(iter(TEXTS), kind).get_vocab()
+    assert (
+        build_tokenizer(TEXTS, kind, min_rows=1).get_vocab()
+        == build_tokenizer(iter(TEXTS), kind, min_rows=1).get_vocab()
+    )
 
 
 def test_a_word_is_one_token_wherever_it_stands():
-    first, _, last = build_tokenizer(["v1 , v1"])("v1 , v1").input_ids
+    first, _, last = build_tokenizer(["v1 , v1"], min_rows=1)("v1 , v1").input_ids
 
     assert first == last
 
 
 @pytest.mark.parametrize(("kind", "unknown"), [("word", 2), ("char", 3), ("bpe", 0)])
 def test_unknown_tokens_are_counted(kind, unknown):
-    codec = TextCodec(build_tokenizer(["a b"], kind))
+    codec = TextCodec(build_tokenizer(["a b"], kind, min_rows=1))
 
     assert codec.count_unknown(codec.encode_prompt("a cd b e", "")) == unknown
 
 
 def test_vocab_size_keeps_the_commonest_words():
-    tokenizer = build_tokenizer(["a a a b b c"], vocab_size=6)
+    tokenizer = build_tokenizer(["a a a b b c"], vocab_size=6, min_rows=1)
 
     assert len(tokenizer) == 6
     assert tokenizer.decode(tokenizer("a b c").input_ids) == "a b<|unk|>"
@@ -68,6 +72,7 @@ def test_vocab_size_keeps_the_commonest_words():
         ((["a"], "piece"), "must be one of 'word', 'word_bytes'"),
         ((["a"], "bpe", 100), "at least 260"),
         ((["a", {"question": "b"}],), "Item 1"),
+        ((["a"], "word", None, (), 0), "`min_rows` must be"),
     ],
 )
 def test_bad_arguments(arguments, message):
@@ -132,7 +137,7 @@ def test_hub_tokenizers(name):
 def test_a_phrase_is_one_token_and_the_text_comes_back_whole():
     text = "Every cat is a pet. Tom is a cat.\nIs Tom one?"
 
-    tokenizer = build_tokenizer([text], phrases=[r"(Every )?\w+ is a", r"\w+\."])
+    tokenizer = build_tokenizer([text], phrases=[r"(Every )?\w+ is a", r"\w+\."], min_rows=1)
 
     assert tokenizer.tokenize(text)[:5] == [" Every cat is a", " pet.", " Tom is a", " cat.", "\n"]
     assert tokenizer.decode(tokenizer.encode(text)) == text
@@ -144,7 +149,7 @@ def test_a_phrase_is_one_token_and_the_text_comes_back_whole():
 )
 def test_phrases_that_cannot_work_raise(kind, phrase, message):
     with pytest.raises(ValueError, match=message):
-        build_tokenizer(["a b"], kind, phrases=[phrase])
+        build_tokenizer(["a b"], kind, phrases=[phrase], min_rows=1)
 
 
 def test_sharegpt_rows_give_the_tokenizer_that_their_messages_give():
@@ -152,4 +157,33 @@ def test_sharegpt_rows_give_the_tokenizer_that_their_messages_give():
     sharegpt = {"conversations": [{"from": name, "value": text} for name, _, text in turns]}
     chat = {"messages": [{"role": role, "content": text} for _, role, text in turns]}
 
-    assert build_tokenizer([sharegpt]).backend_tokenizer.to_str() == build_tokenizer([chat]).backend_tokenizer.to_str()
+    assert (
+        build_tokenizer([sharegpt], min_rows=1).backend_tokenizer.to_str()
+        == build_tokenizer([chat], min_rows=1).backend_tokenizer.to_str()
+    )
+
+
+@pytest.mark.parametrize("encode", ["encode_prompt", "encode_text"])
+def test_text_that_a_template_opened_gets_no_second_bos(encode):
+    tokenizer = byte_level_tokenizer(bos_token="<s>", eos_token="</s>")
+    bos = tokenizer.bos_token_id
+    tokenizer.backend_tokenizer.post_processor = TemplateProcessing(single="<s> $A", special_tokens=[("<s>", bos)])
+
+    rendered, bare = (getattr(TextCodec(tokenizer), encode)(text, "") for text in ("<s>way?", "way?"))
+
+    assert rendered == bare
+    assert (bare[0], bare.count(bos)) == (bos, 1)
+
+
+@pytest.mark.parametrize(
+    ("call", "place"),
+    [
+        (lambda text: build_tokenizer(["a"])(["a", text]), "The text"),
+        (lambda text: build_tokenizer(["a", {"prompt": text, "completion": "a"}]), "Item 1"),
+        (lambda text: TextCodec(byte_level_tokenizer(eos_token="</s>")).encode_prompt(text, "Row 3"), "Row 3"),
+        (lambda text: TextCodec(byte_level_tokenizer(eos_token="</s>")).encode_answer("a ", text, "Row 3"), "Row 3"),
+    ],
+)
+def test_a_lone_surrogate_is_named_with_its_place(call, place):
+    with pytest.raises(ValueError, match=rf"{place}: character 3 is '\\ud83d', half of a character"):
+        call("a \ud83d")

@@ -24,17 +24,17 @@ TESTS = Path(__file__).parents[1]
     ],
 )
 def test_unknown_words_are_named_in_one_warning(encode, warnings_log):
-    tokenizer = build_tokenizer(["a b"])
+    tokenizer = build_tokenizer(["a b"], min_rows=1)
 
     encode(tokenizer, "a b")
-    encode(tokenizer, "  zebra a\n\nébène b zebra ")
+    encode(tokenizer, "  zebra a\t ébène b zebra\n")
 
     (message,) = warnings_log.messages
     assert "does not know 'zebra', 'ébène'." in message
 
 
 def test_the_warning_is_short_and_holds_no_control_character(warnings_log):
-    build_tokenizer(["a b"])("\x1b \u202e " + "x" * 999 + "".join(f" w{n}" for n in range(100)))
+    build_tokenizer(["a b"], min_rows=1)("\x1b \u202e " + "x" * 999 + "".join(f" w{n}" for n in range(100)))
 
     (message,) = warnings_log.messages
     assert r"'\x1b', '\u202e'" in message and "'w6' and 93 more" in message
@@ -54,13 +54,15 @@ def test_a_tokenizer_that_was_saved_by_the_first_release_names_them(warnings_log
 
 
 def test_training_warns_once_for_all_its_rows(warnings_log):
-    DataCollatorForSearch(build_tokenizer(["a b"]))([{"prompt": f"a w{n}", "completion": "b"} for n in range(5)])
+    DataCollatorForSearch(build_tokenizer(["a b"], min_rows=1))(
+        [{"prompt": f"a w{n}", "completion": "b"} for n in range(5)]
+    )
 
     assert len(warnings_log.messages) == 1
 
 
 def test_the_tokenizers_of_other_models_keep_the_stock_class(tmp_path):
-    backend = build_tokenizer(["a b"]).backend_tokenizer
+    backend = build_tokenizer(["a b"], min_rows=1).backend_tokenizer
     PreTrainedTokenizerFast(tokenizer_object=backend, unk_token="[UNK]").save_pretrained(tmp_path)
 
     assert type(AutoTokenizer.from_pretrained(tmp_path)) is PreTrainedTokenizerFast
@@ -68,7 +70,7 @@ def test_the_tokenizers_of_other_models_keep_the_stock_class(tmp_path):
 
 @pytest.mark.slow
 def test_a_saved_tokenizer_opens_without_the_package_and_keeps_its_spacing_rules(tmp_path):
-    tokenizer = build_tokenizer(["a, b"])
+    tokenizer = build_tokenizer(["a, b"], min_rows=1)
     tokenizer.save_pretrained(tmp_path)
     code = (
         "import sys; sys.modules['search_transformer'] = None; from transformers import AutoTokenizer;"

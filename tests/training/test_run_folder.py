@@ -26,7 +26,7 @@ def checkpoints(folder):
 
 
 def save_a_model(folder):
-    new_model(build_tokenizer(ROWS)).save_pretrained(folder)
+    new_model(build_tokenizer(ROWS, min_rows=1)).save_pretrained(folder)
     return contents(folder)
 
 

@@ -34,7 +34,7 @@ def answer(model, tokenizer, prompt):
 
 @pytest.mark.parametrize("rows", [ROWS, TEXTS], ids=["pairs", "plain_text"])
 def test_the_stock_trainer_teaches_it_the_answers(tmp_path, rows):
-    tokenizer = build_tokenizer(rows)
+    tokenizer = build_tokenizer(rows, min_rows=1)
     model, data = new_model(tokenizer), Dataset.from_list(rows)
     args = TrainingArguments(
         str(tmp_path), max_steps=90, learning_rate=1e-2, remove_unused_columns=False, save_strategy="no", use_cpu=True
@@ -48,7 +48,7 @@ def test_the_stock_trainer_teaches_it_the_answers(tmp_path, rows):
 
 
 def test_label_smoothing_in_the_stock_trainer_raises_rather_than_show_the_search_the_answer(tmp_path):
-    tokenizer = build_tokenizer(ROWS)
+    tokenizer = build_tokenizer(ROWS, min_rows=1)
     args = TrainingArguments(str(tmp_path), remove_unused_columns=False, label_smoothing_factor=0.1, use_cpu=True)
 
     with pytest.raises(ValueError, match="label_smoothing_factor"):
@@ -169,7 +169,7 @@ def test_a_finished_run_is_replaced_only_on_request(tmp_path):
 
 
 def test_a_saved_model_is_not_replaced_either(tmp_path):
-    new_model(build_tokenizer(ROWS)).save_pretrained(tmp_path)
+    new_model(build_tokenizer(ROWS, min_rows=1)).save_pretrained(tmp_path)
 
     with pytest.raises(FileExistsError):
         new_trainer(tmp_path).train()
