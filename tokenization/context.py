@@ -7,7 +7,7 @@ from typing import Any
 CONTEXT_COLUMNS = ("context", "passage", "story", "facts", "premises", "text")
 _SENTENCE_END = re.compile(r"[.!?][\"')\u2019\u201d]*\Z")
 # What a template closes an answer with, such as `</s>` or `[END]`.
-_CLOSING = re.compile(r"(\s|<[^<>]*>|\[[^\[\]]*\])*")
+_CLOSING = r"(\s|<[^<>]*>|\[[^\[\]]*\])*\Z"
 
 
 def context_columns(row: Mapping[str, Any], prompt: Any, answer: Any) -> list[str]:
@@ -40,10 +40,10 @@ def _states(prompt: str, fact: str) -> bool:
 
 
 def _is_written_out(text: str, prompt: str, answer: Any) -> bool:
-    if not (isinstance(answer, str) and answer.strip()):
+    if not (isinstance(answer, str) and answer.strip() and prompt.strip()):
         return False
-    before, _, after = text.rpartition(answer.strip())
-    return prompt.strip() in before and bool(_CLOSING.fullmatch(after))
+    after_prompt = text.partition(prompt.strip())[2]
+    return bool(after_prompt and re.search(re.escape(answer.strip()) + _CLOSING, after_prompt))
 
 
 def _sentences(value: Any, column: str, place: str) -> Iterator[str]:

@@ -42,9 +42,10 @@ def test_facts_stand_before_the_question_with_no_notice(prompt, column, facts, w
         ({"context": FACTS, "prompt": f"Read: {FACTS}\n{QUESTION}"}, f"Read: {FACTS}\n{QUESTION}"),
         ({"context": "Tom is a cat", "prompt": "If Tom is a cat, who is?"}, "Tom is a cat\nIf Tom is a cat, who is?"),
         ({"text": f"<s>[INST] {QUESTION} [/INST] Tom </s>"}, QUESTION),
+        ({"text": f"<s>{QUESTION} s</s>", "completion": "s"}, QUESTION),
         ({"text": f"{QUESTION} Tom is."}, f"{QUESTION} Tom is. {QUESTION}"),
     ],
-    ids=["no full stops", "two columns", "empty", "in the prompt", "quoted", "the row written out", "an FAQ"],
+    ids=["no full stops", "two columns", "empty", "in the prompt", "quoted", "written out", "with tags", "an FAQ"],
 )
 def test_each_fact_is_read_once_and_an_answer_never(prompt, row, expected):
     assert prompt(PAIR, {**PAIR, **row}) == expected
