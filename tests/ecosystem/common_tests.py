@@ -10,6 +10,7 @@ from search_transformer import SearchTransformerConfig, SearchTransformerForCaus
 
 ONE_CALL = "Its mock replays a layer's last call for all its calls. test_against_reference.py covers checkpointing."
 SKIPS = {
+    "test_bc_cache_name_forward": "The deprecated `past_key_values` is refused, which test_habits.py covers.",
     "test_can_set_attention_dynamically": "The stacks have one attention function, which holds the search's masks.",
     "test_capture_outputs_decorator": "It asks for `output_attentions`, which raises: nodes have no column.",
     "test_causal_lm_loss_honors_shift_labels": "`shift_labels` is for split sequences, and raises: a search needs all.",

@@ -74,7 +74,7 @@ def test_a_saved_tokenizer_opens_without_the_package_and_keeps_its_spacing_rules
     tokenizer.save_pretrained(tmp_path)
     code = (
         "import sys; sys.modules['search_transformer'] = None; from transformers import AutoTokenizer;"
-        r"print(AutoTokenizer.from_pretrained(sys.argv[1]).encode(' a ,b\n'))"
+        r"print(AutoTokenizer.from_pretrained(sys.argv[1]).encode(' a ,  b\n'))"
     )
 
     result = subprocess.run([sys.executable, "-c", code, tmp_path], capture_output=True, text=True, check=True)
