@@ -104,7 +104,7 @@ def prompt_of(row: Mapping[str, Any], place: str) -> str | Chat:
     if isinstance(prompt, Chat):
         return prompt
     prompt = check_messages(prompt, "prompt", place) if isinstance(prompt, list) else text_of(row, "prompt", place)
-    context = {name: row[name] for name in context_columns(row, prompt, row.get("completion"))}
+    context = context_columns(row, prompt, row.get("completion"))
     prompt = with_context(prompt, context, place) if context else prompt
     if isinstance(prompt, str):
         return prompt

@@ -149,8 +149,8 @@ def _texts(row: Mapping[str, Any], place: str) -> list[str]:
         shown = repr(row.get("text", row))[:100]
         raise ValueError(f"{place} is {shown}. Pass strings, or rows with text under {' or '.join(_TEXT_COLUMNS)}.")
     if has_prompt:
-        names = context_columns(row, row.get("prompt"), row.get("completion"))
-        texts[0] = with_context(texts[0], {name: row[name] for name in names}, place)
+        context = context_columns(row, row.get("prompt"), row.get("completion"))
+        texts[0] = with_context(texts[0], context, place)
     for text in texts:
         refuse_surrogates(text, place)
     return texts

@@ -10,12 +10,12 @@ _SENTENCE_END = re.compile(r"[.!?][\"')\u2019\u201d]*\Z")
 _CLOSING = r"(\s|<[^<>]*>|\[[^\[\]]*\])*\Z"
 
 
-def context_columns(row: Mapping[str, Any], prompt: Any, answer: Any) -> list[str]:
-    """Those that hold facts. Many data sets use `text` for the whole row instead, which would give the answer away."""
-    names = [name for name in CONTEXT_COLUMNS if row.get(name) is not None]
-    if "text" in names and (not isinstance(prompt, str) or _is_written_out(str(row["text"]), prompt, answer)):
-        names.remove("text")
-    return names
+def context_columns(row: Mapping[str, Any], prompt: Any, answer: Any) -> dict[str, Any]:
+    """The cells of facts. Many data sets use `text` for the whole row instead, which would give the answer away."""
+    cells = {name: row[name] for name in CONTEXT_COLUMNS if row.get(name) is not None}
+    if "text" in cells and (not isinstance(prompt, str) or _is_written_out(str(row["text"]), prompt, answer)):
+        del cells["text"]
+    return cells
 
 
 def with_context(prompt: Any, context: Mapping[str, Any], place: str) -> Any:

@@ -145,8 +145,8 @@ def _with_facts(rows: Any) -> Any:
         return {name: _with_facts(each) for name, each in rows.items()}
 
     def with_facts(row: Any) -> dict[str, Any]:
-        names = context_columns(row, row["prompt"], usual_value(row, "completion"))
-        return {"prompt": with_context(row["prompt"], {name: row[name] for name in names}, "A row")}
+        context = context_columns(row, row["prompt"], usual_value(row, "completion"))
+        return {"prompt": with_context(row["prompt"], context, "A row")}
 
     has_facts = rows is not None and next(iter(rows)).keys() & set(CONTEXT_COLUMNS)
     return rows.map(with_facts) if has_facts else rows

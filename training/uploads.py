@@ -110,18 +110,20 @@ class UploadingTrainer(UploadHooks):
         self._save_without_upload()
         if not self.is_world_process_zero():
             return None
-        self._hide_local_paths(self._output_dir, self._saved_files())
+        saved = self._saved_files()
+        self._hide_local_paths(self._output_dir, saved)
         api, revision = HfApi(token=token or self.args.hub_token), revision or self.args.hub_revision
         private = self.args.hub_private_repo if private is None else private
 
         # Until the Hub has shown its card, a retry must leave that card alone.
-        way_out = self._how_to_retry(self._saved_files(), revision, private)
+        way_out = self._how_to_retry(saved, revision, private)
         self.hub_model_id = open_repo(api, self._repo_id, private, revision, way_out)
         with explain_failed_upload(self.hub_model_id, way_out):
             if self.push_in_progress is not None:
                 self.push_in_progress.wait_until_done()
             cards = [CARD_NAME] * self._may_replace_card(api, revision)
         self.create_model_card(**metadata)
+        # Listed again, since the card may have brought its summary.
         names = [*self._saved_files(), *cards]
         with explain_failed_upload(self.hub_model_id, self._how_to_retry(names, revision, private)):
             return api.upload_folder(  # type: ignore[call-overload]
