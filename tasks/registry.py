@@ -2,10 +2,12 @@
 
 from .arithmetic import Arithmetic
 from .base import Task
+from .belongings import Belongings
 from .blocksworld import Blocksworld
 from .chains import Chains
 from .countdown import Countdown
 from .listops import ListOps
+from .maintainers import Maintainers
 from .prosqa import ProsQA
 from .reachability import Reachability
 from .reasoning_gym import PREFIX, ReasoningGymTask
@@ -18,6 +20,8 @@ _TASKS: dict[str, Task] = {
     "arithmetic": Arithmetic(),
     "prosqa": ProsQA(),
     "rumours": Rumours(),
+    "maintainers": Maintainers(),
+    "belongings": Belongings(),
     "blocksworld": Blocksworld(),
     "simplelogic": SimpleLogic(),
     "listops": ListOps(),

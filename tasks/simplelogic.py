@@ -2,7 +2,7 @@
 
 import random
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Mapping, Sequence
 from typing import Any
 
 from .base import Example, Task, check_size
@@ -28,21 +28,24 @@ _Rule = tuple[tuple[str, ...], str]
 class SimpleLogic(Task):
     """`If keen and wary then sly. Alice is keen. Alice is wary. Is Alice sly?` gives `yes`.
 
-    `difficulty` is the depth of the shallowest proof, and there are up to 3 * `size` + 6 properties. A `no` is a `yes`
-    with one word changed, so the number of rules and facts says nothing about the answer.
+    `difficulty` is the depth of the shallowest proof, which is 0 for a stated fact. There are up to 3 * `size` + 6
+    properties. A `no` is a `yes` with one word changed, so the number of rules and facts says nothing about the answer.
     """
 
     default_size = 6
 
     def sample(self, rng: random.Random, difficulty: int, size: int = default_size) -> Example:
-        check_size("simplelogic", difficulty, size, _MAX_SIZE)
+        check_size("simplelogic", difficulty or 1, size, _MAX_SIZE)
         is_provable = rng.random() < 0.5
         while True:
-            names = rng.sample(_PROPERTIES, rng.randint(difficulty + 3, 3 * size + 6))
+            names = rng.sample(_PROPERTIES, rng.randint(max(difficulty, 1) + 3, 3 * size + 6))
             rules, asked = _theory(rng, names, difficulty), names[difficulty]
             # Tried for a `yes` too, or only a `no` would always be one word away from the other answer.
             if (broken := _broken(rng, rules, asked, names)) is not None:
                 return _example(rules if is_provable else broken, asked, difficulty)
+
+    def difficulties(self, size: int) -> Sequence[int]:
+        return range(size + 1)
 
     def score(self, example: Mapping[str, Any], answer: str) -> bool:
         rules, asked = _read(example["prompt"])
