@@ -2,11 +2,20 @@
 
 from setuptools import setup
 
-SUBPACKAGES = ["configuration", "tokenization", "tasks", "data", "baselines", "evaluation", "training"]
-MODEL_PARTS = ["checkpoint", "objectives", "answer", "search", "blocks"]
+SUBPACKAGES = ["configuration", "facts", "tokenization", "tasks", "data", "baselines", "evaluation", "training"]
+MODEL_PARTS = [
+    "checkpoint",
+    "objectives",
+    "generation",
+    "answer",
+    "search",
+    "search/latent",
+    "search/pointer",
+    "blocks",
+]
 PACKAGE_DIR = {
     "search_transformer": "modeling_search_transformer",
-    **{f"search_transformer.{name}": f"modeling_search_transformer/{name}" for name in MODEL_PARTS},
+    **{f"search_transformer.{name.replace('/', '.')}": f"modeling_search_transformer/{name}" for name in MODEL_PARTS},
     **{f"search_transformer.{name}": name for name in SUBPACKAGES},
     "search_transformer_cli": "cli",
 }
@@ -16,6 +25,7 @@ setup(
     package_dir=PACKAGE_DIR,
     package_data={
         "search_transformer": ["py.typed"],
+        "search_transformer.configuration": ["*.xz"],
         "search_transformer.evaluation": ["viewer.html", "pointer_viewer.html"],
         "search_transformer_cli": ["py.typed"],
     },

@@ -22,8 +22,8 @@ class BaselineConfig(StacksConfig):
             learned filler tokens before the answer. "continuous" feeds the last state back as the next input.
         ponder_loss_weight: Weight of the universal baseline's cost for each loop.
         pause_on_last_token: Add the prompt's last token to each pause token, as the search starts from that token.
-        word_devices: "matching" gives a baseline the word matching and the copying of a pointer search, and "all" also
-            the guess.
+        word_devices: "matching" lets a baseline match a word's mentions and copy from the prompt. "all" adds a guess
+            from the answer so far, which rules out implausible tokens.
     """
 
     model_type = "search_transformer_baseline"

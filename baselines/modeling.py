@@ -9,18 +9,19 @@ from torch import nn
 from transformers import GenerationConfig, GenerationMixin, LogitsProcessorList
 from transformers.utils import ModelOutput, can_return_tuple
 
-from ..answer.generation import eval_mode, prepare_generation
-from ..answer.transformers_internals import StacksGenerationMixin
 from ..batch import IGNORE_INDEX, Inputs, Layout, check_lengths, find_layout, gather_tokens, kept_columns
 from ..blocks.token_mixing import TokenMixing
 from ..checkpoint.pretrained import StacksPreTrainedModel
 from ..configuration.checks import check_node_count
+from ..generation.mixin import eval_mode, prepare_generation
+from ..generation.transformers_internals import StacksGenerationMixin
 from ..objectives.gradient_clip import NodeGradientClip
 from ..objectives.losses import add_up, all_correct, answer_loss
 from ..search.settings import draw_node_budget
 from .configuration import BaselineConfig
 from .cores import CausalCore, UniversalCore
 from .devices import WordDevices
+from .words import Spellings
 
 
 @dataclass
@@ -48,6 +49,8 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
     config: BaselineConfig
     config_class = BaselineConfig
     accepts_loss_kwargs = True
+    # Checkpoint format 1 holds these, and no baseline ever read them.
+    _keys_to_ignore_on_load_unexpected = {r"spellings\.(pieces|forms)"}  # noqa: RUF012
 
     def __init__(self, config: BaselineConfig) -> None:
         super().__init__(config)
@@ -60,6 +63,21 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         self._tied_weights_keys = {"lm_head.weight": "embed_tokens.weight"}
         self.generation_config.use_cache = False
         self.post_init()
+
+    def _init_weights(self, module: nn.Module) -> None:
+        module.reset_parameters() if isinstance(module, Spellings) else super()._init_weights(module)
+
+    def read_vocabulary(self, tokenizer: Any) -> None:
+        """Show the `word_devices` which tokens spell one word, so that they can match `Emily` with ` emily`."""
+        if self.devices is None:
+            raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
+        self.devices.reading.spellings.read(tokenizer)
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        embeddings = super().resize_token_embeddings(*args, **kwargs)
+        if self.devices is not None:
+            self.devices.reading.spellings.resize(embeddings.num_embeddings)
+        return embeddings
 
     @can_return_tuple
     def forward(

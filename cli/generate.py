@@ -16,6 +16,7 @@ from search_transformer.data.store import RowStore
 from search_transformer.evaluation import trace_search
 from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
 from search_transformer.evaluation.explanations import check_can_explain
+from search_transformer.search.halting import warn_of_cap
 from search_transformer.tokenization import TextCodec
 from search_transformer.tokenization.chat_template import split_reasoning
 
@@ -26,7 +27,7 @@ from .parsing import Parser, option
 @dataclass
 class GenerateArguments(InferenceArguments):
     prompt: list[str] | None = field(default=None, metadata={"help": "One or more prompts.", "action": "extend"})
-    explain: bool = option("Add the sentences that a pointer search's winning path went through, in order.", False)
+    explain: bool = option("Add the facts that a pointer search's answer rests on, each after its premises.", False)
     show_tree: bool = option("Draw each prompt's search on stderr.", False)
     trace_file: str | None = option("Save the search of a single prompt there, as JSON.")
 
@@ -66,10 +67,12 @@ def run(arguments: Sequence[str]) -> None:
         answers = _traced_answers(model, tokenizer, rows, args)
     else:
         answers = generate_answers(model, tokenizer, rows, progress=progress, explain=args.explain, **args.options())
-    unknown = cut = 0
+    unknown = cut = capped = 0
     words: dict[str, None] = {}
     for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
+        if answer.hit_cap:
+            line["hit_cap"], capped = True, capped + 1
         if answer.reasoning:
             line["reasoning"] = answer.reasoning
         if args.explain:
@@ -80,6 +83,7 @@ def run(arguments: Sequence[str]) -> None:
         unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
         words |= dict.fromkeys(answer.unknown_words)
     warn_of_losses(unknown, cut, len(rows), words)
+    warn_of_cap(capped, len(rows))
 
 
 def _traced_answers(

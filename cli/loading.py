@@ -17,6 +17,7 @@ from search_transformer import (
 from search_transformer.baselines import BaselineConfig
 from search_transformer.checkpoint.adapters import holds_weights
 from search_transformer.checkpoint.parts import is_quantised
+from search_transformer.configuration.legacy import is_legacy, legacy_class
 
 
 def _base_of(name: str) -> str | None:
@@ -66,7 +67,7 @@ def load_config(name: str | None) -> PreTrainedConfig:
 
 
 def is_backbone(config: PreTrainedConfig) -> bool:
-    return not isinstance(config, SearchTransformerConfig | BaselineConfig)
+    return config.model_type not in (SearchTransformerConfig.model_type, BaselineConfig.model_type)
 
 
 def load_model(name: str | None, dtype: str | None = None, **overrides: Any) -> Any:
@@ -93,7 +94,8 @@ def _with_adapter(base: str, adapter: str, options: dict[str, Any]) -> Any:
         raise ValueError(f"{adapter} holds an adapter, which needs peft. Install it, or the `peft` extra.")
     from peft import PeftModel
 
-    model = SearchTransformerForCausalLM._base_of_adapter(base, **options)
+    kind = legacy_class(SearchTransformerForCausalLM) if is_legacy(options["config"]) else SearchTransformerForCausalLM
+    model = kind._base_of_adapter(base, **options)
     model = PeftModel.from_pretrained(model or AutoModelForCausalLM.from_pretrained(base, **options), adapter)
     return model.get_base_model() if is_quantised(model) else model.merge_and_unload().requires_grad_()
 

@@ -88,8 +88,7 @@ def _backbone_alone(choice: ModelArguments, settings: dict[str, Any]) -> Any:
     model = SearchTransformerForCausalLM.from_backbone(
         str(choice.model_name_or_path), dtype=choice.dtype, text_config=settings.get("text_config"), **smallest
     )
-    # A clock below 0 tells a search that was stopped from one that peft froze by mistake.
-    torch.nn.init.constant_(model.model.searcher.progress.weight, -1)
+    model.is_backbone_alone = True
     searcher, model = model.model.searcher, _with_adapters(choice, model)
     searcher.requires_grad_(False)
     return model

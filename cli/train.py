@@ -11,9 +11,9 @@ from transformers import TrainerCallback, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.training.run_directory import refuse_legacy_run
 
-from .action_space import choose_action_space, pointer_recipe, pointer_sizes
-from .answer_kind import DIGIT, are_calculated
+from .action_space import choose_action_space, pointer_recipe
 from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
@@ -30,6 +30,7 @@ def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, Tr
     parser.set_defaults(output_dir="")
     (source, choice, args), settings = parser.parse(arguments)
     check_flags(source, args)
+    refuse_legacy_run(args)
     data = data_for(source, choice, args, settings)
     model, recipe = starting_model(choice, args, settings, data)
     # As defaults, so that the flags and the YAML file still win.
@@ -68,7 +69,7 @@ def data_for(
         if choose_action_space(choice, settings, args, rows)[0] != "pointer":
             # Other models cannot read a new word however it is spelled, so their tokenizer warns of it instead.
             return {"kind": "word"}
-        return {"kind": "word_bytes", "phrases": [DIGIT] * are_calculated(rows or [])}
+        return {"kind": "word_bytes"}
 
     return read_data(source, args, choice.model_name_or_path, tokenizer_defaults)
 
@@ -82,13 +83,11 @@ def starting_model(
     if reason is not None and args.process_index == 0:
         print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
     settings = settings if space is None else {**settings, "action_space": space}
-    if space == "pointer" and choice.model_name_or_path is None:
-        settings = pointer_sizes(settings, args, data.train or data.validation or [], data.tokenizer)
     model = build_model(choice, data.tokenizer, settings)
     has_pointers = getattr(model.config, "has_pointers", False)
     if data.train is None and "train_max_nodes" in settings and not has_pointers:
         raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")
-    recipe = pointer_recipe(args, data.train) if has_pointers else {}
+    recipe = pointer_recipe(args, data.train is not None) if has_pointers else {}
     if patience := length_defaults(args, data):
         recipe.pop("max_steps", None)
     return model, recipe | patience

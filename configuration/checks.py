@@ -6,6 +6,7 @@ from collections.abc import Collection
 from numbers import Integral, Real
 from typing import Any
 
+from .legacy import REMOVED_SETTINGS
 from .values import is_loading_argument
 
 MAX_NODES = 4096
@@ -45,7 +46,9 @@ def check_keywords(names: Collection[str], known: Collection[str], place: str = 
     for name in names:
         if name in known:
             continue
-        if is_loading_argument(name):
+        if name in REMOVED_SETTINGS:
+            way_out = "It belonged to an earlier pointer search, and `CHANGELOG.md` says what replaces it."
+        elif is_loading_argument(name):
             way_out = "Loading arguments, such as `token`, go to `from_backbone` or `from_pretrained`."
         elif close := difflib.get_close_matches(name, known, n=1, cutoff=0.8):
             way_out = f"Did you mean `{close[0]}`?"

@@ -5,7 +5,9 @@ from typing import Any, ClassVar
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
+from ..facts import FACT_LENGTH
 from .checks import check_choice, check_integer, check_node_count, check_positive, check_range
+from .legacy import REMOVED_SETTINGS, is_legacy, legacy_class
 from .presets import LATENT_SETTINGS, POINTER_STRATEGIES, takes_preset
 from .stacks_config import StacksConfig
 
@@ -16,14 +18,22 @@ USER_STRATEGIES: dict[str, Any] = {}
 ACTION_SPACES = ("latent", "pointer")
 # Filled by `register_action_space`.
 USER_ACTION_SPACES: dict[str, Any] = {}
-JOINS = ("never", "if_stalled", "always")
 STACK_SOURCES = ("fresh", "backbone", "encoder")
 
 # The longest prompt of a pointer search. Its cost grows in step with the length, and this one needs some gigabytes.
 LONGEST_SEARCHED = 2**20
 
 _STACKS = ("expansion_config", "transition_config", "text_config")
-_FROM_SCRATCH = {"joins": "join nodes", "search_share": "rest in training", "check_answers": "check its answers"}
+# The least of each size of a pointer search.
+_POINTER_SIZES = {
+    "fact_length": 2,
+    "link_length": 1,
+    "link_window": 1,
+    "attention_reach": 1,
+    "train_max_depth": 1,
+    "num_angles": 0,
+}
+_FROM_SCRATCH = ("output_reads_prompt", "output_mixing_width", "check_answers")
 
 
 def check_strategy(name: Any) -> None:
@@ -54,12 +64,18 @@ class SearchTransformerConfig(StacksConfig):
         preset: "paper" gives the paper's method as written. Other keywords win over it.
         expansion_config, transition_config, text_config: The ET, the TT and the OT. A dict refines the sizes above; a
             config object is used as it is.
-        action_space: "latent" for the paper's actions, "pointer" for places in the prompt, or a name given to
+        action_space: "latent" for the paper's actions, "pointer" for facts of the prompt, or a name given to
             `register_action_space`. "pointer" has defaults of its own, which `docs/pointer.md` lists.
         nodes_per_step: The most nodes that one step of a pointer search makes. A latent one makes 1.
-        joins: When a pointer search's nodes join several earlier ones, in place of following paths: "never", "always",
-            or "if_stalled", which tries both in training and keeps the better. `train` takes that for a new model.
-        search_share: Until a pointer search is trusted, the share of training steps in which it runs.
+        fact_length: The most words in a fact of a pointer search. A longer sentence is cut into several.
+        link_length: The most words in a run that a pointer search links with its other mentions, as it does a word.
+        link_window: How many of its earlier mentions, and of its later ones, a word hears in order.
+        attention_reach: Within a fact, words further apart than this are all alike in distance.
+        train_max_depth: After about this many steps, a pointer search in training goes on only to unread facts.
+        num_angles: The TT of a pointer search adds up this many features of a fact's words as angles, for calculations.
+        searches_forward: Weight starts at every fact but the question, and the OT reads only what the question heard.
+        brackets_are_facts: What a pair of brackets holds is a fact, and the pair is a word of the fact around it.
+        output_reads_prompt: The OT of a pointer search reads the whole prompt, and not only the question and the nodes.
         check_answers: The OT of a pointer search also learns the answers without their questions, and `generate` runs
             a beam search that avoids the steps which it then finds implausible. For calculations and plans.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
@@ -137,15 +153,33 @@ class SearchTransformerConfig(StacksConfig):
     commitment_loss_weight: float = 0.25
     action_space: str = "latent"
     nodes_per_step: int = 1
-    joins: str = "never"
-    search_share: float = 1.0
+    fact_length: int = FACT_LENGTH
+    link_length: int = 3
+    link_window: int = 8
+    attention_reach: int = 8
+    train_max_depth: int = 7
+    num_angles: int = 0
+    searches_forward: bool = False
+    brackets_are_facts: bool = False
+    output_reads_prompt: bool = False
     check_answers: bool = False
     output_mixing_width: int = 0
     lm_head_bias: bool = False
 
+    @classmethod
+    def from_dict(cls, config_dict: dict[str, Any], **kwargs: Any) -> Any:
+        if is_legacy(config_dict):
+            return legacy_class(cls).from_dict(config_dict, **kwargs)
+        return super().from_dict({name: config_dict[name] for name in config_dict.keys() - REMOVED_SETTINGS}, **kwargs)
+
     @property
     def has_pointers(self) -> bool:
         return self.action_space == "pointer"
+
+    @property
+    def cutting(self) -> tuple[int, bool]:
+        """The settings of `Lexicon.read`."""
+        return self.fact_length, self.brackets_are_facts
 
     @property
     def node_width(self) -> int:
@@ -159,27 +193,31 @@ class SearchTransformerConfig(StacksConfig):
     @property
     def answer_width(self) -> int:
         """Of the states that an answer is predicted from."""
-        return 2 * self.node_width if self.corrects_backbone else self.hidden_size
+        return self.node_width if self.corrects_backbone else self.hidden_size
 
     @property
-    def reads_excerpts(self) -> bool:
-        """Of a long prompt, the OT reads only what the search went through. A backbone, or a check, must read all."""
-        return self.has_pointers and self.backbone_name is None and not self.check_answers
+    def num_channels(self) -> int:
+        """Half of the heads of a pointer search's TT pass weight on, each its own."""
+        return int(self.transition_config.num_attention_heads) // 2
+
+    @property
+    def message_width(self) -> int:
+        return self.node_width // int(self.transition_config.num_attention_heads)
+
+    @property
+    def searches_prompt_alone(self) -> bool:
+        """No stack reads the whole prompt, so its length is not bound by their positions."""
+        return self.has_pointers and self.backbone_name is None and not self.output_reads_prompt
 
     @property
     def max_prompt_length(self) -> int:
-        return LONGEST_SEARCHED if self.reads_excerpts else super().max_prompt_length
-
-    def excerpt_length(self, prompt_length: int) -> int | None:
-        """The most tokens that the OT reads of such a prompt, or None if it reads them all."""
-        limit = self.max_sequence_length
-        return max(limit // 4, 1) if self.reads_excerpts and prompt_length > limit - max(limit // 8, 1) else None
+        return LONGEST_SEARCHED if self.searches_prompt_alone else super().max_prompt_length
 
     def answer_room(self, prompt_length: int) -> int:
-        return super().answer_room(self.excerpt_length(prompt_length) or prompt_length)
+        return super().answer_room(1 if self.searches_prompt_alone else prompt_length)
 
     def _limits(self, prompt_length: int) -> str:
-        if not self.reads_excerpts:
+        if not self.searches_prompt_alone:
             return super()._limits(prompt_length)
         if prompt_length > self.max_prompt_length:
             return f", but a pointer search takes at most {self.max_prompt_length}. Split the text, or shorten it."
@@ -204,8 +242,6 @@ class SearchTransformerConfig(StacksConfig):
         if not self.has_pointers:
             if nodes_per_step != 1:
                 raise ValueError("A latent search makes one node a step. For more, set `action_space` to 'pointer'.")
-            if self.output_mixing_width:
-                raise ValueError("A latent search has no use for `output_mixing_width`. Leave it out.")
             return
         for name, fixed in LATENT_SETTINGS.items():
             if getattr(self, name) != fixed:
@@ -218,6 +254,21 @@ class SearchTransformerConfig(StacksConfig):
             raise ValueError("A pointer search needs no straight-through gradient. Use the 'gumbel' selection.")
         if not self.token_mixing_width:
             raise ValueError("A pointer search reads each word's neighbours. Set `token_mixing_width` to at least 1.")
+
+    def _check_pointer_settings(self) -> None:
+        for name, least in _POINTER_SIZES.items():
+            check_integer(name, getattr(self, name), minimum=least)
+        for name in (*_POINTER_SIZES, "searches_forward", "brackets_are_facts", *_FROM_SCRATCH):
+            if getattr(self, name) == getattr(SearchTransformerConfig, name):
+                continue
+            if not self.has_pointers:
+                raise ValueError(f"A latent search has no use for `{name}`. Leave it out.")
+            if name in _FROM_SCRATCH and self.backbone_name is not None:
+                raise ValueError(f"`{name}` would change what the backbone reads. Leave it out.")
+            if name in _FROM_SCRATCH and not self.output_reads_prompt:
+                raise ValueError(f"`{name}` needs an OT that reads the prompt. Set `output_reads_prompt`.")
+        if self.has_pointers and not (self.num_channels and self.message_width):
+            raise ValueError("A pointer search's TT needs 2 attention heads or more, and no more than `node_size`.")
 
     def _check_codes(self) -> None:
         check_integer("num_codes", self.num_codes, minimum=0)
@@ -250,13 +301,7 @@ class SearchTransformerConfig(StacksConfig):
         self.check_tree_limits()
         self.check_action_space_can(self.nodes_per_step, self.search_strategy, self.train_node_selection)
         self._check_codes()
-        check_choice("joins", self.joins, JOINS)
-        check_positive("search_share", self.search_share)
-        check_range("search_share", self.search_share, 0, 1)
-        is_from_scratch = self.has_pointers and self.backbone_name is None
-        for name, ability in _FROM_SCRATCH.items():
-            if getattr(self, name) != getattr(SearchTransformerConfig, name) and not is_from_scratch:
-                raise ValueError(f"Only a pointer search with no backbone can {ability}. Leave `{name}` out.")
+        self._check_pointer_settings()
         check_choice("utility_target", self.utility_target, ("attention", "sufficiency"))
         check_positive("utility_threshold", self.utility_threshold)
         if self.train_utility_threshold is not None:

@@ -42,40 +42,40 @@ LATENT_SETTINGS: dict[str, Any] = {
     "transition_source": "fresh",
     "max_children": None,
     "num_codes": 0,
+    "node_gradient_clip": None,
 }
 POINTER_STRATEGIES = ("learned", "depth_first")
 _POINTER_DEFAULTS = {
     **LATENT_SETTINGS,
-    "nodes_per_step": 48,
-    "max_nodes": 1024,
-    "utility_threshold": 1.0,
-    "halting_epsilon": 0.05,
-    "token_mixing_lookahead": 5,
-    "train_node_selection": "gumbel",
+    "hidden_size": 48,
+    "nodes_per_step": 24,
+    "max_nodes": 2048,
+    "train_max_nodes": 160,
     "train_extra_nodes": 0,
-    "utility_loss_weight": 0.1,
-    "node_gradient_clip": None,
+    "utility_threshold": 1.0,
+    "halting_epsilon": 0.15,
+    "token_mixing_width": 5,
+    "token_mixing_lookahead": 4,
+    "train_node_selection": "gumbel",
+    "utility_loss_weight": 0.005,
 }
-_POINTER_TRAINING_STEPS = 6
 
 
 def _with_pointer_defaults(given: dict[str, Any]) -> dict[str, Any]:
-    """A step runs ET and TT on many nodes, so they are half as wide as the OT, with one head."""
     settings = {**_POINTER_DEFAULTS, **given}
-    for name in ("nodes_per_step", "hidden_size", "node_size"):
-        if settings.get(name) is not None or name == "nodes_per_step":
-            check_integer(name, settings[name], minimum=1)
-    settings.setdefault("train_max_nodes", min(_POINTER_TRAINING_STEPS * settings["nodes_per_step"], MAX_NODES))
-    width = settings.get("hidden_size", 64)
-    # A multiple of 4, for rotary positions.
-    settings.setdefault("node_size", max(width // 8, 1) * 4)
-    sizes: dict[str, Any] = {"hidden_size": settings["node_size"] or width, "num_attention_heads": 1}
-    sizes |= dict.fromkeys(settings.keys() & {"num_key_value_heads"}, 1)
+    if settings.get("text_config") is not None and not isinstance(settings["text_config"], dict):
+        # A config object has a width of its own.
+        settings["hidden_size"] = given.get("hidden_size", settings["text_config"].hidden_size)
+    settings.setdefault(
+        "output_reads_prompt", bool(settings.get("output_mixing_width") or settings.get("check_answers"))
+    )
+    if settings.get("node_size") is not None:
+        check_integer("node_size", settings["node_size"], minimum=1)
     for stack in ("expansion_config", "transition_config"):
         if isinstance(settings.get(stack), dict | None):
-            own = {**sizes, **(settings.get(stack) or {})}
+            own = {"hidden_size": settings.get("node_size") or settings["hidden_size"], **(settings.get(stack) or {})}
             if own.get("model_type", settings.get("block_type", "gpt_neox")) == "gpt_neox":
-                # A place's state already says where it stands, and turning each node's heads is slow.
+                # A bias says how far apart a fact's words are.
                 own.setdefault("rope_parameters", {"rope_type": "default", "partial_rotary_factor": 0.0})
             settings[stack] = own
     return settings

@@ -9,7 +9,8 @@ from .checks import check_integer, check_keywords, check_node_count, check_posit
 from .families import FAMILIES, block_settings, build_stack_config, check_stack_config, max_positions
 from .values import make_shareable, plain_values
 
-FORMAT_VERSION = 1
+# Format 1 had another pointer search, which `legacy.py` opens. All else is the same.
+FORMAT_VERSION = 2
 
 _SIZES = {"hidden_size": 64, "num_hidden_layers": 1, "num_attention_heads": 4, "max_position_embeddings": 2048}
 _VOCABULARY = {"vocab_size": 32000, "pad_token_id": None, "bos_token_id": None, "eos_token_id": None}

@@ -10,16 +10,16 @@ from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
-from ..answer.generation import eval_mode
-from ..answer.grouping import like_lengths
 from ..answer.reader import reading_once
-from ..answer.voting import voting_settings, winners
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
 from ..data.rows import place_of
 from ..data.store import RowStore
+from ..generation.grouping import like_lengths
+from ..generation.mixin import eval_mode
+from ..generation.voting import voting_settings, winners
 from ..outputs import SearchOutput
-from ..search.halting import reaches_threshold
+from ..search.halting import hit_cap
 from ..tokenization import TextCodec
 from ..tokenization.chat_template import split_reasoning
 from ..tokenization.unknown_words import list_words, unknown_words
@@ -47,8 +47,9 @@ class Answer:
         finished: The answer ended with the end token, and not at `max_new_tokens`.
         unknown_tokens: In the prompt.
         unknown_words: The text of those tokens.
-        explanation: If it was asked for, the sentences that a pointer search's winning path went through.
+        explanation: If it was asked for, the facts that a pointer search's answer rests on, each after its premises.
         reasoning: What the model wrote before `text`, where its chat template has a place for reasoning.
+        cited_facts: The numbers that the search gave the facts of the `explanation`.
     """
 
     text: str
@@ -60,6 +61,7 @@ class Answer:
     unknown_words: tuple[str, ...] = ()
     explanation: tuple[str, ...] = ()
     reasoning: str = ""
+    cited_facts: tuple[int, ...] = ()
 
 
 def generate_answers(
@@ -71,7 +73,6 @@ def generate_answers(
     max_new_tokens: int | None = None,
     do_sample: bool = False,
     num_votes: int = 1,
-    nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
     explain: bool = False,
     allowed_answers: Sequence[str] | None = None,
@@ -83,7 +84,6 @@ def generate_answers(
     Args:
         max_new_tokens: By default the model's own, or as many as fit.
         num_votes: Sample this many searches a row. The commonest answer wins, with the counts of its first search.
-        nodes_from: For each row, the index of the row whose search it answers from.
         progress: The title of a progress bar. None shows none.
         explain: Give each answer of a pointer search its explanation.
         allowed_answers: Each answer is one of these.
@@ -100,7 +100,6 @@ def generate_answers(
         max_new_tokens=max_new_tokens,
         do_sample=do_sample,
         num_votes=num_votes,
-        nodes_from=nodes_from,
         progress=progress,
         explain=explain,
         allowed_answers=allowed_answers,
@@ -129,14 +128,13 @@ def store_prompts(
 def answer_prompts(
     model: Any,
     codec: TextCodec,
-    prompts: RowStore,
+    prompts: Sequence[Mapping[str, Any]],
     order: Sequence[int],
     *,
     batch_size: int = 128,
     max_new_tokens: int | None = None,
     do_sample: bool = False,
     num_votes: int = 1,
-    nodes_from: Sequence[int] | None = None,
     progress: str | None = None,
     explain: bool = False,
     allowed_answers: Sequence[str] | None = None,
@@ -162,11 +160,10 @@ def answer_prompts(
         indices = [index for index in rows for _ in range(num_votes)]
         stored = [prompts[index] for index in indices]
         batch = [prompt["ids"] for prompt in stored]
-        searched = batch if nodes_from is None else [prompts[nodes_from[index]]["ids"] for index in indices]
         lengths = set(map(len, batch))
         length = {"max_new_tokens": min(answer_length(model, each, max_new_tokens) for each in lengths)}
         with torch.no_grad(), eval_mode(model), reading_once():
-            thoughts, counts = think(model, _pad_left(searched, codec.pad_id, model.device), settings, do_sample)
+            thoughts, counts = think(model, _pad_left(batch, codec.pad_id, model.device), settings, do_sample)
             sequences = model.generate(
                 **_pad_left(batch, codec.pad_id, model.device),
                 **thoughts,
@@ -180,32 +177,32 @@ def answer_prompts(
         parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in stored))
         reasonings, texts = zip(*parts, strict=True)
         for index in winners(texts, num_votes):
+            ended = up_to_end(answers[index], codec)
             yield Answer(
                 text=texts[index],
                 reasoning=reasonings[index],
                 finished=codec.end_id in answers[index],
                 unknown_tokens=codec.count_unknown(batch[index]),
                 unknown_words=tuple(stored[index]["unknown_words"]),
-                explanation=_explanation(model, codec, batch, answers, thoughts, index) if explain else (),
+                **(_explanation(model, batch[index], ended, thoughts["search_output"], index) if explain else {}),
                 **{name: values[index].item() for name, values in counts.items()},
             )
 
     with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
         for start in range(0, len(order), batch_size):
             rows, answers = order[start : start + batch_size], dict[int, Answer]()
-            read = [(row,) if nodes_from is None else (row, nodes_from[row]) for row in rows]
-            for group in like_lengths([max(len(prompts[index]["ids"]) for index in pair) for pair in read]):
+            for group in like_lengths([len(prompts[row]["ids"]) for row in rows]):
                 answers.update(zip(group, answer([rows[slot] for slot in group]), strict=True))
             yield from (answers[slot] for slot in range(len(rows)))
             bar.update(len(rows))
 
 
-def _explanation(
-    model: Any, codec: TextCodec, prompts: list[list[int]], answers: list[list[int]], thoughts: Any, row: int
-) -> tuple[str, ...]:
-    found = SearchOutput(**{name: values[row : row + 1] for name, values in thoughts["search_output"].items()})
+def _explanation(model: Any, prompt: list[int], answer: list[int], found: SearchOutput, row: int) -> dict[str, Any]:
     with torch.no_grad(), eval_mode(model):
-        return tuple(explain_answer(model, codec.tokenizer, prompts[row], up_to_end(answers[row], codec), found))
+        cited = explain_answer(
+            model, prompt, answer, SearchOutput(**{name: each[[row]] for name, each in found.items()})
+        )
+    return {"explanation": tuple(cited.sentences), "cited_facts": tuple(cited.facts)}
 
 
 def up_to_end(answer: list[int], codec: TextCodec) -> list[int]:
@@ -245,16 +242,11 @@ def unknown_in(codec: TextCodec, row: Mapping[str, Any]) -> list[str]:
 def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
     settings = {"node_selection": "sample" if do_sample else "argmax", **settings}
     found = model.search(**inputs, **settings)
-    threshold = settings.get("utility_threshold", model.config.utility_threshold)
     previous = torch.arange(found.parents.shape[1], device=model.device) - 1
-    hit_cap = ~reaches_threshold(found.utilities, threshold, model.config.halting_epsilon)
-    if model.config.has_pointers:
-        # It also stops when it has no path left to follow.
-        hit_cap &= found.num_nodes >= settings.get("max_nodes", model.config.max_nodes)
     return {"search_output": found}, {
         "num_nodes": found.num_nodes,
         "num_branches": ((found.parents != previous) & found.node_mask).sum(dim=1),
-        "hit_cap": hit_cap,
+        "hit_cap": hit_cap(model.config, found, settings),
     }
 
 

@@ -19,7 +19,6 @@ def verdict(reports: Reports) -> str:
         return f"The search shows no gain here: a difference of {gap} points from {name} may be chance."
     if "one_beam" in search["controls"] and is_ahead(search, search["controls"]["one_beam"]):
         return f"The search is worth it here: it is {gap} points ahead of {name}, by checking its answers' steps."
-    # Not swapped nodes, which mislead a model even if it would do as well with none.
     if not is_ahead(search, search["controls"]["no_nodes"]):
         return f"The model is {gap} points ahead of {name}, but not by searching: it does as well with no nodes."
     return f"The search is worth it here: it is {gap} points ahead of {name}, and needs its nodes for that."

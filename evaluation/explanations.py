@@ -1,85 +1,101 @@
-"""The path or the proof that won a pointer search, and the sentences that it went through."""
+"""The path or the proof that the answer of a pointer search rests on."""
 
-import re
-from bisect import bisect_right
+from collections import defaultdict
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache
-from itertools import accumulate
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from transformers import PreTrainedTokenizerBase
 
-from ..batch import Inputs
+from ..batch import IGNORE_INDEX, Inputs
 from ..checkpoint.parts import without_peft
-from ..objectives.pointer_losses import growing_groups, settling_step
+from ..configuration.legacy import is_legacy, refuse_legacy
+from ..facts import Role
 from ..outputs import SearchOutput
 
-_SENTENCE_END = re.compile(r"[.!?]+[\"')\]]*(?=\s|$)|\n")
-_ITEM_END = re.compile(r"[,;]")
+# The answer rests on the words that have at least this share of the largest share in it.
+_USED = 0.2
+
+# A node, one of its words and a channel.
+_Weight = tuple[int, int, int]
+
+
+@dataclass
+class Explanation:
+    """
+    Attributes:
+        premises: The nodes that the answer rests on, in order, and the earlier ones that each rests on.
+        facts, sentences: The numbers and the texts of their facts. A fact has one node, and a question none.
+        shares: Each node's share in the answer.
+    """
+
+    premises: dict[int, list[int]]
+    facts: list[int]
+    sentences: list[str]
+    shares: list[float]
+
+
+def can_explain(model: Any) -> bool:
+    return getattr(model.config, "has_pointers", False) and not is_legacy(model.config)
 
 
 def check_can_explain(model: Any) -> None:
-    if not getattr(model.config, "has_pointers", False):
-        raise ValueError("Only a pointer search can be explained, since its nodes stand on words. Leave `explain` out.")
+    refuse_legacy(model.config, "explain its answers")
+    if not can_explain(model):
+        raise ValueError("Only a pointer search can be explained, since its nodes are facts. Leave `explain` out.")
 
 
-def node_shares(model: Any, prompt: list[int], answer: list[int], found: SearchOutput) -> tuple[torch.Tensor, bool]:
-    """Each node's share in one row's answer, (n + 1,), and whether the model trusted the search for any token."""
+def explain_answer(model: Any, prompt: list[int], answer: list[int], found: SearchOutput) -> Explanation:
+    """For one row. It goes back from the words that the OT used, through the nodes whose weight reached them."""
     model = without_peft(model)
-    row = Inputs(torch.tensor([prompt + answer[:-1]], device=model.device))
-    _, run = model.model._run(row, {}, len(prompt), found, None, None, False, None, keep=slice(0))
-    beliefs = model._beliefs(run, growing_groups(found, model.config))
-    # As in training, a token counts as much as the guess is surprised by it, and a node only once the answer is there.
-    need = 1e-6 - beliefs.guess[0, range(len(answer)), beliefs.columns.index(torch.tensor(answer))].clamp_max(0)
-    is_late = found.steps >= settling_step(beliefs, torch.ones_like(need, dtype=torch.bool)[None])
-    return F.normalize(need @ beliefs.shares[0] * is_late[0], p=1, dim=0), bool(beliefs.trust.any())
+    ids, labels = (
+        torch.tensor([start + answer], device=model.device) for start in (prompt, [IGNORE_INDEX] * len(prompt))
+    )
+    answering = model.model._run(Inputs(ids), {}, len(prompt), found, None, None, False, None, labels, slice(0))[1]
+    answering.losses(model._head)
+    (shares,), read = answering.shares, answering.facts.prompts[0]
+    uses = shares * answering.writing.context.importance[0] * answering.writing.context.say
+    is_used = (uses >= _USED * uses.max()) & (uses > 0)
+    # Of a word's mentions, one is enough.
+    order = [word for word in shares.argsort().tolist() if is_used[word]]
+    used = {read.words[int(found.word_places[0, word]), 1]: word for word in order}.values()
+    ends = torch.stack([found.word_nodes[0], found.word_places[0], found.word_log_weights[0].argmax(dim=1)], dim=1)
+    facts, questions = found.facts[0].tolist(), set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
+    proof = _proof([tuple(ends[word].tolist()) for word in used], found.word_flows[0].tolist(), facts, questions)
+
+    text, cited = "".join(model.lexicon().pieces(prompt)), [facts[node] for node in proof]
+    by_node = shares.new_zeros(len(facts)).index_add(0, found.word_sources[0].clamp_min(0), shares)
+    return Explanation(proof, cited, [text[slice(*read.facts[fact, 2:])] for fact in cited], by_node.tolist())
 
 
-def winning_path(shares: torch.Tensor, found: SearchOutput) -> list[int]:
-    """The nodes from the root's child to the one with the largest share. If nodes join, all that it rests on."""
-    if found.premises is not None:
-        return _proof(found.premises[0].tolist(), int(shares.argmax()))
-    parents, node, path = found.parents[0].tolist(), int(shares.argmax()), []
-    while node > 0:
-        path.append(node)
-        node = parents[node]
-    return path[::-1]
+def _proof(ends: list[_Weight], flows: list[list[int]], facts: list[int], questions: set[int]) -> dict[int, list[int]]:
+    """`Explanation.premises`, for the weights in `ends`. `facts` has each node's fact."""
+    sources = defaultdict(list)
+    for node, word, channel, source, giver in flows:
+        if node > 0 and facts[source] not in questions:
+            sources[node, word, channel].append((source, giver, channel))
 
+    def reached(stand_in: Callable[[_Weight], _Weight]) -> set[_Weight]:
+        seen, pending = set(), list(ends)
+        while pending:
+            if (weight := stand_in(pending.pop())) not in seen:
+                seen.add(weight)
+                pending += sources[weight]
+        return seen
 
-def _proof(premises: list[list[int]], answer: int) -> list[int]:
-    """Each node comes after its premises, and the root is left out."""
-    needed = {answer}
-    for node in range(answer, 0, -1):
-        needed.update(premises[node] if node in needed else ())
-    return sorted(node for node in needed if node > 0)
-
-
-def cited_sentences(tokens: list[str], positions: list[int]) -> list[str]:
-    """The sentence around each of the `positions`, once and in order, without the question.
-
-    In a prompt with no full stop and no line break, the items between commas count as its sentences.
-    """
-    text, starts = "".join(tokens), list(accumulate(map(len, tokens), initial=0))
-    is_prose = re.search(r"[.!]\s|\n", text.strip())
-    ends = [0, *(match.end() for match in (_SENTENCE_END if is_prose else _ITEM_END).finditer(text)), len(text)]
-    numbers = (min(bisect_right(ends, max(starts[position + 1] - 1, 0)), len(ends) - 1) for position in positions)
-    sentences = (text[ends[number - 1] : ends[number]].strip().rstrip(",; ") for number in dict.fromkeys(numbers))
-    return [sentence for sentence in sentences if sentence and "?" not in sentence]
-
-
-def explain_answer(
-    model: Any, tokenizer: PreTrainedTokenizerBase, prompt: list[int], answer: list[int], found: SearchOutput
-) -> list[str]:
-    """For one row. An answer that the guess gave alone has no explanation."""
-    shares, is_trusted = node_shares(model, prompt, answer, found)
-    path = winning_path(shares, found) if is_trusted else []
-    return cited_sentences(token_texts(tokenizer, prompt), cited_positions(found, path))
-
-
-def cited_positions(found: SearchOutput, path: list[int]) -> list[int]:
-    """The last node of a proof is made of the question."""
-    return found.positions[0, path if found.premises is None else path[:-1]].tolist()
+    # A fact's later nodes may have their weight back from the facts that rest on it. So its first stands for them.
+    first: dict[tuple[int, int], _Weight] = {}
+    for weight in sorted(reached(lambda weight: weight)):
+        first.setdefault((facts[weight[0]], weight[2]), weight)
+    weights = sorted(reached(lambda weight: first[facts[weight[0]], weight[2]]))
+    nodes = {facts[node]: node for node, _, _ in weights if node > 0 and facts[node] not in questions}
+    proof: dict[int, set[int]] = {node: set() for node in sorted(nodes.values())}
+    for weight in (weight for weight in weights if facts[weight[0]] in nodes):
+        node = nodes[facts[weight[0]]]
+        proof[node] |= {nodes[facts[source]] for source, _, _ in sources[weight] if nodes[facts[source]] < node}
+    return {node: sorted(premises) for node, premises in proof.items()}
 
 
 def token_texts(tokenizer: PreTrainedTokenizerBase, ids: list[int]) -> list[str]:

@@ -7,7 +7,7 @@ from typing import Any
 import torch
 from torch.utils.flop_counter import FlopCounterMode
 
-from ..answer.generation import eval_mode
+from ..generation.mixin import eval_mode
 
 _SAMPLE_SIZE = 24
 

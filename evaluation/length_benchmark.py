@@ -9,21 +9,12 @@ from typing import Any
 import torch
 
 from ..configuration.checks import check_integer
-from ..search.sentences import Mark
 from .meters import Job, peak_bytes, time_jobs
 from .tables import filled_columns
-from .workloads import VOCAB_SIZE, Shape, Workload
+from .workloads import Shape, Workload, random_text
 
 # A Llama's time grows with the square of the length, and this many tokens already take it seconds.
 LLAMA_TOKENS = 32_000
-_SENTENCE_TOKENS = 12
-
-
-def _text(length: int, device: torch.device) -> torch.Tensor:
-    """(1, length). Token 0 ends a sentence. Words have one or two tokens, so a longer text has more of them."""
-    ids = torch.randint(1, VOCAB_SIZE, (1, length), device=device)
-    ids[:, _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = 0
-    return ids
 
 
 def time_lengths(
@@ -36,28 +27,28 @@ def time_lengths(
     work = Workload(replace(shape, prompt_length=2048), device)
     model = work.model("pointer")
     model.config.check_lengths("`prompt_lengths`", max(lengths), 1)
-    llama, spellings = work.llama(model.num_parameters()).to(device).eval(), model.model.searcher.reading.spellings
-    spellings.marks[0] = Mark.FULL_STOP
-    # The upper half of the vocabulary ends a word that the lower half has begun.
-    ids = torch.arange(1, VOCAB_SIZE, device=device)
-    spellings.pieces[1:] = torch.stack([ids, 0 * ids + 1, ids >= VOCAB_SIZE // 2, ids < VOCAB_SIZE // 2], dim=1)
+    llama = work.llama(model.num_parameters()).to(device).eval()
 
-    def answer(ids: torch.Tensor) -> None:
+    # Each call gets a new text, since the model keeps the facts of those that it has read.
+    def answer(length: int) -> None:
+        ids = random_text(1, length, device)
         model.eval().generate(ids, max_new_tokens=1, max_nodes=model.config.train_max_nodes, utility_threshold=math.inf)
 
-    def learn(ids: torch.Tensor) -> None:
+    def learn(length: int) -> None:
+        ids = random_text(1, length, device)
         labels = torch.cat([torch.full_like(ids, -100), ids[:, :1]], dim=1)
         model.train()(torch.cat([ids, ids[:, :1]], dim=1), labels=labels, skip_logits=True).loss.backward()
 
     @torch.no_grad()
-    def read(ids: torch.Tensor) -> None:
+    def read(length: int) -> None:
+        ids = random_text(1, length, device)
         llama(ids, logits_to_keep=1)
 
     jobs: dict[tuple[int, str], Job] = {}
     for length in lengths:
         own = {"inference": answer, **({"training": learn} if training else {})}
-        jobs |= {(length, name): partial(job, _text(length, device)) for name, job in own.items()}
-        jobs[min(length, LLAMA_TOKENS), "llama"] = partial(read, _text(min(length, LLAMA_TOKENS), device))
+        jobs |= {(length, name): partial(job, length) for name, job in own.items()}
+        jobs[min(length, LLAMA_TOKENS), "llama"] = partial(read, min(length, LLAMA_TOKENS))
     peaks = {key: peak_bytes(job) for key, job in jobs.items()}
     rows: dict[int, dict[str, Any]] = {length: {"prompt_length": length} for length, _ in sorted(jobs)}
     for (length, name), times in time_jobs(jobs, repeats, max_seconds).items():

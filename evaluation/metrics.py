@@ -1,12 +1,11 @@
 """Scores of generated answers."""
 
 import math
-import random
-from bisect import bisect_left, bisect_right
 from collections.abc import Mapping, Sequence
-from statistics import correlation, fmean
+from statistics import fmean
 from typing import Any
 
+import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from ..data.rows import place_of, text_of
@@ -69,19 +68,17 @@ def is_ahead(first: dict[str, Any], second: dict[str, Any]) -> bool:
     return first["accuracy"] - second["accuracy"] > margin
 
 
-def rank_correlation(pairs: Sequence[tuple[float, float]]) -> float | None:
-    """Spearman's, with ties at their mean rank. None where either side is constant."""
-    ranks = []
-    for values in zip(*pairs, strict=True):
-        ordered = sorted(values)
-        ranks.append([bisect_left(ordered, value) + bisect_right(ordered, value) for value in values])
-    return correlation(ranks[0], ranks[1]) if ranks and all(len(set(side)) > 1 for side in ranks) else None
-
-
-def derangement(count: int, seed: int = 0) -> list[int]:
-    """A partner for each row, never itself. It is random because neighbouring rows often share a story."""
-    if count < 2:
-        raise ValueError("Swapping nodes between examples needs at least two of them.")
-    order = random.Random(seed).sample(range(count), count)
-    partners = dict(zip(order, order[1:] + order[:1], strict=True))
-    return [partners[index] for index in range(count)]
+def correlation_at_equal_length(rows: Sequence[tuple[float, float, int]]) -> float | None:
+    """Spearman's between the first two columns, less what the third explains. None where nothing is left to vary."""
+    if len(rows) < 2:
+        return None
+    # Ties are at their mean rank.
+    ranks = np.array(
+        [
+            np.searchsorted(each := np.sort(values), values) + np.searchsorted(each, values, "right")
+            for values in np.transpose(rows)
+        ]
+    )
+    lengths = np.stack([ranks[2], np.ones(len(rows))], axis=1)
+    left = ranks[:2].T - lengths @ np.linalg.lstsq(lengths, ranks[:2].T, rcond=None)[0]
+    return float(np.corrcoef(left.T)[0, 1]) if (left.std(axis=0) > 1e-6).all() else None

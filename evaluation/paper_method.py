@@ -7,7 +7,7 @@ import torch.nn.functional as F
 
 from ..blocks.stack import Stack, dot_product_attention, normalize
 from ..outputs import SearchOutput
-from ..search.selection import selection_weights
+from ..search.latent.selection import selection_weights
 
 
 def plain_search(

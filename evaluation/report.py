@@ -3,7 +3,8 @@
 import math
 import random
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Iterable, Iterator, Sequence
+from contextlib import contextmanager
 from statistics import fmean
 from typing import Any
 
@@ -11,13 +12,18 @@ from transformers import PreTrainedTokenizerBase
 
 from ..configuration.checks import check_choice
 from ..data.chats import all_turns
+from ..facts import Role
 from ..tasks import Task
 from ..tokenization import TextCodec
 from .answers import Answer, answer_prompts, generate_answers, store_prompts, warn_of_losses
+from .explanations import can_explain
 from .flops import FlopMeter
-from .metrics import Rows, derangement, expected_answers, mark, rank_correlation, summarize, wilson_interval
+from .metrics import Rows, correlation_at_equal_length, expected_answers, mark, summarize, wilson_interval
 
-CONTROLS = ("swapped_nodes", "no_nodes", "random_parent", "last_node", "one_beam", "flipped_fact", "shortcut")
+CONTROLS = (
+    *("cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes", "random_parent", "last_node"),
+    *("one_beam", "shortcut"),
+)
 _THRESHOLD_FACTORS = (0.25, 0.5, 1, 2, 4)
 
 
@@ -52,7 +58,7 @@ def evaluate_model(
     order = sorted(range(len(rows)), key=lambda index: len(ids[index]))
     ranks = sorted(range(len(rows)), key=order.__getitem__)
 
-    def answer(name: str, **changes: Any) -> list[Answer]:
+    def answer(name: str, prompts: Any = prompts, **changes: Any) -> list[Answer]:
         title = name if progress else None
         by_length = list(answer_prompts(model, codec, prompts, order, progress=title, **{**options, **changes}))
         return [by_length[rank] for rank in ranks]
@@ -61,25 +67,33 @@ def evaluate_model(
         flops = meter.mean([answer.num_nodes for answer in answers], max_nodes=max_nodes)
         return {"flops": flops * options.get("num_votes", 1), **_scores(rows, answers, task)}
 
-    answers = answer("answers")
+    deletions = [name for name in ("cited_deleted", "others_deleted") if name in wanted and can_explain(model)]
+    answers = answer("answers", **({"explain": True} if deletions else {}))
     unknown_tokens = sum(a.unknown_tokens for a in answers)
     words = (word for a in answers for word in a.unknown_words)
     warn_of_losses(unknown_tokens, sum(not a.finished for a in answers), len(answers), words)
-    graded = [(row["difficulty"], a.num_nodes) for row, a in zip(rows, answers, strict=True) if _has_difficulty(row)]
+    triples = zip(rows, answers, ids, strict=True)
+    graded = [(row["difficulty"], a.num_nodes, len(prompt)) for row, a, prompt in triples if _has_difficulty(row)]
     report = {
         "num_examples": len(rows),
         "num_parameters": model.num_parameters(),
         "unknown_tokens": unknown_tokens,
         "commonest_answer_rate": commonest / len(rows),
         "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
-        "nodes_difficulty_correlation": rank_correlation(graded),
+        "nodes_difficulty_correlation": correlation_at_equal_length(graded),
         **priced(answers, options.get("max_nodes")),
     }
     if controls:
-        tampered = _search_controls(model.config, len(rows)) if hasattr(model, "search") else {}
-        report["controls"] = {
-            name: _scores(rows, answer(name, **change), task) for name, change in tampered.items() if name in wanted
-        }
+        report["controls"] = {}
+        for name in deletions:
+            without = _without_facts(model, prompts, answers, cited=name == "cited_deleted")
+            report["controls"][name] = _scores(rows, answer(name, without), task)
+        if "one_step" in wanted and getattr(model.config, "has_pointers", False):
+            with _one_step(model.config):
+                report["controls"]["one_step"] = _scores(rows, answer("one_step"), task)
+        for name, change in _search_controls(model.config).items() if hasattr(model, "search") else ():
+            if name in wanted:
+                report["controls"][name] = _scores(rows, answer(name, **change), task)
     if task is not None and "flipped_fact" in wanted:
         rng = random.Random(0)
         if flipped := [example for row in rows if (example := task.flip(rng, row)) is not None]:
@@ -101,12 +115,36 @@ def evaluate_model(
     return report
 
 
-def _search_controls(config: Any, num_rows: int) -> dict[str, dict[str, Any]]:
-    swapped = {"swapped_nodes": {"nodes_from": derangement(num_rows)}} if num_rows > 1 else {}
-    at_random = {} if config.has_pointers else {"random_parent": {"search_strategy": "random"}}
-    chain = {"search_strategy": "depth_first", "nodes_per_step": 1, "num_votes": 1}
-    greedy = {"one_beam": {"num_beams": 1}} if config.check_answers else {}
-    return {**swapped, "no_nodes": {"max_nodes": 0}, **at_random, "last_node": chain, **greedy}
+def _without_facts(model: Any, prompts: Iterable[Any], answers: list[Answer], cited: bool) -> list[dict[str, Any]]:
+    """The `prompts` without the facts that their `answers` cite, or without as many of the others."""
+    lexicon, rng, shorter = model.lexicon(), random.Random(0), []
+    for prompt, answer in zip(prompts, answers, strict=True):
+        facts, gone = lexicon.read(prompt["ids"], *model.config.cutting).facts, list(answer.cited_facts)
+        others = [fact for fact, role in enumerate(facts[:, 1]) if role != Role.QUESTION and fact not in gone]
+        gone = gone if cited else rng.sample(others, min(len(gone), len(others)))
+        shorter.append({**prompt, "ids": lexicon.without(prompt["ids"], facts[gone, 2:])})
+    return shorter
+
+
+@contextmanager
+def _one_step(config: Any) -> Iterator[None]:
+    """The facts then hear the root, and not one another."""
+    own, config.max_depth = config.max_depth, 1
+    try:
+        yield
+    finally:
+        config.max_depth = own
+
+
+def _search_controls(config: Any) -> dict[str, dict[str, Any]]:
+    if config.has_pointers:
+        return {"no_nodes": {"max_nodes": 0}, **({"one_beam": {"num_beams": 1}} if config.check_answers else {})}
+    return {
+        "one_step": {"max_nodes": 1},
+        "no_nodes": {"max_nodes": 0},
+        "random_parent": {"search_strategy": "random"},
+        "last_node": {"search_strategy": "depth_first", "num_votes": 1},
+    }
 
 
 def _sweeps(model: Any, options: dict[str, Any]) -> dict[str, list[dict[str, Any]]]:

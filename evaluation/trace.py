@@ -10,8 +10,10 @@ from itertools import accumulate
 from pathlib import Path
 from typing import Self
 
-# Format 1 lacks `codes`, and format 2 the fields of a pointer search. Their defaults stand in for them.
-TRACE_VERSION = 3
+# Format 1 lacks `codes`, format 2 the fields of a pointer search, and format 3 its facts. Defaults stand in for them.
+TRACE_VERSION = 4
+# A fact counts as reached, and is drawn, once one of its words has this much weight. The page has the same value.
+_REACHED = 0.1
 
 
 @dataclass
@@ -27,9 +29,9 @@ class TraceNode:
         expansion_attention: The ET's attention on each prompt token, as it read the parent. Sums to 1.
         transition_attention: The TT's, as it made this node.
         codes: Of a discrete node. Empty for a continuous one, and for the root.
-        position, path_log_prob, step: In a pointer search, which has no `expansion_probs` and no attention: the node's
-            token in the prompt, the log-probability of reaching it, and the step that made it.
-        premises: If nodes join, the earlier ones that this joins. `parent` is the last of them, or the root.
+        position, path_log_prob, step: In a pointer search, which has no `expansion_probs` and no attention: the token
+            of the node's loudest word, the logarithm of that word's weight, and the step that made it.
+        premises, fact: Also in a pointer search: the nodes whose weight it passed on, and its index in the `facts`.
     """
 
     parent: int
@@ -44,6 +46,7 @@ class TraceNode:
     path_log_prob: float | None = None
     step: int | None = None
     premises: list[int] | None = None
+    fact: int | None = None
 
 
 @dataclass(repr=False)
@@ -55,9 +58,9 @@ class SearchTrace:
         completion: The right answer, if it was given.
         utility_threshold: U, or None for no halting.
         utility_target: The kind of the true utilities.
-        path: In a pointer search, the nodes of the path or the proof that won at the halt. Empty if the guess
-            answered alone.
-        explanation: The sentences that this path went through.
+        path: In a pointer search, the nodes of the path or the proof that the answer at the halt rests on.
+        explanation: Their facts, as text.
+        facts, questions: Where each fact starts and ends in the joined `tokens`, and which of them ask.
     """
 
     tokens: list[str]
@@ -68,6 +71,8 @@ class SearchTrace:
     nodes: list[TraceNode]
     path: list[int] = field(default_factory=list)
     explanation: list[str] = field(default_factory=list)
+    facts: list[list[int]] = field(default_factory=list)
+    questions: list[int] = field(default_factory=list)
 
     @property
     def _has_pointers(self) -> bool:
@@ -100,6 +105,8 @@ class SearchTrace:
                     raise ValueError("a node comes before its premise")
                 if trace._has_pointers and not all(n.position in range(len(trace.tokens)) for n in trace.nodes[1:]):
                     raise ValueError("a node stands outside the prompt")
+                if trace.facts and not all(n.fact in range(len(trace.facts)) for n in trace.nodes[1:]):
+                    raise ValueError("a node has no fact")
                 return trace
         except (ValueError, LookupError, TypeError, AttributeError, RecursionError) as error:
             raise ValueError(f"{path} is damaged, or is not a search trace ({error!r}). Save it again.") from error
@@ -126,6 +133,8 @@ class SearchTrace:
 
     def __repr__(self) -> str:
         """The tree up to the halt. A node's last child stays in its column, so that a long chain does not drift."""
+        if self.facts:
+            return "\n".join(self._fact_lines())
         if self.nodes[0].premises is not None:
             return "\n".join(self._proof_lines())
         nodes = self.nodes[: self.num_nodes + 1]
@@ -139,6 +148,32 @@ class SearchTrace:
             pending += [(child, prefix, prefix) for child in children[index][-1:]]
             pending += [(child, f"{prefix}├─", f"{prefix}│ ") for child in reversed(children[index][:-1])]
         return "\n".join(lines)
+
+    def _fact_lines(self) -> list[str]:
+        """The answer, under each fact those that it rests on, and then the dead ends."""
+        text, made = "".join(self.tokens), self.nodes[1 : self.num_nodes + 1]
+        lines = [f"answer {self.nodes[self.num_nodes].answer!r}, after {self.num_nodes} nodes"]
+        inner = {premise for index in self.path for premise in self.nodes[index].premises or ()}
+
+        def branches(indices: list[int], prefix: str) -> list[tuple[int, str, str]]:
+            marks = [("└─", "  "), *[("├─", "│ ")] * len(indices)]
+            return [
+                (index, prefix + own, prefix + rest) for index, (own, rest) in zip(indices[::-1], marks, strict=False)
+            ]
+
+        pending, seen = branches([index for index in self.path if index not in inner], ""), set[int]()
+        while pending:
+            index, own_prefix, prefix = pending.pop()
+            fact, premises = self.nodes[index].fact or 0, self.nodes[index].premises or []
+            again = ", as above" * (index in seen and bool(premises))
+            lines.append(f"{own_prefix}● {index} {text[slice(*self.facts[fact])]!r}{again}")
+            pending += [] if index in seen else branches(premises, prefix)
+            seen.add(index)
+        reached = {node.fact or 0: None for node in made if (node.path_log_prob or 0) > math.log(_REACHED)}
+        dead = [
+            fact for fact in reached if fact not in {*self.questions, *(self.nodes[index].fact for index in self.path)}
+        ]
+        return lines + [f"○ dead end {text[slice(*self.facts[fact])]!r}" for fact in dead]
 
     def _proof_lines(self) -> list[str]:
         """The answer, and under each node its premises. Those of a node that is used again are not repeated."""

@@ -8,18 +8,20 @@ from typing import Any
 import torch
 from transformers import PreTrainedTokenizerBase
 
-from ..answer.generation import eval_mode
 from ..batch import Inputs, length_mask
 from ..blocks.reader import PromptReader
 from ..checkpoint.parts import without_peft
-from ..objectives.targets import attention_targets, sufficiency_targets
+from ..configuration.legacy import refuse_legacy
+from ..facts import Role
+from ..generation.mixin import eval_mode
 from ..outputs import SearchOutput
-from ..search.loop import grow
+from ..search.latent.targets import attention_targets, sufficiency_targets
+from ..search.loop import grow, step
 from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
 from .answers import answer_length, encode_prompts, unknown_in, up_to_end, warn_of_losses
-from .explanations import cited_positions, cited_sentences, node_shares, token_texts, winning_path
+from .explanations import explain_answer, token_texts
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -47,6 +49,7 @@ def trace_search(
     """
     if not hasattr(model, "search"):
         raise ValueError("A baseline has no search to show. Name a Search Transformer.")
+    refuse_legacy(model.config, "be traced")
     model = without_peft(model)
     config, codec = model.config, TextCodec(tokenizer)
     (prompt_ids,) = encode_prompts(model, codec, [{"prompt": prompt}], max_new_tokens or 1)
@@ -79,37 +82,47 @@ def _fill_pointer_trace(
     length: int,
     wanted: list[int] | None,
 ) -> list[int]:
-    """Add the nodes and the winning path, and return the answer at the halt."""
-    ids, searcher = torch.tensor([prompt_ids], device=model.device), model.model.searcher
+    """Add the nodes and the explanation, and return the answer at the halt."""
+    ids, searcher, outputs = torch.tensor([prompt_ids], device=model.device), model.model.searcher, []
     tree, memory = searcher.plant(*model.model._prompts_in(Inputs(ids)))
-    # U also says which paths are too unlikely to follow, so up to the halt the search must have its own.
-    grow(searcher, tree, memory, settings)
-    tree.searching = torch.ones_like(tree.searching)
-    grow(searcher, tree, memory, _unhalted(settings))
-    found = tree.output()
-    # A node stands on its word's first token, which therefore shows the whole word.
-    for token, first in enumerate(memory.places.tokens.firsts[0].tolist()):
-        if first != token:
-            trace.tokens[first], trace.tokens[token] = trace.tokens[first] + trace.tokens[token], ""
-    # A search stops only at the end of a step, so a step's nodes have one answer.
-    last_nodes = (found.steps[0].bincount().cumsum(dim=0) - 1).tolist()
-    answers = list(_answers(model, codec, ids, found, length, last_nodes))
-    columns = found.parents, found.utilities, found.positions, found.path_log_probs, found.steps
-    for parent, utility, position, log_prob, step in zip(*(column[0].tolist() for column in columns), strict=True):
-        place = {"position": position, "path_log_prob": round(log_prob, 4), "step": step}
-        trace.nodes.append(TraceNode(parent, utility, None, codec.decode_answer(answers[step]), [], [], [], **place))
-    if found.premises is not None:
-        for node, premises in zip(trace.nodes, found.premises[0].tolist(), strict=True):
-            node.premises = sorted(premise for premise in premises if premise >= 0)
 
-    halt = trace.num_nodes
-    answer, halted = answers[int(found.steps[0, halt])], _prefixes(found, [halt])
-    shares, is_trusted = node_shares(model, prompt_ids, answer, halted)
-    trace.path = winning_path(shares, found) if is_trusted else []
-    trace.explanation = cited_sentences(trace.tokens, cited_positions(found, trace.path))
-    for node, share in zip(trace.nodes[1 : halt + 1], _rounded(shares[1:]), strict=False):
-        node.true_utility = share if wanted in (None, answer) else 0.0
-    return answer
+    def watched(*arguments: Any) -> Any:
+        outputs.append(tree.output())
+        return step(*arguments)
+
+    grow(searcher, tree, memory, _unhalted(settings), watched)
+    found = tree.output()
+    # A search stops only at the end of a step, so a step's nodes have one answer.
+    outputs = [*outputs, found][: int(found.steps.max()) + 1]
+    answers = [_generate(model, codec, ids, each, length)[0] for each in outputs]
+    prompt = tree.facts.prompts[0]
+    trace.tokens, trace.facts = model.lexicon().pieces(prompt_ids), prompt.facts[:, 2:].tolist()
+    trace.questions = (prompt.facts[:, 1] == Role.QUESTION).nonzero()[0].tolist()
+    columns = (
+        found.parents,
+        found.utilities,
+        found.positions,
+        found.path_log_probs,
+        found.steps,
+        found.facts,
+        found.premises,
+    )
+    for parent, utility, position, log_prob, made, fact, premises in zip(
+        *(each[0].tolist() for each in columns), strict=True
+    ):
+        node = TraceNode(parent, utility, None, codec.decode_answer(answers[made]), [], [], [], [], position)
+        node.path_log_prob, node.step, node.fact = round(log_prob, 4), made, fact
+        node.premises = sorted(premise for premise in premises if premise >= 0)
+        trace.nodes.append(node)
+
+    halt = trace.nodes[trace.num_nodes].step or 0
+    cited = explain_answer(model, prompt_ids, answers[halt], outputs[halt])
+    trace.path, trace.explanation = list(cited.premises), cited.sentences
+    for index, premises in cited.premises.items():
+        trace.nodes[index].premises = premises
+    for node, share in zip(trace.nodes[1:], cited.shares[1:], strict=False):
+        node.true_utility = round(share, 4) if wanted in (None, answers[halt]) else 0.0
+    return answers[halt]
 
 
 def _fill_latent_trace(
@@ -189,24 +202,28 @@ def _answers(
 ) -> Iterator[list[int]]:
     """The answer's tokens after each of `last_nodes` in turn, up to and with the end token."""
     for counts in torch.tensor(last_nodes).split(_PREFIXES_PER_BATCH):
-        rows = ids.expand(len(counts), -1)
-        sequences = model.generate(
-            rows,
-            attention_mask=torch.ones_like(rows),
-            search_output=_prefixes(found, counts.tolist()),
-            max_new_tokens=length,
-            do_sample=False,
-            eos_token_id=codec.end_id,
-            pad_token_id=codec.pad_id,
-        )
-        for answer in sequences[:, ids.shape[1] :].tolist():
-            yield up_to_end(answer, codec)
+        yield from _generate(model, codec, ids, _prefixes(found, counts.tolist()), length)
+
+
+def _generate(model: Any, codec: TextCodec, ids: torch.Tensor, found: SearchOutput, length: int) -> list[list[int]]:
+    """For each row of `found`, on the one prompt."""
+    rows = ids.expand(len(found.nodes), -1)
+    sequences = model.generate(
+        rows,
+        attention_mask=torch.ones_like(rows),
+        search_output=found,
+        max_new_tokens=length,
+        do_sample=False,
+        eos_token_id=codec.end_id,
+        pad_token_id=codec.pad_id,
+    )
+    return [up_to_end(answer, codec) for answer in sequences[:, ids.shape[1] :].tolist()]
 
 
 def _node_attention(model: Any, ids: torch.Tensor, answer: list[int], found: SearchOutput) -> torch.Tensor:
     row = torch.cat([ids, ids.new_tensor([answer])], dim=1)
-    _, forward_pass = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=slice(0))
-    return forward_pass.reader.node_attention(length_mask(ids.new_tensor([len(answer)]), len(answer) + 1))
+    answering = model.model._run(Inputs(row), {}, ids.shape[1], found, None, None, False, None, keep=slice(0))[1]
+    return answering.reader.node_attention(length_mask(ids.new_tensor([len(answer)]), len(answer) + 1))
 
 
 def _rounded(values: torch.Tensor) -> list[float]:

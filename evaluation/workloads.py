@@ -7,21 +7,24 @@ from functools import cached_property
 from typing import Any
 
 import torch
-from transformers import LlamaConfig, LlamaForCausalLM, LogitsProcessorList
+from tokenizers import Tokenizer
+from tokenizers.models import WordLevel
+from tokenizers.pre_tokenizers import Whitespace
+from transformers import LlamaConfig, LlamaForCausalLM, LogitsProcessorList, PreTrainedTokenizerFast
 
 from ..baselines import BaselineForCausalLM, match_parameters
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_integer, check_node_count
 from ..modeling_causal_lm import SearchTransformerForCausalLM
+from ..search.noise import draw_gumbel
 from ..search.runner import run_search
-from ..search.selection import draw_gumbel
 from ..search.settings import SearchSettings
 from .meters import clock
 from .paper_method import plain_search
 
 METHODS = ("search", "search_full", "paper", "llama", "universal", "continuous", "pointer")
 VOCAB_SIZE = 256
-_ANSWER_LENGTH = 2
+_ANSWER_LENGTH, _SENTENCE_TOKENS = 2, 8
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,21 @@ class Shape:
 
 
 SHAPES = {"demo": Shape(64, 1, 2, 50, 9, 3), "medium": Shape(256, 4, 4, 256, 32), "wide": Shape(512, 2, 8, 128, 8)}
+
+
+def _tokenizer() -> Any:
+    """Token 0 is a full stop, and each other one a word."""
+    words = {".": 0, **{f"w{token}": token for token in range(1, VOCAB_SIZE)}}
+    tokenizer = Tokenizer(WordLevel(words, "w1"))
+    tokenizer.pre_tokenizer = Whitespace()
+    return PreTrainedTokenizerFast(tokenizer_object=tokenizer)
+
+
+def random_text(batch: int, length: int, device: torch.device) -> torch.Tensor:
+    """(batch, length). Sentences of random words."""
+    ids = torch.randint(1, VOCAB_SIZE, (batch, length), device=device)
+    ids[:, _SENTENCE_TOKENS - 1 :: _SENTENCE_TOKENS] = 0
+    return ids
 
 
 class Workload:
@@ -70,9 +88,8 @@ class Workload:
         if method == "llama":
             return self.llama(self.num_parameters)
         if method == "pointer":
-            pointer: Any = SearchTransformerForCausalLM(SearchTransformerConfig(action_space=method, **self._settings))
-            # Its clock, since a search that still waits to learn makes a single node in training.
-            pointer.model.searcher.progress.weight.detach()[0, 0] = 1
+            pointer = SearchTransformerForCausalLM(SearchTransformerConfig(action_space=method, **self._settings))
+            pointer.read_vocabulary(_tokenizer())
             return pointer
         if method in ("universal", "continuous"):
             layers = shape.num_hidden_layers * (1 if method == "universal" else 3)
@@ -96,10 +113,10 @@ class Workload:
         return LlamaForCausalLM(LlamaConfig(**values, intermediate_size=round((per_layer / width - 4 * width - 2) / 3)))
 
     def _tokens(self, batch: int, extra: int = 0) -> torch.Tensor:
-        return torch.randint(VOCAB_SIZE, (batch, self.shape.prompt_length + extra), device=self.device)
+        return random_text(batch, self.shape.prompt_length + extra, self.device)
 
     def _nodes(self, method: str, given: int | None) -> int:
-        """A pointer search makes many nodes in a step, and gets those of its six steps in training."""
+        """A pointer search makes many nodes in a step, and gets as many as in training."""
         own = self.model(method).config.train_max_nodes if method == "pointer" else self.shape.max_nodes
         return own if given is None else given
 
@@ -148,10 +165,10 @@ class Workload:
         model, ids = self.model("pointer").eval(), self._tokens(batch)
         searcher, nodes = model.model.searcher, self._nodes("pointer", None)
         settings = SearchSettings(model.config, False, utility_threshold=math.inf, max_nodes=nodes)
-        tree, memory = searcher.plant(model.get_input_embeddings()(ids), ids >= 0, ids)
+        tree, memory = searcher.plant(None, ids >= 0, ids)
         start = clock()
         found = run_search(searcher, tree, memory, settings)
-        return (clock() - start) / float(found.num_nodes.float().mean())
+        return (clock() - start) / max(float(found.num_nodes.float().mean()), 1)
 
     def search_after_prefill(self, method: str, halt_at: list[int]) -> Callable[[], float]:
         """A job in which each row halts after its own number of nodes."""

@@ -20,15 +20,11 @@ tokenizer_phrases:
 hidden_size: 96
 text_config: {num_hidden_layers: 5, intermediate_size: 192}
 output_mixing_width: 2
-node_size: 32
-nodes_per_step: 4
-train_max_nodes: 8
-max_nodes: 8
-search_share: 0.1
-joins: never
+node_size: 16
+nodes_per_step: 1
+train_max_nodes: 1
+max_nodes: 1
 check_answers: true
-# This also turns off renaming. A phrase is more than a name, so it cannot be read as a new word.
-train_node_selection: average
 # All sizes open at once, and replay then spreads the steps over them.
 curriculum_threshold: 0.0
 curriculum_replay: 0.6

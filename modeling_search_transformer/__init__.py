@@ -8,8 +8,8 @@ from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
-from .answer.pipeline import register_pipeline
 from .configuration import SearchTransformerConfig
+from .generation.pipeline import register_pipeline
 from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
 from .modeling_classification import SearchTransformerForSequenceClassification

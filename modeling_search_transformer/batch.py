@@ -113,21 +113,22 @@ class Layout:
             return gather_tokens(tail, index.clamp_min(0))
         return gather_tokens(torch.cat([head, tail], dim=1), torch.where(index < 0, positions, head.shape[1] + index))
 
-    def narrowed(self, is_kept: torch.Tensor) -> tuple["Layout", torch.Tensor]:
-        """With all but `is_kept`, (batch, positions), taken for padding. Also each new position's old one."""
-        old, mask = true_columns(is_kept)
-        counts = is_kept.cumsum(dim=1)
-        positions = (counts - 1).clamp_min(0).gather(1, self.positions)
-        lengths = counts[:, -1], counts.gather(1, self.prompt_length[:, None] - 1)[:, 0]
-        labels = None if self.labels is None else self.labels.gather(1, old).masked_fill(~mask, IGNORE_INDEX)
-        return Layout(self.columns.gather(1, old), positions, *lengths, labels, self.is_guessed), old
-
     @property
     def prompt_is_labelled(self) -> torch.Tensor:
         """(batch,). True where tokens of the prompt are themselves predicted, as in plain text."""
         if self.labels is None:
             return torch.zeros_like(self.length, dtype=torch.bool)
         return ((self.labels != IGNORE_INDEX) & length_mask(self.prompt_length - 1, self.labels.shape[1])).any(dim=1)
+
+
+def prompts_alone(layout: Layout, states: torch.Tensor | None, ids: torch.Tensor | None) -> tuple[Any, ...]:
+    """`states`, (batch, positions, width), the prompts' mask and `ids`, without the answers, which no search sees."""
+    mask = length_mask(layout.prompt_length, int(layout.prompt_length.max()))
+    return (
+        None if states is None else states[:, : mask.shape[1]].masked_fill(~mask[..., None], 0),
+        mask,
+        None if ids is None else ids[:, : mask.shape[1]] * mask,
+    )
 
 
 def find_layout(

@@ -7,31 +7,28 @@ from torch import nn
 from transformers import Cache
 from transformers.utils import can_return_tuple
 
-from .answer.cache import is_filled, kept_evidence, kept_tokens, token_counts
-from .answer.check import NUM_BEAMS
-from .answer.columns import Vocabulary
-from .answer.copying import Spelling, read_answer, words_begun
-from .answer.correction import SUMMARY_WIDTH, Shortlist, let_through, opening_for, staying_open, summarise
-from .answer.generation import SearchGenerationMixin, eval_mode
-from .answer.mixture import Beliefs, Evidence
+from .answer.cache import is_filled
+from .answer.reader import read_rows
 from .batch import Inputs, check_lengths, find_layout, gather_tokens, kept_columns, warn_of_guessed_boundary
 from .blocks.stack import through
-from .checkpoint.parts import PARTS, acting_mixture, part_modules
+from .checkpoint.parts import PARTS, part_modules
 from .checkpoint.sharing import SharedModel
 from .configuration import SearchTransformerConfig
+from .generation.check import NUM_BEAMS, check_losses
+from .generation.mixin import SearchGenerationMixin, eval_mode
 from .modeling import SearchTransformerModel
-from .objectives.losses import ForwardPass, add_up, label_log_probs, row_losses
-from .objectives.pointer_losses import beliefs_and_losses, check_loss, is_resting, is_waiting
+from .objectives.losses import add_up, label_log_probs
 from .outputs import SearchCausalLMOutput, SearchOutput
+from .search.pointer.backbone import SUMMARY_WIDTH, summarise
 from .search.runner import compile_step
-from .search.settings import given_options
-from .search.words import Tokens
 
 
 class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
     """Searches on the prompt, then predicts the answer from the prompt and the nodes."""
 
     accepts_loss_kwargs = True
+    # Its search is there only so that a pretrained model can be trained and scored like the rest.
+    is_backbone_alone = False
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__(config)
@@ -51,9 +48,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             module.requires_grad_(False)
         if not any(weight.requires_grad for part in PARTS[:2] for weight in getattr(searcher, part).parameters()):
             # These feed ET and TT alone, so the search would change through them.
-            names = ["reading", "renaming"] if self.config.has_pointers else ["prompt_projection", "token_mixing"]
-            names += ["turns"] * (self.config.joins == "if_stalled")
-            for name in names + ["correction.words", "correction.to_places"] * self.config.corrects_backbone:
+            for name in searcher.shared_inputs:
                 searcher.get_submodule(name).requires_grad_(False)
         return self
 
@@ -113,42 +108,26 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         keep = kept_columns(logits_to_keep, skip_logits)
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
         wanted = cache, use_cache, output_hidden_states, output_attentions
-        is_for_loss = skip_logits and not any(wanted)
         if backbone_states is not None:
-            self._check_backbone_states(backbone_states, labels, is_for_loss)
-        if self.training and labels is not None and search_output is None:
-            options = {**options, **self._spared_nodes(options, labels.device, is_for_loss)}
-        output, forward_pass = self.model._run(
+            self._check_backbone_states(backbone_states, labels, skip_logits and not any(wanted))
+        output, answering, clip = self.model._run(
             inputs, options, prompt_length, search_output, *wanted, labels, keep, backbone_states
         )
         fields = {name: value for name, value in output.items() if name != "last_hidden_state"}
-        rows = None
-        logits = None if skip_logits else self._head(output.last_hidden_state)
-        if forward_pass is None:
-            if self.config.has_pointers and logits is not None:
-                logits = self._continue_from_nodes(cache, inputs, keep, logits)
+        logits = None if skip_logits else answering.logits(self._head, keep)
+        if clip is None:
             return SearchCausalLMOutput(**fields, logits=logits)
-        if self.config.has_pointers:
-            logits, rows = self._answer_from_nodes(forward_pass, logits, keep)
-        elif forward_pass.layout.labels is not None:
-            rows = row_losses(self.config, forward_pass, self._head)
-        layout, weights = forward_pass.layout, None
+        layout, weights = answering.layout, None
         self._check_gate_can_open(layout.length.device)
         warn_of_guessed_boundary(self, layout, keep)
-        if rows is not None and layout.labels is not None:
+        if layout.labels is not None:
+            rows = answering.losses(self._head)
+            if self.config.check_answers and self.training:
+                rows["loss"] = rows["loss"] + check_losses(self, inputs, layout)
             fields["answer_correct"] = rows.pop("answer_correct")
             losses, weights = add_up(rows, layout.labels, num_items_in_batch)
             fields |= losses
-        return forward_pass.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
-
-    def _spared_nodes(self, options: dict[str, Any], device: torch.device, is_for_loss: bool) -> dict[str, int]:
-        """A smaller budget for a training step in which a pointer search's tree would teach little."""
-        if not self.config.has_pointers or given_options(options):
-            return {}
-        if is_resting(self.config, self.model.searcher, device):
-            return {"max_nodes": 0}
-        # One node and not none, since DDP needs a gradient for every weight.
-        return {"max_nodes": 1} if is_for_loss and is_waiting(self.model.searcher, device) else {}
+        return clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
 
     def _head(self, states: torch.Tensor) -> torch.Tensor:
         """The logits, scaled as Cohere and Granite do it and capped as Gemma does."""
@@ -171,7 +150,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         layout: Any = find_layout(*inputs.masks(self.config), labels=labels)
         check_lengths(self.config, layout.prompt_length, layout.length)
         with eval_mode(self):
-            states = self.model._read(inputs.embed(self, layout.columns), layout)[1][-1]
+            states = read_rows(self.model, inputs.embed(self, layout.columns), layout)[1][-1]
         read = torch.cat([summarise(states), label_log_probs(states, layout.labels, self._head)[..., None]], dim=2)
         return gather_tokens(read, layout.positions)
 
@@ -186,69 +165,14 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         if states.shape != (*labels.shape, SUMMARY_WIDTH + 1):
             raise ValueError(f"`backbone_states` is {tuple(states.shape)}. Get it from `read_backbone` on these rows.")
 
-    def _answer_from_nodes(self, run: ForwardPass, logits: torch.Tensor | None, keep: Any) -> tuple[Any, Any]:
-        """For a pointer search: `logits` with the nodes' answer from the prompt's last token on, and any row losses."""
-        layout = run.layout
-        if run.backbone_states is not None and layout.labels is not None:
-            run.label_log_probs = label_log_probs(run.backbone_states, layout.labels, self._head)
-        beliefs, rows = beliefs_and_losses(self, run, self._beliefs, self._head)
-        if self.config.check_answers and self.training and rows is not None:
-            rows["loss"] = rows["loss"] + check_loss(self.model, run, self._head)
-        if logits is None:
-            return None, rows
-        index = layout.positions[:, keep] - layout.prompt_length[:, None] + 1
-        answers = gather_tokens(beliefs.final, index.clamp_min(0))[index >= 0]
-        return logits.index_put((index >= 0,), beliefs.columns.correct(logits[index >= 0], answers)), rows
-
-    def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
-        tail, evidence = gather_tokens(run.states, run.layout.tail_positions), run.evidence
-        searcher, done = self.model.searcher, torch.arange(tail.shape[1], device=tail.device).expand(len(tail), -1)
-        answer = read_answer(searcher.reading.spellings, run.ids, run.layout.prompt_length, run.layout.length)
-        beliefs = self._mix(tail, answer, done, evidence, Spelling.of(evidence.tokens, answer, done), groups)
-        if isinstance(beliefs.columns, Shortlist) and run.label_log_probs is not None:
-            beliefs.columns.label_log_probs = run.label_log_probs.gather(1, run.layout.tail_positions)
-        return beliefs
-
-    def _mix(
-        self, states: torch.Tensor, answer: Tokens, done: Any, evidence: Evidence, spelling: Any, groups: Any = None
-    ) -> Beliefs:
-        """Each of the `states` follows `done`, (batch, length), tokens of the `answer`."""
-        searcher, offsets = self.model.searcher, words_begun(answer, done)
-        is_marked = searcher.mixture.marks(torch.arange(self.config.vocab_size, device=states.device)) != 0
-        if not self.config.corrects_backbone:
-            vocabulary = Vocabulary(self._head, is_marked, searcher.reading.spellings)
-            return acting_mixture(searcher, states.device)(states, offsets, evidence, vocabulary, spelling, groups)
-        shortlist = Shortlist(searcher.correction, is_marked, searcher.reading.spellings, evidence)
-        beliefs = searcher.mixture(states, offsets, evidence, shortlist, spelling, groups)
-        opening = opening_for(evidence, searcher.read_progress(states.device)[0])
-        staying = staying_open(answer, evidence.tokens, is_marked, searcher.reading.spellings)
-        beliefs.admitted = let_through(beliefs.logits, opening[:, None] * staying.gather(1, done))
-        return beliefs
-
-    def _continue_from_nodes(self, cache: Cache | None, inputs: Inputs, keep: Any, logits: Any) -> torch.Tensor:
-        evidence, columns = kept_evidence(cache), inputs.masks(self.config, continuing=True)[0].shape[1]
-        searcher, counts = self.model.searcher, token_counts(cache)
-        start = evidence.tokens.mask.sum(dim=1, keepdim=True)
-        answer = read_answer(searcher.reading.spellings, kept_tokens(cache, "ids"), start[:, 0], counts[:, -1])
-        done = (counts[:, -columns:][:, keep] - start).clamp_min(0)
-        count, spelling = done.shape[1], Spelling.of(evidence.tokens, answer, done)
-        if spelling is not None:
-            # The predictions that chose each word are made again, in front of the others.
-            done = torch.cat([spelling.starts, done], dim=1)
-            spelling = spelling.after_starts()
-        states = gather_tokens(kept_tokens(cache, "states"), start - 1 + done)
-        if self.config.corrects_backbone:
-            ids, correction = kept_tokens(cache, "ids").gather(1, start - 1 + done), searcher.correction
-            states = correction.for_answer(summarise(states), correction.embed(searcher.reading.spellings, ids))
-        beliefs = self._mix(states, answer, done, evidence, spelling)
-        return beliefs.columns.correct(logits, beliefs.final[:, -count:])
-
     def _check_gate_can_open(self, device: torch.device) -> None:
         """peft freezes whatever it is not told of, and the backbone would then be tuned beside a dead search."""
-        if not (self.training and torch.is_grad_enabled() and hasattr(self, "peft_config")):
+        if not (self.training and torch.is_grad_enabled() and hasattr(self, "peft_config")) or self.is_backbone_alone:
             return
         searcher = self.model.searcher
-        gates = searcher.read_progress(device) if self.config.corrects_backbone else searcher.bridge.gates(device)
+        gates = searcher.bridge.gates(device)
+        if self.config.corrects_backbone:
+            gates = searcher.backbone.for_answer(torch.ones(1, SUMMARY_WIDTH, device=device))
         if gates is not None and not gates.requires_grad and not gates.any():
             raise ValueError(
                 "The adapters leave the search frozen and cut off from the answer. Do not exclude it in the peft "

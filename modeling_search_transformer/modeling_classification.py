@@ -9,16 +9,12 @@ import torch.nn.functional as F
 from torch import nn
 from transformers.utils import can_return_tuple
 
-from .answer.columns import Columns
-from .answer.mixture import Beliefs
-from .batch import IGNORE_INDEX, Inputs, first_row, gather_tokens
+from .batch import IGNORE_INDEX, Inputs, first_row
 from .blocks.stack import through
-from .checkpoint.parts import acting_mixture
 from .checkpoint.sharing import AdaptableModel
 from .configuration import SearchTransformerConfig
 from .modeling import SearchTransformerModel
-from .objectives.losses import ForwardPass, add_up, row_losses
-from .objectives.pointer_losses import beliefs_and_losses
+from .objectives.losses import add_up
 from .outputs import SearchCausalLMOutput, SearchOutput
 
 
@@ -71,25 +67,19 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
         if labels is not None:
             inputs, tokens = self._with_answer(inputs, present, labels)
         wanted = None, False, output_hidden_states, output_attentions
-        run: Any
-        output, run = self.model._run(inputs, options, present.sum(dim=1), search_output, *wanted, tokens, slice(0))
-        head = partial(through, self.score)
-        if self.config.has_pointers:
-            beliefs, rows = beliefs_and_losses(self, run, self._beliefs, head)
-            logits = beliefs.logits[:, :1]
-        else:
-            logits = head(gather_tokens(run.states, run.layout.tail_positions[:, :1]))
-            rows = None if labels is None else row_losses(self.config, run, head)
+        lengths = present.sum(dim=1)
+        output, answering, clip = self.model._run(inputs, options, lengths, search_output, *wanted, tokens, slice(0))
+        logits, rows = answering.classify(partial(through, self.score))
 
-        fields: dict[str, Any] = {"search_output": run.found, "hidden_states": output.hidden_states}
+        fields: dict[str, Any] = {"search_output": output.search_output, "hidden_states": output.hidden_states}
         if labels is not None and output.hidden_states is not None:
             fields["hidden_states"] = tuple(None if each is None else each[:, :-1] for each in output.hidden_states)
         weights = None
         if rows is not None:
             fields["answer_correct"] = rows.pop("answer_correct")
-            losses, weights = add_up(rows, run.layout.labels, None)
+            losses, weights = add_up(rows, answering.layout.labels, None)
             fields |= losses
-        watched = run.clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
+        watched = clip.watch_outputs(SearchCausalLMOutput(**fields, logits=logits), weights)
         return replace(watched, logits=watched.logits[:, 0])
 
     def _with_answer(self, inputs: Inputs, present: torch.Tensor, labels: torch.Tensor) -> tuple[Inputs, torch.Tensor]:
@@ -107,11 +97,3 @@ class SearchTransformerForSequenceClassification(AdaptableModel):
         embeds = None if embeds is None else F.pad(embeds, (0, 0, 0, 1))
         tokens = F.pad(labels.long().view(-1, 1), (present.shape[1], 0), value=IGNORE_INDEX)
         return Inputs(ids, F.pad(present, (0, 1), value=True), embeds), tokens
-
-    def _beliefs(self, run: ForwardPass, groups: torch.Tensor | None = None) -> Beliefs:
-        positions = run.layout.tail_positions
-        tail = gather_tokens(run.states, positions)
-        columns = Columns(partial(through, self.score), self.config.num_labels or 0, tail.device)
-        return acting_mixture(self.model.searcher, tail.device)(
-            tail, 0 * positions, run.evidence, columns, None, groups
-        )

@@ -15,18 +15,26 @@ class SearchOutput(ModelOutput):
         nodes: (batch, n + 1, node_width), in order of creation.
         node_mask: (batch, n + 1). False after a row has halted.
         parents: (batch, n + 1). The node that was expanded; -1 for the root and for padding. Under a soft selection,
-            the node with the largest weight.
+            the node with the largest weight. In a pointer search, the one whose weight the node passed on most.
         utilities: (batch, n + 1). Predicted by the TT.
         expansion_probs: (batch, n, n + 1). The ET's distribution over the nodes, a row for each step. None in a pointer
             search, which has the fields from `positions` on.
         num_nodes: (batch,). Does not count the root.
         codes: (batch, n + 1, num_codes), if the nodes are discrete. -1 for the root and for padding.
         code_losses: (batch, n + 1), if the nodes are discrete. Each one's codebook and commitment loss.
-        positions: (batch, n + 1). Where each node's word starts, in tokens without padding. -1 for root and padding.
-        path_log_probs: (batch, n + 1). Of reaching the node, by all the paths that merge in it. 0 for the root.
-        token_ids: (batch, n + 1). The token there; -1 for the root and for padding.
+        positions: (batch, n + 1). Where each node's loudest word starts, in tokens without padding. Wording counts
+            little. -1 for the root and for padding, as in the next two.
+        token_ids: (batch, n + 1). The token there.
+        facts: (batch, n + 1). Numbers each row's facts. A node replaces the earlier nodes of its fact.
+        path_log_probs: (batch, n + 1). The logarithm of that word's weight, up to 1. 0 for the root.
         steps: (batch, n + 1). The step that made the node; 0 for the root and -1 for padding.
-        premises: (batch, n + 1, most), if the nodes join earlier ones. Those of each, the latest first, and then -1.
+        premises: (batch, n + 1, most). Each one's parent and the nodes that it joins to it, the latest first, then -1.
+        word_states: (batch, words, node_width). The words of the latest node of each fact, which the OT reads.
+        word_log_weights: (batch, words, channels).
+        word_places, word_nodes: (batch, words). Each one's number in its prompt, and its node. -1 for padding.
+        word_sources: (batch, words). The first node in which it had about as much weight as it has.
+        word_flows: (batch, flows, 5). Each is a node, one of its words and a channel, and then a node and a word from
+            which that word has weight in that channel. -1 for padding.
     """
 
     # ModelOutput needs a default for every field. Those that a kind of search always fills are typed as present.
@@ -42,7 +50,14 @@ class SearchOutput(ModelOutput):
     path_log_probs: torch.Tensor = None  # type: ignore[assignment]
     token_ids: torch.Tensor = None  # type: ignore[assignment]
     steps: torch.Tensor = None  # type: ignore[assignment]
-    premises: torch.Tensor | None = None
+    premises: torch.Tensor = None  # type: ignore[assignment]
+    facts: torch.Tensor = None  # type: ignore[assignment]
+    word_states: torch.Tensor = None  # type: ignore[assignment]
+    word_log_weights: torch.Tensor = None  # type: ignore[assignment]
+    word_places: torch.Tensor = None  # type: ignore[assignment]
+    word_nodes: torch.Tensor = None  # type: ignore[assignment]
+    word_sources: torch.Tensor = None  # type: ignore[assignment]
+    word_flows: torch.Tensor = None  # type: ignore[assignment]
 
 
 @dataclass
@@ -70,7 +85,7 @@ class SearchCausalLMOutput(ModelOutput):
         loss: `lm_loss + config.utility_loss_weight * utility_loss`, plus `code_loss` if the nodes are discrete.
         logits: (batch, length, vocab_size).
         lm_loss: Cross-entropy for each labelled token.
-        utility_loss: Mean squared error of the predicted utilities. Rows weigh as they do in `lm_loss`.
+        utility_loss: The error of the predicted utilities. Rows weigh as they do in `lm_loss`.
         answer_correct: (batch,). True where every answer token is the likeliest one, under teacher forcing.
         code_loss: The mean of the nodes' `code_losses`. Rows weigh as they do in `lm_loss`.
     """

@@ -56,6 +56,8 @@ class Belongings(Task):
 def _answer(prompt: str) -> str:
     if (asked := _QUESTION.search(prompt)) is None:
         raise ValueError(f"{prompt!r:.80} has no question such as 'What does Ana have?'.")
-    owners = {thing: receiver or (name if verb in _TAKES else None) for name, verb, thing, receiver in _EVENT.findall(prompt)}
+    owners = {
+        thing: receiver or (name if verb in _TAKES else None) for name, verb, thing, receiver in _EVENT.findall(prompt)
+    }
     things = sorted(thing for thing, owner in owners.items() if owner == asked[2])
     return _NUMBERS[len(things)] if asked[1] != "What" else ", ".join(things) or "nothing"

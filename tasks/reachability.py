@@ -8,7 +8,7 @@ from typing import Any
 from .base import Example, Task, check_size
 from .graphs import NAMES, Edge, distances, read_graph, shuffled, walk, write_graph
 
-_EDGES_PER_SIZE = 4
+_EDGES_PER_SIZE, _MAX_SIZE = 4, 100
 
 
 class Reachability(Task):
@@ -23,9 +23,9 @@ class Reachability(Task):
     default_size = 4
 
     def sample(self, rng: random.Random, difficulty: int, size: int = default_size) -> Example:
-        check_size("reachability", difficulty, size, (len(NAMES) // 2 - 1) // _EDGES_PER_SIZE)
+        check_size("reachability", difficulty, size, _MAX_SIZE)
         shape = _shape(rng, difficulty, _EDGES_PER_SIZE * size)
-        names = rng.sample(NAMES, 2 * (len(shape) + 1))
+        names = rng.sample(_names(size), 2 * (len(shape) + 1))
         own, other = names[::2], names[1::2]
         edges = [(copy[source], copy[target]) for copy in (own, other) for source, target in shape]
         first, second = rng.sample([own[difficulty], other[difficulty]], 2)
@@ -52,13 +52,18 @@ class Reachability(Task):
         return Example(example, prompt=write_graph(edges, f"{first} or {second} ? {start}"), completion=new)
 
     def texts(self, size: int) -> Iterable[str]:
-        return [*NAMES, ",", "or", "?"]
+        return [*_names(size), ",", "or", "?"]
 
     def node_budget(self, size: int) -> int:
         return 2 * size + 1
 
     def identity(self, example: Mapping[str, Any]) -> str:
         return repr(sorted(_read(example)[0]))
+
+
+def _names(size: int) -> list[str]:
+    """Past size 15 the usual ones are too few."""
+    return [f"v{index}" for index in range(max(len(NAMES), 2 * _EDGES_PER_SIZE * size + 2))]
 
 
 def _shape(rng: random.Random, length: int, num_edges: int) -> list[tuple[int, int]]:

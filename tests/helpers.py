@@ -3,6 +3,8 @@ from pathlib import Path
 
 import pytest
 import torch
+from tokenizers import Tokenizer, decoders, models
+from transformers import PreTrainedTokenizerFast
 
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer.search.runner import run_search
@@ -36,44 +38,39 @@ def scrambled_model(**settings):
     return model.eval()
 
 
-def scrambled_pointer_model(**settings):
-    """Its search has started to learn, and is partly trusted."""
-    sizes = {"action_space": "pointer", "num_hidden_layers": 1, "nodes_per_step": 4, "max_nodes": 12}
-    model = SearchTransformerForCausalLM(tiny_config(**{**sizes, "train_max_nodes": 12, **settings}))
-    return scramble_pointers(model, model.parameters())
+# Tokens 7 and 8 continue a word. 2 and 9 differ in a space, and 2 and 5 in a capital.
+TOY_TOKENS = ["<pad>", " al", " bo", " cy", " di", " Bo", " ed", "xx", "yy", "bo", ",", ".", "?", "\n", "<unk>"]
+COMMA, STOP, QUESTION_MARK = 10, 11, 12
+
+
+def toy_tokenizer(size=VOCAB):
+    """Any ids below `size` make a text."""
+    tokens = [*TOY_TOKENS, *(f" w{chr(97 + token // 26)}{chr(97 + token % 26)}" for token in range(size))][:size]
+    backend = Tokenizer(models.Unigram([(token, -1.0) for token in tokens], min(size - 1, TOY_TOKENS.index("<unk>"))))
+    backend.decoder = decoders.Fuse()
+    return PreTrainedTokenizerFast(
+        tokenizer_object=backend, pad_token="<pad>", common_words={"ed": [1, 0.25], "di": [0.6, 0.5]}
+    )
+
+
+def scrambled_pointer_model(tokenizer=None, **settings):
+    sizes = {"action_space": "pointer", "num_hidden_layers": 1, "num_attention_heads": 4, "nodes_per_step": 4}
+    sizes |= {"max_nodes": 12, "train_max_nodes": 12}
+    model = SearchTransformerForCausalLM(tiny_config(**{**sizes, **settings}))
+    return scramble_pointers(model, model.parameters(), tokenizer)
 
 
 @torch.no_grad()
-def scramble_pointers(model, weights):
-    searcher = model.model.searcher
+def scramble_pointers(model, weights, tokenizer=None):
+    model.read_vocabulary(tokenizer or toy_tokenizer(model.config.vocab_size))
     for weight in weights:
         weight.add_(0.15 * torch.randn_like(weight))
-    searcher.expansion.policy.weight.mul_(5)
-    searcher.transition.utility.bias.zero_()
-    searcher.mixture.forecast.bias.copy_(torch.tensor([-1.0, 0.5]))
-    spellings = searcher.reading.spellings
-    spellings.word_ids[9] = 2
-    marks = spellings.marks[10:14]
-    marks.copy_(torch.tensor([1, 2, 3, 2])[: len(marks)])
-    # Tokens 2 and 9 differ in a space, and 9 and 5 in a capital.
-    spellings.forms[[2, 9, 5]] = torch.tensor([[9, 2, 1, 0], [2, 5, 0, 0], [5, 9, 0, 1]])
-    searcher.mixture.form.bias.add_(2)
-    searcher.mixture.lead.bias.zero_()
-    searcher.progress.weight.fill_(1)
+    model.model.searcher.transition.utility[-1].bias.fill_(1.5)
     return model.eval()
 
 
-def scrambled_joins_model(**settings):
-    """As `train` leaves it once joins have won."""
-    model = scrambled_pointer_model(joins="if_stalled", **settings)
-    model.model.searcher.turns.state.weight.data = torch.tensor([[9.5, 1.0, 1.9, 3.0]])
-    return model
-
-
-def scrambled(kind, **settings):
-    return {"latent": scrambled_model, "pointer": scrambled_pointer_model, "joins": scrambled_joins_model}[kind](
-        **settings
-    )
+def scrambled(kind, tokenizer=None, **settings):
+    return scrambled_model(**settings) if kind == "latent" else scrambled_pointer_model(tokenizer, **settings)
 
 
 each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer"])

@@ -1,216 +1,324 @@
-"""A pointer search and its answer for one example, with no padding, no tables and a loop for each sum."""
+"""The search over facts for one example, a word at a time, and the probability of its answer. Slow and plain.
+
+It takes the prompt's facts from the model's `Lexicon`, which `tests/facts` covers.
+"""
 
 import math
+from collections import defaultdict
+from dataclasses import dataclass, field
+from functools import cache
 
 import torch
 import torch.nn.functional as F
 
-from reference import StockStack
+from search_transformer.facts import Role
 
-ENDS = 16
-COMMA, FULL_STOP, QUESTION_MARK = 1, 2, 3
+SILENCE = 1e-3
 
 
 def rms(states):
-    return states / (states.square().mean(dim=-1, keepdim=True) + 1e-6).sqrt()
+    return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
-def run_blocks(stack, inputs, sees):
-    return StockStack(stack, stack.blocks.config)(inputs, list(range(len(inputs))), sees)[0]
+@dataclass
+class Word:
+    fact: int
+    spelling: str
+    key: int
+    token: int
+    share: float
+    loudness: float
+    asks: bool
+    # Its mentions, each as its link and its rank in that.
+    mentions: list = field(default_factory=list)
+    state: torch.Tensor = None
+    record: float = 0.0
 
 
-def split(model, prompt):
-    """The places of each sentence."""
-    marks = model.model.searcher.reading.spellings.marks[prompt].tolist()
-
-    def cut(places, ends):
-        parts = [[]]
-        for place in places:
-            parts[-1].append(place)
-            parts += [[]] * (marks[place] in ends)
-        return list(filter(None, parts))
-
-    wholes = cut(range(len(prompt)), (FULL_STOP, QUESTION_MARK))
-    return [part for each in wholes for part in cut(each, [COMMA] * (len(each) > 64 or FULL_STOP not in marks))]
-
-
-def find_question(model, prompt):
-    """Each place's weight as a part of the question, and its distance from the question's end."""
-    marks, last = model.model.searcher.reading.spellings.marks[prompt].tolist(), len(prompt) - 1
-    end = max((place for place, mark in enumerate(marks) if mark == QUESTION_MARK), default=last)
-    sentences = split(model, prompt)
-    asking = next(sentence for sentence in sentences if end in sentence)[-32:]
-    asking += range(end + 1, last + 1) if last - end <= 4 else []
-    asking += sentences[0][:32] if QUESTION_MARK not in marks else []
-    asking = asking if any(marks) else range(last - 7, last + 1)
-    near = range(end - ENDS + 1, end + 5)
-    weights = [3 if p in asking else int(p in near or min(p, last - p) < ENDS) for p in range(len(prompt))]
-    return weights, [end - place if place in near else ENDS for place in range(len(prompt))]
+def read_words(model, ids):
+    """The words, each fact's places, and each link's places."""
+    prompt = model.lexicon().read(ids, *model.config.cutting)
+    words, facts, places = [], [], defaultdict(list)
+    for number, (size, role, _, _) in enumerate(prompt.facts.tolist()):
+        facts.append((range(len(words), len(words) + size), role))
+        for place in facts[-1][0]:
+            spelling, key, token, _ = prompt.words[place].tolist()
+            words.append(
+                Word(number, prompt.spellings[spelling], key, token, *prompt.commonness[place].tolist(), role == 1)
+            )
+    for span, _ in facts:
+        for start in span:
+            for run in (
+                words[start:end] for end in range(start + 1, min(start + model.config.link_length, span.stop) + 1)
+            ):
+                if len(run) == 1 or all(word.loudness >= 0.3 for word in run):
+                    places[tuple(word.key for word in run)].append(start)
+    links = {link: starts for link, starts in places.items() if len(starts) > 1}
+    for link, starts in links.items():
+        for rank, start in enumerate(starts):
+            words[start].mentions.append((link, rank))
+    return words, facts, links
 
 
-def question_places(model, prompt):
-    weights = find_question(model, prompt)[0]
-    return sorted(place for weight, place in sorted(zip(weights, range(len(prompt)), strict=True))[-32:] if weight)
+def read_facts(reading, config, words, facts):
+    """Gives each word its `base` state, its `seed`, and how `whole` each of its mentions is."""
+    total, count = 0, 0
+    for span, role in facts:
+        alone = []
+        for word in (words[place] for place in span):
+            own = (reading.words.weight[word.token] + word.share * reading.common.weight[word.token % 127]) * (
+                word.token >= 0
+            )
+            alone.append(
+                own + reading.marks.weight[2 * role + bool(word.mentions)] + reading.asks.weight[int(word.asks)]
+            )
+        for index, word in enumerate(words[place] for place in span):
+            window = range(index + 1 - config.token_mixing_width, index + 1 + config.token_mixing_lookahead)
+            near = torch.cat([alone[other] if 0 <= other < len(alone) else 0 * alone[0] for other in window])
+            state = alone[index] + reading.token_mixing.taps.weight @ near
+            word.base = rms(state + reading.feed_forward(rms(state)))
+            logits = reading.seed(word.base) - 3 * (role != Role.QUESTION)
+            word.seed = logits[1:].sigmoid() * (role != (Role.QUESTION if config.searches_forward else Role.PLAIN))
+            wholes = 2 * reading.whole(word.base)
+            word.whole = {
+                link: (wholes[len(link) - 1] + (2 if len(link) == 1 else -1)).sigmoid() for link, _ in word.mentions
+            }
+            if role != Role.PLAIN:
+                share = F.softplus(logits[0]) * (word.token >= 0 or bool(word.mentions)) + 1e-9
+                total, count = total + share * word.base, count + share
+    for word in words:
+        word.base = word.base + reading.question(total / count)
 
 
-def read(model, prompt):
-    """Each place's state, and its word."""
-    reading, length = model.model.searcher.reading, len(prompt)
-    words = reading.spellings.word_ids[prompt].tolist()
-    alone = model.model.embed_tokens(torch.tensor(prompt))[:, : model.config.node_width]
-    is_new = model.model.searcher.expansion.salience.usual_mentions.weight[words] == 0
-    alone = torch.where(is_new, 0.5 * alone + model.model.searcher.renaming.new_word.weight[0], alone)
-    distances = torch.arange(length).clamp_max(ENDS)
-    states = alone + 0.2 * (reading.from_start(distances) + reading.from_end(distances.flip(0)))
-    states = states + reading.from_question(torch.tensor(find_question(model, prompt)[1]) + 4)
-    mixing = reading.token_mixing
-    padded = F.pad(states, (0, 0, mixing.width - 1, mixing.lookahead))
-    windows = torch.stack(
-        [padded[place : place + mixing.width + mixing.lookahead].flatten() for place in range(length)]
-    )
-    states = states + F.linear(windows, mixing.taps.weight)
-    states = rms(states + reading.alone(rms(states)))
-    features = reading.mention(states).relu()
-    pooled = [features[[other == word for other in words]].amax(dim=0) for word in words]
-    return rms(states + reading.together(torch.cat([states, torch.stack(pooled)], dim=1))), words
+def within_fact(part, inputs, held=None):
+    """The stock blocks on one fact. Returns their states, and the weight that each word was passed."""
+    length, channels, passed = len(inputs), 0 if held is None else held.shape[1], []
+
+    offsets = torch.tensor([[max(-part.reach, min(j - i, part.reach)) for j in range(length)] for i in range(length)])
+
+    def attend(layer, query, key, value, scale, dropout):
+        heads, totals = [], []
+        for head in range(query.shape[1]):
+            own = head * key.shape[1] // query.shape[1]
+            leans = offsets > 0 if head % 2 else offsets < 0
+            bias = 2 * part.offsets.weight[offsets + part.reach, head] + leans - 3 * (offsets == 0)
+            logits = query[0, head] @ key[0, own].T * scale + bias
+            weights = logits.exp()
+            if head < channels:
+                weights = (logits - 1 - math.log(max(length / 4, 1))).sigmoid() * held[:, head]
+            totals.append(weights.sum(dim=1))
+            heads.append(weights @ value[0, own] / (totals[-1][:, None] + SILENCE))
+        passed.append(torch.stack(totals, dim=1)[:, :channels])
+        return torch.stack(heads)[None]
+
+    (states,) = part.stack.run(inputs[None], torch.zeros(1, 1, dtype=torch.long), attend, direct=False)
+    return states[0], passed[-1]
 
 
-def through_blocks(part, question, vector):
-    """The question's places see each other. The vector sees them and itself."""
-    count = len(question)
-    mask = torch.ones(count + 1, count + 1, dtype=torch.bool)
-    mask[:count, count] = False
-    return part.to_node(run_blocks(part.stack, torch.cat([question, vector[None]]), mask)[-1])
+def hear(config, word, sent):
+    """(heads, size)."""
+    heard = torch.zeros(config.num_channels + 2, config.message_width + 1)
+    for link, rank in word.mentions:
+        for other, message in sent[link].items():
+            decay = 0.5 ** (abs(rank - other) - 1) * (abs(rank - other) <= config.link_window)
+            shares = torch.tensor(
+                [other != rank] * config.num_channels + [decay * (other < rank), decay * (other > rank)]
+            )
+            heard = heard + word.whole[link] * shares[:, None] * message
+    return heard
 
 
-def moves(model, prompt, places, words, node, position):
-    """The node's probability of going to each place, and of stopping."""
-    expansion, length, width = model.model.searcher.expansion, len(prompt), places.shape[1]
-    question = places[question_places(model, prompt)]
-    policy = 0.2 * expansion.policy(node + 0.25 * through_blocks(expansion, question, node))
-    query, (late, backwards, stop), kinds = policy[:width], policy[width : width + 3], policy[width + 3 :]
-    logits = 0.3 * expansion.key(places) @ query / width**0.5 + late * 4 * (torch.arange(length) - length) / length
-    counts, usual = torch.tensor(list(map(words.count, words))), 4 * expansion.salience.usual_mentions.weight[words, 0]
-    logits = logits + (torch.where(counts > 1, 1.3, 0.3) / (usual.detach().relu() + 0.3)).square().clamp(1, 5).log()
-    logits = logits - 2 * (counts / 4).clamp_min(1).log()
-    if position < 0:
-        starts = torch.tensor(find_question(model, prompt)[0]) * torch.where(counts > 1, 1, 0.2)
-        return (logits + (3 + starts.log()).relu()).softmax(dim=0), torch.tensor(0.0)
-
-    heads, links, logits = expansion.links, [torch.tensor(64 / length)] * length, list(logits)
-    sentences = split(model, prompt)
-    for mention, word in enumerate(words):
-        likeness = 0.8 * heads.alike.weight[words[position]] @ heads.word.weight[word] / width**0.5
-        strengths = heads.strength(0.2 * places[mention]).view(2, -1).T
-        sentence = next(sentence for sentence in sentences if mention in sentence)
-        farthest = 32 if len(sentences) > 1 else heads.reach
-        for place in range(length):
-            offset = place - mention
-            if share := (abs(offset) <= farthest) if place in sentence else 0.1 * (abs(offset) <= heads.reach):
-                strength = strengths[min(max(offset + heads.reach + 1, 0), len(strengths) - 1)]
-                logits[place] = logits[place] + share * likeness * (1 + strength.mean())
-                if word == words[position] and mention != position:
-                    strength = (4 * (strength + 0.1 * torch.tensor([offset, -offset]).sign())).clamp_max(8)
-                    between = heads.between.weight[words[min(place, mention) + 1 : max(place, mention)]].sum(dim=0)
-                    strength = strength + (1.5 * (between[:2] if offset > 0 else between[2:])).clamp(-20, 5)
-                    links[place] = links[place] + share * (strength + kinds + 4).exp().mean()
-    weights = torch.stack(links) * (torch.stack(logits) + 2 * backwards * (torch.arange(length) < position)).exp()
-    total = weights.sum() + (stop + 4).exp()
-    return weights / total, (stop + 4).exp() / total
+def transit(tt, config, own, sent):
+    """Reads the words of one fact. Returns its utility."""
+    heard = torch.stack([hear(config, word, sent) for word in own])
+    weights = heard[..., -1]
+    vectors = (heard[..., :-1] / (weights[..., None] + SILENCE)).flatten(1)
+    features = torch.cat([vectors, 3 * weights / (1 + weights), (weights + SILENCE / 10).log() / 3 + 1], dim=1)
+    weights = weights[:, : config.num_channels]
+    odds = weights + 33 * weights**2
+    inputs = torch.stack([word.base for word in own]) + tt.heard(features)
+    if config.num_angles:
+        angles = sum(tt.angles.to_angles(rms(word)) for word in inputs)
+        inputs = inputs + tt.angles.from_angles(torch.cat([angles.sin(), angles.cos()]))
+    states, passed = within_fact(tt, inputs, odds / (1 + odds))
+    for word, state, given, loudness in zip(own, rms(tt.to_node(states)), passed, weights, strict=True):
+        word.state, word.weight, word.log_weight = state, given + word.seed, (given + loudness * word.asks + 1e-5).log()
+    logits = [tt.utility(torch.cat([word.state, word.log_weight / 3])) for word in own]
+    return min(sum((2 * (logit - 3)).sigmoid().item() for logit in logits), 1)
 
 
-def search(model, prompt, max_nodes, per_step, threshold=math.inf, noise=None, goes_back=True):
-    """The nodes, as dicts. With `noise`, (steps, places), as in training."""
-    searcher, (places, words) = model.model.searcher, read(model, prompt)
-    question = places[question_places(model, prompt)]
-    zero = torch.tensor(0.0)
-    root = rms(searcher.expansion.root(places[-1]))
-    tree = [{"node": root, "position": -1, "log_prob": zero, "parent": -1, "utility": zero, "step": 0}]
-    newest, waiting, step = [0], {}, 0
-    while newest and len(tree) <= max_nodes and (noise is None or step < math.ceil(max_nodes / per_step)):
-        if step and sum(node["utility"] for node in tree) >= threshold - model.config.halting_epsilon:
+def expand(et, config, own, links):
+    """Each mention's message."""
+    channels, messages = config.num_channels, {}
+    for word, state in zip(own, within_fact(et, torch.stack([word.state for word in own]))[0], strict=True):
+        gates, vectors = et.send(state), F.pad(et.value(state).view(channels + 2, -1), (0, 1), value=1)
+        for link, rank in word.mentions:
+            others = len(links[link]) - 1
+            share = 0.73 * word.loudness / math.sqrt(others) / (1 + (others / 16) ** 2)
+            weights = word.weight * (gates[:channels] + math.log(share / (1 - share))).sigmoid()
+            weights = torch.cat([weights, weights.sum() * (2 * gates[channels:]).clamp(-12, 12).exp()])
+            messages[link, rank] = word.whole[link] * weights[:, None] * vectors
+    return messages
+
+
+def search(model, ids, max_nodes, nodes_per_step, utility_threshold, noise=None, depth_first=False):
+    """The prompt's words as the search leaves them, and each node's fact, step and utility."""
+    config, searcher, channels = model.config, model.model.searcher, model.config.num_channels
+    words, facts, links = read_words(model, ids)
+    read_facts(searcher.reading, config, words, facts)
+    members = [[words[place] for place in span] for span, _ in facts]
+    sent, news, utilities, nodes = defaultdict(dict), defaultdict(float), defaultdict(float), []
+    newest = [number for number, (_, role) in enumerate(facts) if role != Role.PLAIN]
+    for fact in newest:
+        transit(searcher.transition, config, members[fact], sent)
+
+    for step in range(config.max_depth or max_nodes):
+        if len(nodes) == max_nodes or (step and sum(utilities.values()) >= utility_threshold - config.halting_epsilon):
             break
-        flows = []
-        for node in (tree[index] for index in newest):
-            probs, stop = moves(model, prompt, places, words, node["node"], node["position"])
-            kept = probs if noise is not None else probs * (100 * probs >= max(probs.max(), stop))
-            flows.append(node["log_prob"].exp() * kept)
-        waiting = waiting if noise is None and goes_back else {}
-        for place, inflow in enumerate(torch.stack(flows).T):
-            if inflow.sum() == 0:
-                continue
-            log_prob, parent = inflow.sum().log(), newest[int(inflow.argmax())]
-            blend = sum(share * tree[index]["node"] for share, index in zip(inflow / inflow.sum(), newest, strict=True))
-            earlier = [node["log_prob"] + 0.1 for node in tree if node["position"] == place]
-            is_new = noise is not None or len(earlier) < 4 or log_prob > max(earlier)
-            if is_new and (place not in waiting or log_prob > waiting[place][0]):
-                waiting[place] = log_prob, parent, blend
-        candidates = [node["log_prob"].item() for node in tree if node["utility"] >= 0.1 and noise is None]
-        least = max(candidates, default=-math.inf) - threshold * math.log(100)
-        waiting = {place: path for place, path in waiting.items() if path[0] >= least}
-        ranked = sorted(
-            waiting, key=lambda place: -waiting[place][0].item() - (0 if noise is None else noise[step, place])
+        for word in (word for fact in newest for word in members[fact]):
+            if (weight := word.log_weight.exp().sum().item()) > 2 * word.record:
+                word.record, last_gain = weight, step
+        if step - last_gain >= config.train_max_depth:
+            break
+        messages = {
+            mention: each
+            for fact in newest
+            for mention, each in expand(searcher.expansion, config, members[fact], links).items()
+        }
+        news = defaultdict(
+            float, {} if depth_first else {key: each for key, each in news.items() if key not in messages}
         )
-        chosen = {place: waiting.pop(place) for place in ranked[: min(per_step, max_nodes + 1 - len(tree))]}
-        newest, step = list(range(len(tree), len(tree) + len(chosen))), step + 1
-        for place, (log_prob, parent, state) in chosen.items():
-            transition = searcher.transition
-            change = through_blocks(transition, question, transition.action(torch.cat([state, places[place]])))
-            node = rms(state + places[place] + 0.3 * change)
-            utility = transition.utility(torch.cat([node, log_prob.clamp_min(-10)[None]]).detach())[0].sigmoid()
-            made = {"node": node, "position": place, "log_prob": log_prob, "parent": parent, "utility": utility}
-            tree.append({**made, "step": step})
-    return tree
+        for (link, rank), message in messages.items():
+            change = (message - sent[link].get(rank, 0))[:channels].detach().abs()
+            for other in set(range(len(links[link]))) - {rank}:
+                news[link, other] += float(change[:, -1].sum() + change[:, :-1].mean(dim=1).sum())
+            sent[link][rank] = message
+
+        offers = defaultdict(float)
+        if config.searches_forward:
+            offers.update({fact: 1.0 for fact, own in enumerate(members) if own[0].state is None})
+        for word in words:
+            for link, rank in word.mentions:
+                loudness = sum(each[:channels, -1].sum().item() for other, each in sent[link].items() if other != rank)
+                offer = news[link, rank] * word.whole[link].item()
+                is_late = model.training and step >= config.train_max_depth and word.state is not None
+                if offer > 1e-4 and news[link, rank] > 0.1 * loudness and not is_late:
+                    offers[word.fact] += offer
+        scores = {
+            fact: math.log(offer) + (0 if noise is None else float(noise[step, fact])) for fact, offer in offers.items()
+        }
+        newest = sorted(scores, key=lambda fact: -scores[fact])[: min(nodes_per_step, max_nodes - len(nodes))]
+        if not newest:
+            break
+        for fact in newest:
+            added = max(transit(searcher.transition, config, members[fact], sent) - utilities[fact], 0)
+            utilities[fact] += added
+            nodes.append((fact, step + 1, added))
+    return [word for word in words if word.state is not None], nodes
 
 
-def form_changes(model, chances):
-    """(vocab_size, vocab_size). What a copy of each token comes out as."""
-    forms, one_hot = model.model.searcher.reading.spellings.forms.tolist(), torch.eye(model.config.vocab_size)
+def choices(model, prompt, words, answer):
+    """If a word starts after `answer`: the probability of each sequence of tokens that the OT may write or copy."""
+    config, reader, base = model.config, model.model.searcher.reader, model.model
+    words = [word for word in words if word.asks or not config.searches_forward]
+    forms = [model.lexicon().forms(word.spelling) for word in words]
+    states, log_weights = (torch.stack([getattr(word, name) for word in words]) for name in ("state", "log_weight"))
+    asks = torch.tensor([word.asks and (word.token >= 0 or bool(word.mentions)) for word in words])
+    asked, reads = states[asks].sum(dim=0) / max(int(asks.sum()), 1), config.output_reads_prompt
+    copy_bias = 2 * reader.copy(states)[:, 0] + 3 * (not reads)
 
-    def change(kind, token):
-        chance = chances[2 * kind + forms[token][2 + kind]]
-        return (1 - chance) * one_hot[token] + chance * one_hot[forms[token][kind]]
+    # The mentions that each prefix of the answer ends with, and their length.
+    ends, lengths = [], []
+    for end in range(len(answer) + 1):
+        spelled = [
+            (len(form), index)
+            for index, own in enumerate(forms)
+            for form in own
+            if form and answer[:end][-len(form) :] == form
+        ]
+        lengths.append(max(spelled, default=(0,))[0])
+        ends.append({index for length, index in spelled if length == lengths[-1]})
 
-    space, case = (torch.stack([change(kind, token) for token in range(len(forms))]) for kind in (0, 1))
-    return space @ case
+    def follows(end, index):
+        return index > 0 and words[index - 1].fact == words[index].fact and index - 1 in ends[end]
 
+    def followed(end, index):
+        return index in ends[end] and follows(end - lengths[end], index)
 
-def answer_log_probs(model, prompt, answer, tree):
-    """(answer tokens, vocab_size). For each token of the answer, given those before it."""
-    mixture, places, row = model.model.searcher.mixture, read(model, prompt)[0], prompt + answer[:-1]
-    causal = torch.ones(len(row), len(row), dtype=torch.bool).tril()
-    embeddings = model.model.embed_tokens(torch.tensor(row))
-    if width := model.config.output_mixing_width:
-        padded = F.pad(embeddings, (0, 0, width - 1, 0))
-        windows = torch.stack([padded[position : position + width].flatten() for position in range(len(row))])
-        embeddings = embeddings + 2 * F.linear(windows, model.model.token_mixing.taps.weight)
-    states = run_blocks(model.model.output, embeddings, causal)[len(prompt) - 1 :]
-    one_hot, (always, asked), results = torch.eye(model.config.vocab_size), mixture.goal.weight, []
-    writable = mixture.writable.weight[: model.config.vocab_size, 0] != 0
-    for offset, state in enumerate(states):
-        position = mixture.position.weight[min(offset, ENDS)]
-        context, state = (position + 0.3 * state).detach(), 0.7 * (state + position)
-        copying = places @ mixture.copy_query(state) / places.shape[1] ** 0.5
-        choices = torch.cat([model.lm_head(state), copying]).softmax(dim=0)
-        forms = form_changes(model, mixture.form(0.3 * state.detach()).sigmoid())
-        guess = choices @ torch.cat([one_hot, forms[prompt]]) + 1e-7 * writable
+    def sees(end):
+        inside = {place for other in range(end + 1) for place in range(other - lengths[other] + 1, other)}
+        return [place for place in range(end + 1) if reads or place not in inside]
 
-        state = state.detach()
-        of_guess, of_search = mixture.forecast(0.3 * state).detach().sigmoid()
-        trust = (2 * (of_search - of_guess) / (1.02 - of_guess) - 0.5).clamp(0, 1)
-        question = 2 * mixture.question(state)
-        nodes = torch.stack([node["node"] for node in tree[1:]])
-        weights = torch.stack([node["log_prob"].exp() for node in tree[1:]])
-        weights = weights * (1.6 * nodes @ (always + asked * question)).sigmoid()
-        shares = weights / weights.sum()
-        copied = shares @ forms[[prompt[node["position"]] for node in tree[1:]]]
-        features = torch.cat([shares @ nodes, shares @ F.gelu(mixture.features(nodes))])
-        written = (
-            model.lm_head(mixture.write(0.3 * features * context)).masked_fill(~writable, -math.inf).softmax(dim=0)
+    table, head = base.embed_tokens.weight, len(prompt) - 1 if reads else 0
+    inputs = torch.stack([table[token] for token in prompt + answer]) if reads else F.pad(table[answer], (0, 0, 1, 0))
+    inputs = list(base.token_mixing(inputs[None])[0])
+    for end, mentions in enumerate(map(sorted, ends)):
+        likely = (
+            copy_bias + log_weights.logsumexp(dim=1) + 6 * torch.tensor([followed(end, i) for i in range(len(words))])
         )
-        copies = 0.5 + trust * ((0.6 * mixture.copy_gate(state)).sigmoid() - 0.5)
-        floor = min(1e-3, 0.1 / writable.sum()) * (1 - 0.9 * trust) * writable
-        searched = (copies * copied + (1 - copies) * written + floor) * guess.detach().clamp(1e-7, 0.05) ** (1 - trust)
-        lead = mixture.lead(state).sigmoid()
-        results.append((lead * searched / searched.sum() + (1 - lead) * guess).log())
-    return torch.stack(results)
+        last = likely[mentions].softmax(dim=0) @ states[mentions]
+        own = inputs[head + end] * (reads or not mentions) + reader.has_copied.weight[int(bool(mentions))]
+        inputs[head + end] = own + reader.inputs(torch.cat([last, asked]))
+    keys_values = reader.keys_values(states).unflatten(1, reader.shape)
+
+    def attend(layer, query, key, value, scale, dropout):
+        result = torch.zeros_like(query)
+        for index in range(query.shape[1]):
+            kind, own = index % 4, index * key.shape[1] // query.shape[1]
+            channel = (kind + index // 4 * 2) % config.num_channels
+            bias = (
+                log_weights[:, channel] if kind < 2 else -8.0 * ~asks if kind == 2 else torch.full((len(words),), -4.0)
+            )
+            for place in range(query.shape[2]):
+                seen = [*range(min(place + 1, head)), *(head + each for each in sees(place - head))]
+                logits, values = (
+                    key[0, own, seen] @ query[0, index, place] * scale - 4 * (kind < 3 and not reads),
+                    value[0, own, seen],
+                )
+                if place >= head:
+                    logits = torch.cat(
+                        [keys_values[:, layer, 0, index] @ query[0, index, place] * scale + bias - 4 * reads, logits]
+                    )
+                    values = torch.cat([keys_values[:, layer, 1, index], values])
+                result[0, index, place] = logits.softmax(dim=0) @ values
+        return result
+
+    positions = torch.tensor([[*range(head), *(head + len(sees(end)) - 1 for end in range(len(answer) + 1))]])
+    state, end = base.output.run(torch.stack(inputs)[None], positions, attend, direct=False)[0][0, -1], len(answer)
+    mix = reader.mix(state) + torch.tensor([0.5] * config.num_channels + [1, 0.5, -0.3, 0])
+    signs = [
+        [follows(end, i), follows(end, i) and followed(end, i - 1), any(i in each for each in ends), 1]
+        for i in range(len(words))
+    ]
+    copying = copy_bias + reader.key(states) @ reader.query(state) / math.sqrt(config.node_width)
+    copying = copying + torch.cat([log_weights - log_weights.max(), 3.0 * torch.tensor(signs)], dim=1) @ mix
+    copying = copying.masked_fill(torch.tensor([not own[0] for own in forms]), -math.inf)
+    offered = {form[0] for own in forms for form in own[:2] if len(form) == 1 and not reads}
+    writing = model.lm_head(state) - 6 * torch.tensor([token in offered for token in range(config.vocab_size)])
+    probs, form_probs = (
+        torch.cat([writing, copying]).softmax(dim=0),
+        (reader.form(state) + torch.tensor([0, -3, -3, -5])).softmax(0),
+    )
+    written = [([token], probs[token]) for token in range(config.vocab_size)]
+    copied = zip(forms, probs[config.vocab_size :], strict=True)
+    return written + [
+        (form, prob * share) for own, prob in copied for form, share in zip(own, form_probs, strict=True) if form
+    ]
+
+
+def answer_log_prob(model, prompt, words, answer):
+    """Summed over all the ways to cut the `answer` into words. The last may go on past its end."""
+
+    @cache
+    def rest(start):
+        if start >= len(answer):
+            return 1
+        fitting = [
+            (tokens, prob)
+            for tokens, prob in options[start]
+            if tokens[: len(answer) - start] == answer[start : start + len(tokens)]
+        ]
+        return sum(prob * rest(start + len(tokens)) for tokens, prob in fitting)
+
+    options = [choices(model, prompt, words, answer[:start]) for start in range(len(answer))]
+    return rest(0).log()

@@ -10,7 +10,6 @@ from pathlib import Path
 import pytest
 import torch
 import yaml
-from safetensors.torch import load_file
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
@@ -79,16 +78,12 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     header, _, *lines = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
     search, renamed, plain = (dict(zip(header, line, strict=True)) for line in lines)
     assert renamed["run"] == "qa2, new names"
-    assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["swapped nodes"] and plain["shortcut"]
+    assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["cited deleted"] and plain["shortcut"]
     sizes = [int(row["parameters"].replace(",", "")) for row in (search, plain)]
-    weights = load_file("runs/default/qa2/model.safetensors")
-    idle = sum(weight.numel() for name, weight in weights.items() if ".joins." in name)
-    assert sizes[1] == pytest.approx(sizes[0] - idle, rel=0.002)
+    assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )
-    # Only paths and joins take turns, which leaves weights unused. With one process, the argument does nothing.
-    assert {each.pop("ddp_find_unused_parameters") for each in (own, given)} == {True, None}
     assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
@@ -120,27 +115,29 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
             write_jsonl(Path("data", folder, name), rows[4:])
     plans = get_task("blocksworld").held_out("test", 3, 5)
     write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], plans)
-    write_files("data/prosqa", ["test.jsonl"], get_task("prosqa").held_out("test", 4, 2))
-    monkeypatch.setitem(default_recipe.GENERATED, "prosqa", (20, 3, 3))
+    for task in ("prosqa", "simplelogic"):
+        write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 2))
+        monkeypatch.setitem(default_recipe.GENERATED, task, (20, 3, 3))
     monkeypatch.setattr(default_recipe, "PUZZLES", {"train": 20, "test": 4})
 
     reproduce("maths", "--data_dir", "data", "--jobs", "1")
     reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
-    reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, seed 2")
-    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "ponds", "blocksworld, plain")
+    reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, 300 rows, seed 2")
+    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "letters", "simplelogic, plain")
 
     out = capsys.readouterr().out
-    names = "backbone alone, SVAMP", "plain, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "ponds"
-    assert all(name in out for name in (*names, "blocksworld, plain"))
+    names = "backbone alone, SVAMP", "plain, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "letters"
+    assert all(name in out for name in (*names, "simplelogic, plain"))
 
 
 @pytest.mark.slow
 def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monkeypatch):
     from reproduce import beyond_paths, default_recipe, harder_files
 
-    for task in ("simplelogic", "listops", "prosqa"):
+    for task in ("listops", "prosqa"):
         write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 3))
-        monkeypatch.setitem(default_recipe.GENERATED, task, (20, 3, 3))
+    monkeypatch.setitem(default_recipe.GENERATED, "prosqa", (20, 3, 3))
+    monkeypatch.setattr(beyond_paths, "ROWS_A_LEVEL", {"arithmetic": 5, "listops": 5})
     for size in (3, 4):
         write_files("data/countdown", [f"test_{size}_numbers.jsonl"], get_task("countdown").held_out("test", 4, size))
     for task in default_recipe.BABI_TASKS:
@@ -148,11 +145,12 @@ def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monke
     monkeypatch.setattr(beyond_paths, "COUNTDOWN_ROWS", 60)
     monkeypatch.setattr(harder_files, "FEW_ROWS", 4)
 
-    reproduce("beyond", "--data_dir", "data", "--jobs", "1", "--only", "listops", "countdown, 3 numbers, plain")
+    calculations = "listops", "arithmetic", "arithmetic, plain", "countdown, 3 numbers, plain"
+    reproduce("beyond", "--data_dir", "data", "--jobs", "1", "--only", *calculations)
     reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
 
     out = capsys.readouterr().out
-    names = "listops", "3 numbers, plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"
+    names = "listops", "arithmetic, plain", "3 numbers, plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"
     assert all(name in out for name in names)
 
 
@@ -214,24 +212,24 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 
 
 @pytest.mark.parametrize(
-    ("name", "accuracy", "swapped", "further"),
+    ("name", "accuracy", "unsearched", "further"),
     [
         ("prosqa", 1.0, 0.05, {}),
         ("prosqa_latent", 0.935, 0.18, {}),
         ("blocksworld_latent", 0.92, 0.0, {"optimal": 0.865}),
     ],
 )
-def test_the_shipped_models_answer_from_their_search(name, accuracy, swapped, further, capsys):
+def test_the_shipped_models_answer_from_their_search(name, accuracy, unsearched, further, capsys):
     """The problems are seeded. The margin of 5 in 200 is for a processor that rounds a near tie the other way."""
     folder = trained_model(name)
     task = name.removesuffix("_latent")
     scoring = ["--task", task, "--task_size", "5", "--num_examples", "200", "--sweeps", "false"]
 
-    assert main(["evaluate", "--model_name_or_path", str(folder), *scoring, "--only_controls", "swapped_nodes"]) == 0
+    assert main(["evaluate", "--model_name_or_path", str(folder), *scoring, "--only_controls", "no_nodes"]) == 0
 
     report = json.loads(capsys.readouterr().out)
     assert report["accuracy"] == pytest.approx(accuracy, abs=0.025)
-    assert report["controls"]["swapped_nodes"]["accuracy"] == pytest.approx(swapped, abs=0.025)
+    assert report["controls"]["no_nodes"]["accuracy"] == pytest.approx(unsearched, abs=0.025)
     assert report.get("further_scores", {}) == pytest.approx(further, abs=0.025)
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
 

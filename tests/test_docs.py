@@ -124,9 +124,9 @@ def test_commands_succeed(page):
         assert main(command) == 0, command
 
 
-@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa19.yaml"])
+@pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa19.yaml", "countdown.yaml"])
 def test_recipes_train(recipe, capsys):
-    data = ["--train_file", "train.jsonl"] if "babi" in recipe else ["--task_size", "2"]
+    data = ["--task_size", "2"] if "demo" in recipe else ["--train_file", "train.jsonl"]
 
     assert main(["train", "--config", f"examples/{recipe}", *data, "--max_steps", "2", "--output_dir", "run"]) == 0
     assert json.loads(capsys.readouterr().out)["train_steps"] == 2
@@ -138,7 +138,21 @@ def test_recipes_train(recipe, capsys):
 def test_training_scripts_leave_a_model(script, monkeypatch):
     run_script(*script, "--output_dir", "run", "--max_steps", "2", "--use_cpu", monkeypatch=monkeypatch)
 
-    assert AutoModelForCausalLM.from_pretrained("run").model.searcher.expansion.action.weight.any()
+    searcher = AutoModelForCausalLM.from_pretrained("run").model.searcher
+    assert (searcher.reading.words if "pairs" in script[0] else searcher.expansion.action).weight.any()
+
+
+def test_the_script_for_pairs_builds_the_model_that_the_command_line_builds(monkeypatch):
+    flags = ["--train_file", "train.jsonl", "--max_steps", "1", "--output_dir"]
+
+    run_script("train_on_pairs.py", *flags, "script", monkeypatch=monkeypatch)
+    assert main(["train", *flags, "command", "--validation_fraction", "0"]) == 0
+
+    configs = [
+        json.loads(Path(name, "config.json").read_text()) | {"use_cache": None} for name in ("script", "command")
+    ]
+    assert configs[0] == configs[1]
+    assert Path("script/tokenizer.json").read_text() == Path("command/tokenizer.json").read_text()
 
 
 def test_the_recipes_for_qa19_join_a_search_to_a_backbone(capsys):
@@ -150,7 +164,7 @@ def test_the_recipes_for_qa19_join_a_search_to_a_backbone(capsys):
     capsys.readouterr()
     assert main(["evaluate", "--model_name_or_path", "joined", "--test_file", "test.jsonl", "--sweeps", "false"]) == 0
 
-    assert "swapped_nodes" in json.loads(capsys.readouterr().out)["controls"]
+    assert "one_step" in json.loads(capsys.readouterr().out)["controls"]
 
 
 def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_compared(monkeypatch, capsys):
@@ -223,11 +237,11 @@ def test_the_shipped_model_answers_from_its_search_and_thinks_longer_on_more_hop
     model = ["--model_name_or_path", "examples/checkpoints/chains"]
     scoring = ["--task", "chains", "--num_examples", "120", "--sweeps", "false"]
 
-    assert main(["evaluate", *model, *scoring, "--only_controls", "swapped_nodes"]) == 0
+    assert main(["evaluate", *model, *scoring, "--only_controls", "one_step"]) == 0
 
     report = json.loads(capsys.readouterr().out)
     assert report["accuracy"] >= 0.97
-    assert report["controls"]["swapped_nodes"]["accuracy"] < 0.05
+    assert report["controls"]["one_step"]["accuracy"] < 0.6
     assert report["nodes_difficulty_correlation"] >= 0.97
     assert sum(path.stat().st_size for path in Path(model[1]).iterdir()) < 5_000_000
 

@@ -2,6 +2,8 @@
 
 import random
 import re
+import unicodedata
+from functools import partial
 from pathlib import Path
 
 import pytest
@@ -61,3 +63,44 @@ def test_only_the_right_candidate_can_be_reached():
         edges, _, decoy = _network(rng, hops)
         reached = distances(edges, 0)
         assert reached[hops] == hops and decoy not in reached
+
+
+KEY = "Alice has the key. Alice gave the key to {}. Who has the key?"
+PUZZLES = {
+    "english": (["Zo\u00eb has the key", "Zo\u00eb gave the key to Bob", "Eve has the map"], "Who has the key", "Bob"),
+    "prosqa": (
+        ["Zo\u00eb is a wumpus", "Every wumpus is a zumpus", "Max is a impus"],
+        "Is Zo\u00eb a impus or zumpus",
+        "Zo\u00eb is a zumpus.",
+    ),
+    "simplelogic": (["If keen then wary", "If wary then sly", "Alice is keen"], "Is Alice sly", "yes"),
+}
+
+
+@pytest.mark.parametrize("name", PUZZLES)
+def test_the_way_that_a_puzzle_is_typed_changes_no_answer_of_a_shipped_model(name):
+    facts, question, answer = PUZZLES[name]
+    plain, quoted = f"{'. '.join(facts)}. {question}", re.compile(r"\b(Bob|wumpus|wary)\b")
+    prompts = [plain + end for end in ("?", "", "??", "? Can you explain why?", "?\nThanks!")]
+    prompts += [change(f"{plain}?") for change in (str.upper, str.lower, partial(unicodedata.normalize, "NFD"))]
+    prompts += [quoted.sub(marks, f"{plain}?") for marks in ('"\\1"', "\u00ab\\1\u00bb", "\u2018\\1\u2019")]
+    prompts.append(f"{plain}?".replace(facts[1], facts[1].replace(" ", "\n", 1)))
+    for marker in ("", "- ", "* ", "\u2022 ", "{}. "):
+        prompts.append(
+            "".join(f"{marker.format(number)}{fact}\r\n" for number, fact in enumerate(facts, 1)) + f"{question}?"
+        )
+
+    assert {text.lower() for text in answers(name, [{"prompt": prompt} for prompt in prompts])} == {answer.lower()}
+
+
+def test_a_name_is_copied_whole_and_cited_as_it_is_written():
+    names = ["Anne-Lise", "O'Dwyer", "D\u2019Arcy", "\u0141\u00f3d\u017a", "python3.11"]
+    model, tokenizer = (
+        auto.from_pretrained(trained_model("english")) for auto in (AutoModelForCausalLM, AutoTokenizer)
+    )
+
+    found = generate_answers(model, tokenizer, [{"prompt": KEY.format(name)} for name in names], explain=True)
+
+    assert [(each.text, each.explanation[-1]) for each in found] == [
+        (name, f"Alice gave the key to {name}.") for name in names
+    ]

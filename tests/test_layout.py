@@ -9,12 +9,13 @@ import pytest
 
 ROOT = Path(__file__).parents[1]
 MODEL = "modeling_search_transformer"
-BELOW_EVALUATION = {"configuration", "tokenization", MODEL, "tasks", "data", "baselines"}
+BELOW_EVALUATION = {"facts", "configuration", "tokenization", MODEL, "tasks", "data", "baselines"}
 MAY_IMPORT = {
-    "configuration": set(),
-    "tokenization": set(),
+    "facts": set(),
+    "configuration": {"facts"},
+    "tokenization": {"facts"},
     "tasks": set(),
-    MODEL: {"configuration"},
+    MODEL: {"facts", "configuration"},
     "data": {"tokenization", "tasks"},
     "baselines": {"configuration", MODEL},
     "evaluation": BELOW_EVALUATION,
@@ -24,7 +25,7 @@ MAY_IMPORT = {
 
 # From the lowest up. A part imports only from itself and from those before it.
 MODEL_PARTS = [
-    *("torch_internals", "outputs", "batch", "blocks", "search", "answer", "objectives", "checkpoint"),
+    *("torch_internals", "outputs", "batch", "blocks", "answer", "objectives", "search", "generation", "checkpoint"),
     *("modeling", "modeling_causal_lm", "modeling_classification"),
 ]
 
@@ -61,12 +62,12 @@ def test_each_part_of_the_model_imports_only_those_below_it():
     upward = {
         f"{path.relative_to(ROOT)} imports {name}"
         for path, part in parts.items()
-        for name in imports_of(path) - {"configuration", *MODEL_PARTS[: MODEL_PARTS.index(part) + 1]}
+        for name in imports_of(path) - {"facts", "configuration", *MODEL_PARTS[: MODEL_PARTS.index(part) + 1]}
     }
 
     assert set(parts.values()) == set(MODEL_PARTS)
     assert upward == set()
-    assert imports_of(ROOT / MODEL / "search" / "latent.py") == {"batch", "blocks", "configuration", "search"}
+    assert imports_of(ROOT / MODEL / "search" / "latent" / "space.py") == {"batch", "blocks", "configuration", "search"}
 
 
 def test_importing_the_package_registers_the_model_and_leaves_the_trainer_for_later():

@@ -10,6 +10,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
+from ..facts import PromptSample, common_words
 from .chat_template import from_sharegpt
 from .context import context_columns, with_context
 from .spacing import Spacing
@@ -78,7 +79,8 @@ def build_tokenizer(
     # A phrase that spans lines would no longer match.
     spacing = Spacing(spaces_lines=kind != "char" and not re.search(r"\n|\\n", "".join(phrases)))
     splitter = _splitter(kind, phrases)
-    counts, rows = _count_words([texts] if isinstance(texts, str) else texts, spacing, splitter)
+    sample = PromptSample()
+    counts, rows = _count_words([texts] if isinstance(texts, str) else texts, spacing, splitter, sample)
     if not counts:
         raise ValueError("There is no text to train a tokenizer on. Pass at least one string or row that is not empty.")
     common = Counter({word: count for word, count in counts.items() if kind == "char" or rows[word] >= min_rows})
@@ -97,6 +99,8 @@ def build_tokenizer(
         padding_side="left",
         model_input_names=["input_ids", "attention_mask"],
         clean_up_tokenization_spaces=False,
+        # For `read_vocabulary`, and saved with the tokenizer.
+        common_words=common_words(sample.prompts, max(min_rows, MIN_ROWS)),
         **_SPECIAL_TOKENS,
     )
 
@@ -118,19 +122,24 @@ def _splitter(kind: str, phrases: Sequence[str]) -> pre_tokenizers.PreTokenizer:
 
 
 def _count_words(
-    items: Iterable[str | Mapping[str, Any]], spacing: Spacing, splitter: pre_tokenizers.PreTokenizer
+    items: Iterable[str | Mapping[str, Any]],
+    spacing: Spacing,
+    splitter: pre_tokenizers.PreTokenizer,
+    sample: PromptSample,
 ) -> tuple[Counter[str], Counter[str]]:
-    """How often each word occurs, and in how many rows. `spacing` sees each text, since a stream is read once."""
+    """How often each word occurs, and in how many rows. A stream is read once, so the others see it here."""
     counts, rows, in_row = Counter[str](), Counter[str](), set[str]()
     previous: Any = None
     for index, item in enumerate(items):
         row = item if isinstance(item, Mapping) else {"text": item}
         prompt = row.get("prompt")
         # A chat gives a row for each answer, and each of them repeats the earlier turns.
+        texts = _texts(row, f"Item {index}")
         if not (isinstance(previous, list) and isinstance(prompt, list) and previous == prompt[:-1][: len(previous)]):
             in_row.clear()
+            sample.add("\n".join(texts[: len(texts) - (row.get("completion") is not None)]))
         previous = prompt
-        for piece in (piece for text in _texts(row, f"Item {index}") for piece in _split(text)):
+        for piece in (piece for text in texts for piece in _split(text)):
             spacing.see(piece)
             words = list(map(itemgetter(0), splitter.pre_tokenize_str(spacing.normalizer.normalize_str(piece))))
             counts.update(words)

@@ -69,6 +69,9 @@ class SearchTrainingArguments(TrainingArguments):
     curriculum_column: str | None = _field(None, "An integer column that orders a data set's rows into levels.")
     curriculum_threshold: float = _field(0.88, "Accuracy on the newest level at which the next one opens.")
     curriculum_replay: float = _field(0.4, "Share of a task's steps that go back to a random earlier size.")
+    short_first_steps: int = _field(
+        0, "Start with the shortest rows, and widen to all within this many steps, or within half of the run."
+    )
     overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
     pretrained_learning_rate: float | None = _field(
         None, "The peak rate of a converted model's pretrained parts. By default 5e-5, or 5e-4 with adapters."

@@ -7,8 +7,8 @@ from typing import Any
 import torch
 from transformers.utils import logging
 
-from ..answer.correction import unread_states
 from ..checkpoint.parts import part_modules
+from ..search.pointer.backbone import unread_states
 
 logger = logging.get_logger(f"transformers.{__name__}")
 

@@ -3,7 +3,7 @@
 import random
 from abc import ABC, abstractmethod
 from bisect import bisect_right
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from numbers import Integral
 from typing import Any
 
@@ -15,6 +15,8 @@ from .arguments import SearchTrainingArguments
 _NEWEST_SHARE = 0.3
 # The running accuracy forgets with each row and not with each step, so that the batch size does not matter.
 _MEMORY_IN_ROWS = 200
+# `ShortFirst` starts with this share of the rows, but not with so few that they would be learned by heart.
+_FIRST_SHARE, _FEWEST_ROWS = 0.1, 500
 
 
 class Curriculum(ABC):
@@ -106,6 +108,32 @@ class ColumnCurriculum(Curriculum):
         start, end = self._ends[self.level - 1 : self.level + 1]
         rank = rng.randrange(start if newest else 0, end)
         return self._rows[self._order[rank]], rank >= start
+
+
+class ShortFirst(Curriculum):
+    """Draws from the shortest rows, and then from more and more. It has one level, since it waits for no accuracy.
+
+    A short prompt has fewer wrong turns, so a search starts to learn sooner, and each step is cheaper.
+
+    Args:
+        progress: From a step's number, how much of the widening is done.
+    """
+
+    def __init__(
+        self, rows: Sequence[Any], lengths: Sequence[int], seed: int, progress: Callable[[int], float]
+    ) -> None:
+        super().__init__(1, 1.0, seed)
+        self._rows, self._progress = rows, progress
+        # Rows of one length come in a random order, or the start of a sorted file would be favoured.
+        shuffled = random.Random(seed).sample(range(len(rows)), len(rows))
+        self._order, self._count = sorted(shuffled, key=lengths.__getitem__), len(rows)
+
+    def begin_step(self, step: int) -> None:
+        share = _FIRST_SHARE + (1 - _FIRST_SHARE) * self._progress(step) ** 2
+        self._count = min(max(round(share * len(self._rows)), _FEWEST_ROWS), len(self._rows))
+
+    def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
+        return self._rows[self._order[rng.randrange(self._count)]], True
 
 
 def final_size(args: SearchTrainingArguments, task: Task) -> int:

@@ -9,15 +9,17 @@ from torch import nn
 from torch.distributed.tensor import DTensor, distribute_tensor
 from torch.optim.lr_scheduler import LambdaLR
 
+from ..blocks.stack import ZeroLinear
+from ..search.pointer.blocks import Gate
+from ..search.pointer.space import PointerSpace
 from .arguments import SearchTrainingArguments
 
 _FINAL_LR_RATIO = 0.02
-_MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "root", "key", "question", "features"}
+_MUON_MODULES = {"blocks", "action", "token_mixing", "reading", "features"}
 # Beside a backbone these are wide, and one AdamW step at the rate of the small heads would swamp what they carry.
-_PROJECTIONS = {
-    *("prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"),
-    *("to_places", "to_answer"),
-}
+_PROJECTIONS = {"prompt_projection", "input_projection", "to_node", "to_input", "to_shortcut", "rescore"}
+# In a pointer search: the shares of their usual rates that its matrices and its gates get.
+_POINTER_MATRIX_SHARE, _GATE_SHARE = 0.4, 0.1
 
 
 def orthogonalize(matrices: torch.Tensor) -> torch.Tensor:
@@ -83,19 +85,19 @@ def build_optimizer(model: nn.Module, args: SearchTrainingArguments, projections
         for weight in module.parameters(recurse=False)
         if weight.ndim == 2
     }
+    pointers = [module for module in model.modules() if isinstance(module, PointerSpace)]
+    layers = [layer for space in pointers for layer in space.modules() if isinstance(layer, nn.Linear)]
+    gates = {weight for layer in layers if isinstance(layer, Gate) for weight in layer.parameters()}
+    # Those that start at zero are heads.
+    inner = {layer.weight for layer in layers if not isinstance(layer, ZeroLinear)}
     trainable = [weight for weight in model.parameters() if weight.requires_grad]
-    groups = [
-        {
-            "params": [weight for weight in trainable if weight in matrices],
-            "muon_momentum": args.muon_momentum,
-            "weight_decay": args.weight_decay,
-        },
-        {
-            "params": [weight for weight in trainable if weight not in matrices],
-            "lr": args.learning_rate * args.adamw_lr_ratio,
-            "weight_decay": 0.0,
-        },
-    ]
+    muon = {"muon_momentum": args.muon_momentum, "weight_decay": args.weight_decay}
+    adamw = {"lr": args.learning_rate * args.adamw_lr_ratio, "weight_decay": 0.0}
+    kinds = [(matrices - inner - gates, muon), (set(trainable) - matrices - inner - gates, adamw)]
+    if pointers:
+        kinds.append((inner, {**muon, "lr": args.learning_rate * _POINTER_MATRIX_SHARE}))
+        kinds.append((gates, {**adamw, "lr": adamw["lr"] * _GATE_SHARE}))
+    groups = [{"params": [weight for weight in trainable if weight in kind], **options} for kind, options in kinds]
     betas = args.adam_beta1, args.adam_beta2
     return MuonWithAdamW(groups, lr=args.learning_rate, betas=betas, eps=args.adam_epsilon, foreach=True)
 

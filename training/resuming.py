@@ -53,6 +53,7 @@ class ResumingTrainer(PublishingTrainer):
                     held.enter_context(run_directory.lock(self._output_dir))
 
             self._on_saving_processes(lock)
+            run_directory.refuse_legacy_run(self.args)
             self._prepare_run()
             checkpoint, is_saved = self._take_folder(requested), False
             try:
@@ -174,7 +175,7 @@ class ResumingTrainer(PublishingTrainer):
 
     def _with_run_metrics(self, output: TrainOutput) -> TrainOutput:
         output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)
-        if self._run.curriculum is not None:
+        if self._run.curriculum is not None and not self.args.short_first_steps:
             output.metrics["curriculum_level"] = self._run.curriculum.level
         if output.global_step > self._run.first_step:
             return output

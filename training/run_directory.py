@@ -7,8 +7,10 @@ from typing import Any
 from filelock import FileLock, Timeout
 from transformers.utils import logging
 
+from ..configuration.legacy import is_legacy
 from . import checkpoints
 from .arguments import SearchTrainingArguments
+from .run_state import RunState
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -32,6 +34,20 @@ def checkpoint_to_resume(args: SearchTrainingArguments) -> Path | None:
     if isinstance(named := args.resume_from_checkpoint, str):
         return Path(named) if checkpoints.read_state(named) else None
     return None if args.overwrite_output_dir else checkpoints.last_whole(Path(str(args.output_dir)))
+
+
+def refuse_legacy_run(args: SearchTrainingArguments) -> None:
+    """Even with `overwrite_output_dir`, since nothing here could make such a run again."""
+    folder = Path(str(args.output_dir))
+    unfinished = None if (folder / RESULTS_NAME).exists() else checkpoints.last_whole(folder)
+    for checkpoint in filter(None, [unfinished, checkpoint_to_resume(args)]):
+        state = (checkpoints.read_state(checkpoint) or {}).get("stateful_callbacks", {}).get(RunState.__name__, {})
+        if is_legacy(state.get("settings", {})):
+            raise FileExistsError(
+                f"{checkpoint} is part of an unfinished run of the pointer search of checkpoint format 1, which this "
+                "release cannot train. To finish it, install the release that began it, fd6d41e, and run the same "
+                "command. To train today's search, choose another `output_dir`."
+            )
 
 
 def starting_checkpoint(output_dir: Path, requested: str | bool | None, overwrite: bool) -> str | None:

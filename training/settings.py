@@ -23,7 +23,15 @@ _HARMLESS = re.compile(
 )
 _ADAPTER = ("r", "lora_alpha", "lora_dropout", "use_rslora", "use_dora")
 # Saving, loading and Trainer write these themselves.
-_BOOKKEEPING = ("transformers_version", "architectures", "dtype", "use_cache", "_name_or_path", "_token_id")
+_BOOKKEEPING = (
+    "transformers_version",
+    "architectures",
+    "dtype",
+    "use_cache",
+    "_name_or_path",
+    "format_version",
+    "_token_id",
+)
 
 
 def run_settings(model: Any, args: SearchTrainingArguments, survey: Survey | None, task: Task | None) -> dict[str, Any]:

@@ -8,9 +8,11 @@ from torch import nn
 from transformers import Trainer
 from trl import SFTConfig, SFTTrainer
 
+from ..configuration.legacy import is_legacy
 from ..data import DataCollatorForSearch
 from ..data.chats import split_turns
 from .plain_text import allow_plain_text, is_text
+from .prompts import prompts_among
 from .statistics import summed_over_tokens
 from .trainer_internals import SFTHooks
 from .uploads import UploadingTrainer, hide_hub_token
@@ -50,6 +52,8 @@ class SearchSFTTrainer(SFTHooks, UploadingTrainer, SFTTrainer):
         super().__init__(model, args, data_collator, *others, **kwargs)
         if self._has_text and data_collator is None:
             allow_plain_text(self.model)
+        if getattr(self.model.config, "has_pointers", False) and not is_legacy(self.model.config):
+            self.model.read_vocabulary(self.processing_class, prompts_among(self.train_dataset, self.processing_class))
         hide_hub_token(self.args)
         self.model_accepts_loss_kwargs = True
 

@@ -20,6 +20,7 @@ from transformers.utils import logging
 from ..blocks.lockstep import is_sharded
 from ..checkpoint.parts import is_peft, is_search_model, without_peft
 from ..configuration.checks import check_node_count
+from ..configuration.legacy import refuse_legacy
 from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
 from ..data.lengths import EncodedRows
@@ -32,11 +33,12 @@ from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
 from .backbone_memory import BackboneMemory, has_frozen_backbone
 from .convergence import CHECK_ROWS, SCORE, Convergence
-from .curriculum import Curriculum, build_curriculum, data_seed, final_size
+from .curriculum import Curriculum, ShortFirst, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
 from .pretrained import pretrained_parameters
 from .progress import TimedProgress
+from .prompts import prompts_among
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
 from .run_state import RunState
@@ -101,11 +103,7 @@ class SearchTrainer(ResumingTrainer):
         if any(rows is not None and not has_length(rows) for rows in (train_dataset, eval_dataset)):
             # Otherwise one process would read for all, and fail to join batches of different widths.
             args.accelerator_config.dispatch_batches = False  # type: ignore[union-attr]
-        config = getattr(model, "config", None)
-        has_idle_weights = getattr(config, "joins", "never") != "never" or getattr(config, "search_share", 1) < 1
-        if args.ddp_find_unused_parameters is None and has_idle_weights:
-            # Trainer would not look for them under gradient checkpointing.
-            args.ddp_find_unused_parameters = True
+        refuse_legacy(getattr(model, "config", {}), "be trained by SearchTrainer")
         super().__init__(model, args, data_collator, train_dataset, eval_dataset, tokenizer, **kwargs)
         self._prepare_parts()
 
@@ -156,9 +154,11 @@ class SearchTrainer(ResumingTrainer):
         if is_whole and has_frozen_backbone(model):
             self._memory = BackboneMemory(model.read_backbone, is_rationed=self.args.max_cpu_minutes is not None)
         self._run.convergence = None if self.args.patience_steps is None else Convergence()
-        survey = self._survey_training_data()
+        survey = self.check_rows(self._some_training_rows(), "Training data")
         validation = self._survey_validation_data()
         self._train_lengths = () if survey is None else survey.lengths
+        if self.args.short_first_steps:
+            self._run.curriculum = self._short_first()
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
@@ -166,6 +166,18 @@ class SearchTrainer(ResumingTrainer):
             # Later scores are compared with the saved ones, so they must be of the same rows, marked in the same way.
             self._run.settings |= validation | {"validation's verifier": self.task and str(self.task)}
         self._align_with_data(survey)
+
+    def _short_first(self) -> Curriculum:
+        args = self.args
+        if self._run.curriculum is not None or not self._can_read_ahead(self.train_dataset):
+            raise ValueError(
+                "`short_first_steps` needs rows that are not streamed, and no other curriculum. Leave it out."
+            )
+
+        def progress(step: int) -> float:
+            return max(step / args.short_first_steps, 2 * step / args.max_steps, 2 * self._run.time_used)
+
+        return ShortFirst(as_turns(self.train_dataset), self._train_lengths, data_seed(args), progress)
 
     def describe_run(self) -> dict[str, Any]:
         data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}
@@ -200,13 +212,11 @@ class SearchTrainer(ResumingTrainer):
         if self._can_read_ahead(rows) and any(map(is_text, islice(rows, 1))):
             allow_plain_text(self.model)
 
-    def _survey_training_data(self) -> Survey | None:
-        """Check all the rows, or a stream's start."""
+    def _some_training_rows(self) -> Any:
+        """All of them, a task's sample, or the start of a stream that can be read again."""
         task = self._generating_task
         rows = self.train_dataset if task is None else task.held_out("train", _SURVEY_ROWS, self.args.task_size)
-        if not has_length(rows) and iter(rows) is not rows:
-            rows = list(islice(rows, _SURVEY_ROWS))
-        return self.check_rows(rows, "Training data")
+        return rows if has_length(rows) or iter(rows) is rows else list(islice(rows, _SURVEY_ROWS))
 
     def _survey_validation_data(self) -> dict[str, int]:
         """Check the rows, and return the settings that say which of them training scores."""
@@ -235,7 +245,9 @@ class SearchTrainer(ResumingTrainer):
                 logger.warning(
                     f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
                 )
-        if self.model._spellings():
+        if getattr(config, "has_pointers", False):
+            self.model.read_vocabulary(self.tokenizer, prompts_among(self._some_training_rows(), self.tokenizer))
+        elif getattr(config, "word_devices", "none") != "none":
             self.model.read_vocabulary(self.tokenizer)
         if config.prompt_end_token_id is None:
             config.prompt_end_token_id = marker_id
@@ -298,8 +310,7 @@ class SearchTrainer(ResumingTrainer):
             return self.optimizer
         pretrained = pretrained_parameters(without_peft(self.model))
         if self.args.use_muon and self.optimizer_cls_and_kwargs is None:
-            projections = bool(pretrained) or getattr(self.model.config, "has_pointers", False)
-            self.optimizer = build_optimizer(self.model if model is None else model, self.args, projections)
+            self.optimizer = build_optimizer(self.model if model is None else model, self.args, bool(pretrained))
         optimizer = super().create_optimizer(model)
         if pretrained:
             default = _ADAPTER_RATE if is_peft(self.model) else _PRETRAINED_RATE
@@ -354,7 +365,7 @@ class SearchTrainer(ResumingTrainer):
             logs.update(self._statistics.pop(self.accelerator.reduce))
             if self._memory is not None:
                 logs["backbone_rows"] = self._memory.num_read
-            if (curriculum := self._run.curriculum) is not None:
+            if (curriculum := self._run.curriculum) is not None and not self.args.short_first_steps:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
         super().log(logs, start_time)
 

@@ -29,7 +29,7 @@ def backbone_runs(data: Path, root: Path, minutes: float) -> list[Run]:
             alone = ["--model_name_or_path", name, "--architecture", "plain", *_LORA, *common]
             scoring = ["--test_file", test, "--sweeps", False, "--max_new_tokens", 24, "--batch_size", 10]
             runs += [
-                Run(f"{task}, {short}", search, [*scoring, "--only_controls", "swapped_nodes"], files=files),
+                Run(f"{task}, {short}", search, [*scoring, "--only_controls", "one_step"], files=files),
                 Run(f"{task}, {short}, LoRA", alone, [*scoring, "--controls", False], files=files),
             ]
     return runs

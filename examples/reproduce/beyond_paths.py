@@ -1,32 +1,23 @@
-"""The default recipe on tasks that no path solves: proofs with several premises, arithmetic, and Countdown."""
+"""Tasks that must calculate: `arithmetic`, ListOps and Countdown."""
 
 import random
+import re
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
 from pathlib import Path
 from typing import Any
 
-from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .default_recipe import ARGUMENTS, generated, generated_rows, plain, timed
+from .default_recipe import ARGUMENTS, PLAIN, generated, timed, unlike_those_of
 from .public_benchmarks import existing, like_the_output_transformer, with_beams
-from .runner import Run
+from .runner import EXAMPLES, Run
 
-# How many times the usual minutes each gets. Paths have the first turn, so joins start late.
-TIME = {"simplelogic": 2, "arithmetic": 2, "listops": 3, "countdown, 3 numbers": 2, "countdown, 4 numbers": 3}
+# How many times the usual minutes each gets.
+TIME = {"arithmetic": 2, "listops": 3, "countdown, 3 numbers": 2, "countdown, 4 numbers": 3}
 COUNTDOWN_ROWS = 100_000
-
-
-def unlike_those_of(test: Path, name: str) -> Iterator[dict[str, Any]]:
-    """The task's training rows, checked against its public test problems."""
-    task = get_task(name)
-    public = {task.identity(row) for row in read_rows(test)}
-    for row in generated_rows(name):
-        if task.identity(row) in public:
-            raise SystemExit(f"{test} has a problem that training does not leave out. Use the public file.")
-        yield row
+LEVELS, ROWS_A_LEVEL = 4, {"arithmetic": 10_000, "listops": 25_000}
 
 
 def countdown_rows(size: int) -> Iterator[dict[str, Any]]:
@@ -36,19 +27,46 @@ def countdown_rows(size: int) -> Iterator[dict[str, Any]]:
         yield {"prompt": example.prompt, "completion": example.completion}
 
 
+def arithmetic_rows() -> Iterator[dict[str, Any]]:
+    """A level is a size. Level 0 asks for a constant, since no part of a sum with a modulus says anything of it."""
+    task, rng = get_task("arithmetic"), random.Random(0)
+    for level in (level for level in range(LEVELS + 1) for _ in range(ROWS_A_LEVEL["arithmetic"])):
+        size = max(level, 1)
+        example = task.sample_split(rng, rng.randint(max(size - 1, 1), size), size, "train")
+        prompt, answer = example.prompt, example.completion
+        if not level:
+            name, answer = rng.choice(re.findall(r"(\w+) = (\d) ", prompt))
+            prompt = f"{prompt.rpartition(' ')[0]} {name}"
+        yield {"prompt": prompt, "completion": answer, "level": level}
+
+
+def listops_rows() -> Iterator[dict[str, Any]]:
+    """A level is a depth of nesting."""
+    task, rng = get_task("listops"), random.Random(0)
+    for level in (level for level in range(1, LEVELS + 1) for _ in range(ROWS_A_LEVEL["listops"])):
+        example = task.sample_split(rng, level, LEVELS, "train")
+        yield {"prompt": example.prompt, "completion": example.completion, "level": level}
+
+
 def beyond_runs(data: Path, root: Path, minutes: float) -> list[Run]:
-    """`data` holds the folders simplelogic, listops and countdown."""
-    runs = [generated(root, "arithmetic")]
-    for task in ("simplelogic", "listops"):
-        test = existing(data / task, "test.jsonl")
-        runs.append(generated(root, task, "--test_file", test, rows=partial(unlike_those_of, test, task)))
-    runs = [timed(each, TIME[run.name] * minutes) for run in runs for each in (run, plain(run))]
+    """`data` holds the folders listops and countdown."""
+    test, runs = existing(data / "listops", "test.jsonl"), []
+    controls = ["--only_controls", "flipped_fact", "one_step", "shortcut"]
+    for name, rows, scoring in (
+        ("arithmetic", arithmetic_rows, ["--num_examples", 1000]),
+        ("listops", partial(unlike_those_of, test, "listops", listops_rows), ["--test_file", test]),
+    ):
+        run = timed(generated(root, name, *scoring, *controls, rows=rows), TIME[name] * minutes)
+        baseline = replace(run, name=f"{name}, plain", train=[*run.train, *PLAIN, "--curriculum_column", "level"])
+        runs += [replace(run, train=[*run.train, "--config", EXAMPLES / f"{name}.yaml"]), baseline]
     return [*runs, *(run for size in (3, 4) for run in countdown_runs(data, root, minutes, size))]
 
 
 def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Run]:
     test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
     run = generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size))
+
+    recipe = replace(run, train=[*run.train, "--config", EXAMPLES / "countdown.yaml"])
 
     def plain_flags(search_folder: Path) -> list[Any]:
         tokenizer = ["--tokenizer_name_or_path", search_folder]
@@ -57,4 +75,4 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
     baseline = Run(
         f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4, 16), follows=name, files=run.files
     )
-    return [timed(replace(run, also=with_beams(run.evaluate, 4, 64)), TIME[name] * minutes), baseline]
+    return [timed(replace(recipe, also=with_beams(run.evaluate, 4, 64)), TIME[name] * minutes), baseline]

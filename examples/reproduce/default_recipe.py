@@ -7,6 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import replace
 from functools import partial
+from itertools import islice
 from pathlib import Path
 from statistics import fmean
 from typing import Any
@@ -15,16 +16,16 @@ from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
 from .new_names import PATTERNS, also_renamed
-from .public_benchmarks import SEVEN_BLOCKS, commonest_answer, existing, planbench_files
+from .public_benchmarks import commonest_answer, existing
 from .puzzles import puzzle_rows
 from .runner import Run, slug
 
-MINUTES = 4.6
-# The training arguments that `train` gives a pointer search, and the runs whose rows it groups by length.
-ARGUMENTS = ["--per_device_train_batch_size", 32, "--adam_beta2", 0.98, "--decay_ratio", 0.4]
-GROUPED = ("qa2", "qa18", "simplelogic", "listops")
+MINUTES, FEW_ROWS = 5.0, 300
+# The training arguments that `train` gives a pointer search, which a baseline gets too.
+ARGUMENTS = ["--per_device_train_batch_size", 16, "--adam_beta2", 0.98, "--decay_ratio", 0.3, "--warmup_steps", 20]
 # A baseline gets its size and its tokenizer too.
 MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
+PLAIN = ["--architecture", "plain", *MATCHED, *ARGUMENTS]
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # Each task's number of rows, its size, and its easiest problems. ProsQA's own training set starts at three hops.
 GENERATED = {
@@ -32,9 +33,9 @@ GENERATED = {
     "reachability": (20_000, 4, 1),
     "chains": (20_000, 12, 1),
     "rumours": (10_000, 3, 1),
-    "arithmetic": (20_000, get_task("arithmetic").default_size, 1),
-    "simplelogic": (10_000, 4, 1),
-    "listops": (100_000, 4, 1),
+    "simplelogic": (10_000, 4, 0),
+    "maintainers": (1000, 3, 1),
+    "belongings": (10_000, 16, 1),
 }
 PUZZLES = {"train": 20_000, "test": 1000}
 
@@ -46,19 +47,22 @@ def generated_rows(name: str) -> Iterator[dict[str, Any]]:
         yield {"prompt": example.prompt, "completion": example.completion}
 
 
+def unlike_those_of(test: Path, name: str, rows: Any = None) -> Iterator[dict[str, Any]]:
+    """The task's training rows, or those that `rows` makes, checked against its public test problems."""
+    task = get_task(name)
+    public = {task.identity(row) for row in read_rows(test)}
+    for row in rows() if rows else generated_rows(name):
+        if task.identity(row) in public:
+            raise SystemExit(f"{test} has a problem that training does not leave out. Use the public file.")
+        yield row
+
+
 def prosqa_of_all_sizes() -> Iterator[dict[str, Any]]:
     """For the shipped model, which should also answer a short puzzle."""
     task, rng = get_task("prosqa"), random.Random(0)
     for _ in range(20_000):
         size = rng.choice([2, 3, 4, 5, 5, 6])
         example = task.sample_split(rng, rng.randint(1, size), size, "train")
-        yield {"prompt": example.prompt, "completion": example.completion}
-
-
-def plans() -> Iterator[dict[str, Any]]:
-    task, rng = get_task("blocksworld"), random.Random(0)
-    for _ in range(10_000):
-        example = task.sample_split(rng, None, rng.choice([4, 5, 5]), "train")
         yield {"prompt": example.prompt, "completion": example.completion}
 
 
@@ -84,11 +88,11 @@ def three_seeds(run: Run) -> list[Run]:
 
 
 def plain(run: Run) -> Run:
-    flags = [*ARGUMENTS, *(["--train_sampling_strategy", "group_by_length"] if run.name in GROUPED else [])]
+    flags = [*PLAIN, "--short_first_steps", 800]
     if run.name == "simplelogic":
-        # Some test prompts are long, and only the search can read an excerpt.
+        # Some test prompts are long, and only the search has no limit on their length.
         flags += ["--max_position_embeddings", 4096]
-    return replace(varied(run, "plain", "--architecture", "plain", *MATCHED, *flags), also={})
+    return replace(varied(run, "plain", *flags), also={})
 
 
 def timed(run: Run, minutes: float) -> Run:
@@ -100,6 +104,7 @@ def reachability(root: Path) -> Run:
     further = {
         "8 times U": [*problems, "--num_examples", 1000, "--utility_threshold", 8, "--controls", False],
         "size 15": [*problems, "--num_examples", 600, "--task_size", 15],
+        "size 30": [*problems, "--num_examples", 600, "--task_size", 30, "--only_controls", "shortcut"],
     }
     run = generated(root, "reachability", "--num_examples", 1000, also=further)
     return also_renamed(run, root, "reachability", partial(get_task("reachability").held_out, "test", 1000))
@@ -117,10 +122,11 @@ def rumours_test() -> list[Any]:
 
 
 def own_runs(root: Path) -> list[Run]:
-    runs = [each for run in (reachability(root), puzzles(root, "letters")) for each in (*three_seeds(run), plain(run))]
     rumours = also_renamed(generated(root, "rumours"), root, "rumours", rumours_test)
-    once = [puzzles(root, "ponds"), generated(root, "chains"), rumours]
-    return runs + [each for run in once for each in (run, plain(run))]
+    others = [generated(root, task, "--num_examples", 1000) for task in ("chains", "maintainers", "belongings")]
+    return [
+        each for run in (reachability(root), rumours, *others, puzzles(root, "letters")) for each in (run, plain(run))
+    ]
 
 
 def prosqa_runs(data: Path, root: Path) -> list[Run]:
@@ -129,7 +135,9 @@ def prosqa_runs(data: Path, root: Path) -> list[Run]:
         also_renamed(generated(root, "prosqa", "--test_file", test, **more), root, "prosqa", partial(read_rows, test))
         for more in ({}, {"name": "prosqa-all", "rows": prosqa_of_all_sizes})
     )
-    return [*three_seeds(run), plain(run), of_all_sizes]
+    rows = lambda: islice(generated_rows("prosqa"), FEW_ROWS)  # noqa: E731
+    few = generated(root, "prosqa", "--test_file", test, name=f"prosqa, {FEW_ROWS} rows", rows=rows)
+    return [run, plain(run), *three_seeds(few), of_all_sizes]
 
 
 def babi_runs(data: Path, root: Path) -> list[Run]:
@@ -151,12 +159,8 @@ def babi_runs(data: Path, root: Path) -> list[Run]:
 
 
 def default_runs(data: Path, root: Path) -> list[Run]:
-    """`data` holds the folders prosqa, babi and planbench_blocksworld."""
-    problems = planbench_files(data / "planbench_blocksworld")[0]
-    scoring = ["--test_file", problems, "--only_controls", "swapped_nodes", "last_node"]
-    larger = {"7 blocks": ["--task", "blocksworld", "--sweeps", False, *SEVEN_BLOCKS]}
-    blocksworld = generated(root, "blocksworld", *scoring, rows=plans, also=larger)
-    # The few problems of four blocks repeat, and a plan is slow to write, so none are held out.
-    blocksworld.train += ["--validation_fraction", 0]
-    public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi", root)]
-    return [*own_runs(root), *public, blocksworld, replace(plain(blocksworld), also=larger)]
+    """`data` holds the folders prosqa, babi and simplelogic."""
+    test = existing(data / "simplelogic", "test.jsonl")
+    logic = generated(root, "simplelogic", "--test_file", test, rows=partial(unlike_those_of, test, "simplelogic"))
+    public = [*prosqa_runs(data / "prosqa", root), *babi_runs(data / "babi", root), logic, plain(logic)]
+    return [*own_runs(root), *public]

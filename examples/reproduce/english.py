@@ -91,6 +91,10 @@ _ASIDES = (
     *("think about this", "that is all we know", "it was a long day", "these are the facts"),
 )
 _LEAD_INS = ("so ", "so, ", "now, ", "tell me: ", "question: ", "given all this, ")
+_REMARKS = (
+    *("can you explain why?", "can you tell me?", "do you know?", "what do you think?", "is that clear?", "thanks."),
+    *("please explain.", "answer in one word.", "think about it.", "give me the answer.", "I am not sure.", "why?"),
+)
 MOST_HOPS = 5
 
 Puzzle = tuple[list[str], str, str]
@@ -192,7 +196,9 @@ def _row(rng: random.Random, kind: str) -> dict[str, Any]:
         sentences.insert(rng.randint(0, len(sentences)), rng.choice(_ASIDES))
     sentences = [f"{_written(sentence)}." for sentence in sentences]
     question = _written(rng.choice(_LEAD_INS) + question if rng.random() < 0.15 else question)
-    sentences.insert(0 if rng.random() < 0.1 else len(sentences), question)
+    question = question.removesuffix("?") if (is_bare := rng.random() < 0.05) else question
+    question += f" {_written(rng.choice(_REMARKS))}" if not is_bare and rng.random() < 0.15 else ""
+    sentences.insert(0 if not is_bare and rng.random() < 0.1 else len(sentences), question)
     return {"prompt": " ".join(sentences), "completion": answer, "difficulty": hops}
 
 
@@ -203,6 +209,4 @@ def english_rows(split: str, count: int, *kinds: str) -> Iterator[dict[str, Any]
         row = _row(rng, kinds[index % len(kinds)])
         while {0: "test", 1: "validation"}.get(zlib.crc32(row["prompt"].encode()) % 16, "train") != split:
             row = _row(rng, kinds[index % len(kinds)])
-        # Stories are easier, and a search that learns them first never learns the rest. So they are the second level.
-        level = {"difficulty": 1 + (kinds[index % len(kinds)] == "belongings")} if split == "train" else {}
-        yield row | level
+        yield row

@@ -7,7 +7,7 @@ from .english import MAKERS, english_rows
 from .new_names import also_renamed
 from .runner import Run
 
-ROWS = {"train": 90_000, "test": 500}
+ROWS = {"train": 30_000, "test": 500}
 
 
 def english_runs(root: Path) -> list[Run]:
@@ -16,7 +16,7 @@ def english_runs(root: Path) -> list[Run]:
     files = {file: partial(english_rows, "test", ROWS["test"], kind) for kind, file in tests.items()}
     files[train] = partial(english_rows, "train", ROWS["train"])
     files[test] = partial(english_rows, "test", len(MAKERS) * ROWS["test"])
-    flags = ["--train_file", train, "--curriculum_column", "difficulty", "--max_steps", 2500]
+    flags = ["--train_file", train, "--max_steps", 2500]
     by_kind = {kind: ["--test_file", file, "--sweeps", False] for kind, file in tests.items()}
     run = Run(
         "english",

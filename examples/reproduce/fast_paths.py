@@ -11,7 +11,6 @@ from unittest.mock import patch
 import torch
 from transformers import GenerationMixin
 
-from search_transformer.answer import transformers_internals
 from search_transformer.answer.reader import OutputReader
 from search_transformer.blocks.direct import DirectPass
 from search_transformer.blocks.shared_matrix import SharedMatrix
@@ -19,6 +18,7 @@ from search_transformer.blocks.stack import Stack
 from search_transformer.evaluation.meters import time_jobs
 from search_transformer.evaluation.tables import markdown_table
 from search_transformer.evaluation.workloads import SHAPES, Workload
+from search_transformer.generation import transformers_internals
 from search_transformer.search import LatentSpace
 
 _encode, _expand, _read_head = Stack.encode, LatentSpace.expand, OutputReader.read_head

@@ -24,7 +24,7 @@ WORDINGS = {
     "other words": "Any {0} counts as a {1}.",
     "other order": "A {1} is what every {0} is.",
 }
-_SCORING = ["--sweeps", False, "--only_controls", "swapped_nodes"]
+_SCORING = ["--sweeps", False, "--only_controls", "one_step"]
 
 _Rows = Callable[[], Iterable[dict[str, Any]]]
 

@@ -91,7 +91,7 @@ def blocksworld_runs(data: Path) -> list[Run]:
         "7 blocks": [*scoring, *SEVEN_BLOCKS],
     }
     longer = [*of_planbench, "--controls", False, "--utility_threshold", 8, "--max_nodes", 256]
-    controlled = [*of_planbench, "--only_controls", "swapped_nodes", "one_beam", "shortcut"]
+    controlled = [*of_planbench, "--only_controls", "no_nodes", "one_beam", "shortcut"]
     others |= with_beams(of_planbench, 4)
     return [
         Run("search", ["--config", recipe], controlled, also={"a longer search": longer, **others}),
@@ -116,7 +116,7 @@ def maths_runs(data: Path) -> list[Run]:
         return as_flags(shared | alone)
 
     scoring = ["--sweeps", False, "--batch_size", 32, "--max_new_tokens", 5]
-    controlled = scores(*scoring, "--only_controls", "swapped_nodes")
+    controlled = scores(*scoring, "--only_controls", "no_nodes")
     return [
         Run("search", ["--config", recipe, "--train_file", train], **controlled),
         Run("backbone alone", alone, **scores(*scoring, "--controls", False), follows="search"),

@@ -21,7 +21,7 @@ from search_transformer.tasks import get_task
 from search_transformer.training import SearchGRPOTrainer
 
 TASK, SIZE, ANSWER_TOKENS = get_task("chains"), 4, 6
-CONTROLS = ("swapped_nodes", "no_nodes", "last_node", "shortcut")
+CONTROLS = ("one_step", "no_nodes", "shortcut")
 
 
 def teach_one_hop(folder: Path, seed: int) -> None:

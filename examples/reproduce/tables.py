@@ -6,6 +6,8 @@ from typing import Any
 from search_transformer.evaluation.report import CONTROLS
 from search_transformer.evaluation.tables import filled_columns, markdown_table, percent, with_interval
 
+FURTHER = ("optimal", "invented")
+
 
 def hardest_third(result: dict[str, Any]) -> str:
     """The mean over the highest third of the difficulties, rounded to a whole number of them."""
@@ -21,11 +23,14 @@ def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
         "steps": result["train_steps"],
         "level": result.get("curriculum_level", ""),
         "accuracy": with_interval(result),
-        "optimal": percent(result["further_scores"]["optimal"]) if "further_scores" in result else "",
+        **{
+            name: percent(result["further_scores"][name]) if name in result.get("further_scores", ()) else ""
+            for name in FURTHER
+        },
         "hardest third": hardest_third(result),
         "nodes": f"{result['num_nodes']:.1f}",
         "rank corr.": "" if correlation is None else f"{correlation:.2f}",
-        "branching": percent(result["branching_rate"]) if "swapped_nodes" in controls else "",
+        "branching": percent(result["branching_rate"]) if "last_node" in controls else "",
         "parameters": f"{result['num_parameters']:,}",
         "MFLOPs": f"{result['flops'] / 1e6:.1f}" if "flops" in result else "",
         **{key.replace("_", " "): percent(controls[key]["accuracy"]) if key in controls else "" for key in CONTROLS},

@@ -1,1 +1,1 @@
-"""The Output Transformer (OT), its cache, and generation."""
+"""The Output Transformer (OT) over the tokens of whole rows, and its cache."""

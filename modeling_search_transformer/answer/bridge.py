@@ -18,7 +18,7 @@ class NodeBridge(nn.Module):
         sizes = config.node_width, config.hidden_size
         self.last_node_shortcut = config.last_node_shortcut
         self.num_layers = config.num_hidden_layers
-        # A pointer search's nodes reach the answer through `NodeMixture` instead.
+        # A pointer search's nodes reach the answer through `NodeReader` instead.
         projects = (config.node_gate or config.node_size) and not config.has_pointers
         self.to_input = nn.Linear(*sizes, bias=False) if projects else nn.Identity()
         self.to_shortcut = ZeroLinear(*sizes) if config.node_gate and config.last_node_shortcut else None

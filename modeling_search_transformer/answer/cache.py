@@ -7,77 +7,24 @@ is kept as one more cache layer, which beam search then reorders along with the 
 from typing import Any
 
 import torch
-import torch.nn.functional as F
 from transformers import Cache, DynamicCache, StaticCache
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
 
-class _EvidenceLayer(DynamicLayer):
-    """Holds what a pointer search answers from, so that it follows its rows. It has no slots.
-
-    Args:
-        tokens: What is needed again of the tokens so far, by name. Each is (batch, positions, ...).
-    """
-
-    def __init__(self, evidence: Any, tokens: dict[str, torch.Tensor]) -> None:
-        super().__init__()
-        self.evidence, self.tokens = evidence, tokens
-
-    def reorder_cache(self, beam_idx: torch.Tensor) -> None:
-        rows = beam_idx.to(self.evidence.nodes.device)
-        self.evidence = self.evidence[rows]
-        self.tokens = {name: values[rows] for name, values in self.tokens.items()}
-
-    batch_select_indices = reorder_cache  # type: ignore[assignment]
-
-    def batch_repeat_interleave(self, repeats: int) -> None:
-        self.reorder_cache(torch.arange(len(self.evidence.nodes)).repeat_interleave(repeats))
-
-
-def keep_evidence(cache: Any, evidence: Any, tokens: dict[str, torch.Tensor]) -> None:
-    cache.layers.insert(-1, _EvidenceLayer(evidence, tokens))
-
-
-def kept_evidence(cache: Any) -> Any:
-    return cache.layers[-2].evidence
-
-
-def kept_tokens(cache: Any, name: str) -> torch.Tensor:
-    return cache.layers[-2].tokens[name]
-
-
-def keep_tokens(
-    cache: Any, name: str, values: torch.Tensor, real: torch.Tensor, positions: torch.Tensor
-) -> torch.Tensor:
-    """Keep the `real` (batch, length) ones of the next tokens' `values`, and return all that are kept under `name`.
-
-    They are kept by position, so those that were cropped from the cache are overwritten.
-    """
-    kept = kept_tokens(cache, name)
-    kept = F.pad(kept, (0, 0) * (kept.ndim - 2) + (0, int(positions.max()) + 1 - kept.shape[1]))
-    cache.layers[-2].tokens[name] = kept.index_put((real.nonzero()[:, 0], positions[real]), values[real].to(kept.dtype))
-    return kept_tokens(cache, name)
-
-
-def token_counts(cache: Any) -> torch.Tensor:
-    """(batch, slots). How many real tokens there are up to each filled slot."""
-    layer = cache.layers[-1]
-    return layer.values[:, 0, : int(layer.get_seq_length()), 0].cumsum(dim=1)
-
-
 def _attention_layers(cache: Any) -> list[Any]:
-    return [layer for layer in cache.layers[:-1] if not isinstance(layer, _EvidenceLayer)]
+    return list(cache.layers[: cache._num_layers])
 
 
 def is_filled(cache: Cache | None) -> bool:
     return cache is not None and bool(cache.get_seq_length() > 0)
 
 
-def prepare_cache(cache: Any, num_layers: int, extra_slots: int) -> Cache:
+def prepare_cache(cache: Any, num_layers: int, extra_slots: int, keeps_answer: bool = False) -> Cache:
     """Ready an empty cache, or a new one, for an OT of `num_layers` layers.
 
     Args:
         extra_slots: Added to a static cache, whose length counts the caller's columns and not the nodes.
+        keeps_answer: Add a layer for `add_answer_slots`.
     """
     cache = DynamicCache() if cache is None else cache
     if type(cache) not in (DynamicCache, StaticCache) or cache.offloading:
@@ -85,12 +32,13 @@ def prepare_cache(cache: Any, num_layers: int, extra_slots: int) -> Cache:
             f"The Search Transformer decodes with a plain DynamicCache or StaticCache, but got a "
             f"{type(cache).__name__} or an offloaded cache. Leave `cache` and `cache_implementation` unset."
         )
+    cache._num_layers, count = num_layers, num_layers + 1 + keeps_answer
     if type(cache) is DynamicCache:
-        cache.layers = [DynamicLayer() for _ in range(num_layers + 1)]
+        cache.layers = [DynamicLayer() for _ in range(count)]
     else:
         # Remembered, or a cache that is reset and used again would grow each time.
         columns = vars(cache).setdefault("_columns", cache.layers[0].max_cache_len)
-        cache.layers = [StaticLayer(columns + extra_slots) for _ in range(num_layers + 1)]
+        cache.layers = [StaticLayer(columns + extra_slots) for _ in range(count)]
     return cache
 
 
@@ -101,12 +49,34 @@ def add_slots(cache: Any, visible: torch.Tensor, is_token: torch.Tensor) -> tupl
         visible: Later tokens may attend to the slot.
         is_token: The slot holds a real token, which advances the position.
     """
-    layer = cache.layers[-1]
-    filled = int(layer.get_seq_length()) + visible.shape[1]
+    flags = _append(cache, len(cache.layers) - 1, visible[..., None], is_token[..., None])
+    return flags[0][..., 0], flags[1][..., 0]
+
+
+def add_answer_slots(
+    cache: Any,
+    ids: torch.Tensor,
+    real: torch.Tensor,
+    states: torch.Tensor | None = None,
+    rows: torch.Tensor | None = None,
+) -> tuple[torch.Tensor, ...]:
+    """Record answer tokens, (batch, slots), and any `states` of theirs, and return the same for all filled slots.
+
+    Args:
+        rows: (batch,), in the first call. Each row's prompt, which is returned last.
+    """
+    numbers = torch.stack([ids, real, 0 * ids if rows is None else rows[:, None].expand_as(ids)], dim=2).float()
+    numbers, states = _append(cache, cache._num_layers, numbers, numbers if states is None else states.float())
+    return numbers[..., 0].long(), numbers[..., 1].bool(), states, numbers[:, 0, 2].long()
+
+
+def _append(cache: Any, index: int, keys: torch.Tensor, values: torch.Tensor) -> list[torch.Tensor]:
+    """All are (batch, slots, width)."""
+    layer = cache.layers[index]
+    filled = int(layer.get_seq_length()) + keys.shape[1]
     if isinstance(layer, StaticLayer) and filled > layer.max_cache_len:
         raise ValueError(f"The static cache of {cache._columns} tokens is full. Give it a larger `max_cache_len`.")
-    flags = cache.update(visible[:, None, :, None], is_token[:, None, :, None], len(cache.layers) - 1)
-    return flags[0][:, 0, :filled, 0], flags[1][:, 0, :filled, 0]
+    return [each[:, 0, :filled] for each in cache.update(keys[:, None], values[:, None], index)]
 
 
 def share_among_rows(cache: Any, copies: int) -> None:

@@ -16,6 +16,7 @@ from transformers import Cache
 from ..batch import Layout, gather_tokens, length_mask
 from ..blocks.lockstep import largest
 from ..blocks.stack import KeysValues, Stack, repeat_heads
+from ..outputs import SearchOutput
 from ..torch_internals import is_sharded
 from .attention import GatedAttention, causal_mask
 from .bridge import NodeBridge
@@ -115,9 +116,9 @@ class OutputReader:
         outputs = self._stack.run(inputs, positions, attend, all_layers)
         return tuple(states[:, count:] for states in outputs)
 
-    def fill(self, cache: Cache | None, columns: int) -> Cache:
+    def fill(self, cache: Cache | None, columns: int, keeps_answer: bool = False) -> Cache:
         """Put what was read into an empty `cache`, or a new one. `columns` is the length of the caller's input."""
-        cache = prepare_cache(cache, self._stack.num_layers, max(self._slot_mask.shape[1] - columns, 0))
+        cache = prepare_cache(cache, self._stack.num_layers, max(self._slot_mask.shape[1] - columns, 0), keeps_answer)
         add_slots(cache, self._slot_mask, self._is_token)
         for layer, (key, value) in self._keys_values.items():
             cache.update(key, value, layer)
@@ -180,16 +181,29 @@ class OutputReader:
         return tails.index_add(1, first_tokens, gather_tokens(self._shortcuts, latest).to(tails.dtype))
 
 
-def continue_from_cache(
-    stack: Stack,
-    bridge: NodeBridge,
+def read_rows(
+    model: Any,
     embeddings: torch.Tensor,
-    real: torch.Tensor,
-    cache: Cache,
-    max_length: int,
-    all_layers: bool,
+    layout: Layout,
+    found: SearchOutput | None = None,
+    visible: torch.Tensor | None = None,
+    needs_head: bool = True,
+    all_layers: bool = False,
+) -> tuple[OutputReader, list[torch.Tensor]]:
+    """Run the OT. Returns the states of its last layer, or of `all_layers`: (batch, positions, hidden_size)."""
+    visible = torch.ones_like(layout.length, dtype=torch.bool) if visible is None else visible
+    reader = OutputReader(model.output, embeddings, layout, model.searcher.bridge)
+    heads = reader.read_head(visible, needs_head, all_layers)
+    nodes = (embeddings[:, :0], visible[:, None][:, :0]) if found is None else (found.nodes, found.node_mask.bool())
+    tails = reader.read_tail(*nodes, all_layers)
+    return reader, [layout.join(head, tail) for head, tail in zip(heads or [None], tails, strict=True)]
+
+
+def continue_from_cache(
+    model: Any, embeddings: torch.Tensor, real: torch.Tensor, cache: Cache, all_layers: bool
 ) -> tuple[torch.Tensor, ...]:
     """Run more answer tokens, (batch, length, hidden_size), of which `real` (batch, length) are not padding."""
+    stack, bridge, max_length = model.output, model.searcher.bridge, model.config.max_sequence_length
     length = embeddings.shape[1]
     visible, is_token = add_slots(cache, real, real)
     positions = is_token.cumsum(dim=1)[:, -length:] - 1

@@ -14,6 +14,7 @@ from ..configuration.stacks_config import check_stack_keywords
 from ..configuration.values import plain_values, pop_loading_arguments
 from .assembly import SEARCH_PARTS, join_parts, origin_of, searcher_from
 from .model_card import public_name
+from .pretrained import read_saved_json
 from .sources import load_source
 from .vocabulary import fit_prompt_projection
 
@@ -22,6 +23,7 @@ NameOrModel = str | os.PathLike | PreTrainedModel
 # A pretrained OT is there to read the prompt, and its answers may be too long to be right in every token.
 _CONVERTED_DEFAULTS = {"node_gate": True, "prompt_dropout": 0.0, "utility_target": "attention"}
 _FRESH_SIZES = {"block_type": "gpt_neox", "hidden_size": 128, "num_attention_heads": 4, "intermediate_size": None}
+_COPY_AGAIN = "Copy or download the backbone again."
 _OF_THE_BACKBONE = ("vocab_size", "max_position_embeddings", "tie_word_embeddings", "backbone_name", "lm_head_bias")
 _SHAPE_OF_A_SEARCH = (
     *_FRESH_SIZES,
@@ -97,6 +99,12 @@ def convert_backbone(
 
     model = join_parts(model_class, config, searcher, lm, lm is backbone, devices)
     model.origin = origin_of(sources, repository, overrides)
+    if (
+        has_pointers
+        and lm is not backbone
+        and read_saved_json(backbone, "tokenizer.json", hub | repository, _COPY_AGAIN)
+    ):
+        model.read_vocabulary(AutoTokenizer.from_pretrained(backbone, **hub, **repository))
     return model
 
 
@@ -155,14 +163,12 @@ def _new_search(sources: dict[str, Any], settings: dict[str, Any]) -> dict[str, 
 
 def _new_pointer_search(lm: PreTrainedModel, settings: dict[str, Any]) -> dict[str, Any]:
     """The config's keywords for an ET and a TT of the sizes that they would have with no backbone."""
-    if settings.get("output_mixing_width"):
-        raise ValueError("`output_mixing_width` would change what the backbone reads. Leave it out.")
     sizes = {name: settings.pop(name) for name in (*_FRESH_SIZES, "num_hidden_layers") if name in settings}
     # RoBERTa's blocks lose two positions.
     limits = {"max_position_embeddings": lm.config.max_position_embeddings + 2, "vocab_size": lm.config.vocab_size}
     alone = SearchTransformerConfig(**settings, **sizes, **limits)
-    shape = "node_size", *(f"{part}_config" for part in SEARCH_PARTS)
-    return settings | {name: getattr(alone, name) for name in shape}
+    stacks = {name: getattr(alone, name) for name in (f"{part}_config" for part in SEARCH_PARTS)}
+    return settings | stacks | {"node_size": alone.node_width}
 
 
 def _load_search(model_class: Any, name: str | os.PathLike, encoder: Any, settings: dict, hub: dict) -> Any:

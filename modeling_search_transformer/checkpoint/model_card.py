@@ -61,7 +61,7 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
     settings |= {setting: value for setting in _SHOWN_IF_SET if (value := getattr(config, setting))}
     if config.has_pointers:
         settings = {setting: value for setting, value in settings.items() if setting not in LATENT_SETTINGS}
-        settings = {name: getattr(config, name) for name in ("action_space", "nodes_per_step", "joins")} | settings
+        settings = {name: getattr(config, name) for name in ("action_space", "nodes_per_step")} | settings
     settings |= model._with_generation_defaults({})
     usage = _USAGE.format(
         name=name,

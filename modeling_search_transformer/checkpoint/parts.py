@@ -2,39 +2,26 @@
 
 from typing import Any
 
-import torch
 from torch import nn
 
 from ..answer.bridge import NodeBridge
-from ..answer.correction import Correction
-from ..answer.mixture import NodeMixture
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
 from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
-from ..search.latent import LatentSpace
-from ..search.pointer import PointerSpace
-from ..search.words import Spellings
+from ..configuration.legacy import refuse_legacy
+from ..search.latent.space import LatentSpace
+from ..search.pointer.space import PointerSpace
+from ..search.pointer.vocabulary import Vocabulary
 
 PARTS = ("expansion", "transition", "output")
 
 
 def build_searcher(config: SearchTransformerConfig) -> Any:
     """Everything that a Search Transformer has beyond a causal language model, in one module for peft to keep."""
+    refuse_legacy(config)
     searcher = {"latent": LatentSpace, "pointer": PointerSpace, **USER_ACTION_SPACES}[config.action_space](config)
     searcher.bridge = NodeBridge(config)
-    if config.has_pointers:
-        searcher.mixture = NodeMixture(config)
-    if config.joins != "never":
-        # One of their own, so that a turn of theirs undoes nothing that paths have learned.
-        searcher.joins.mixture = NodeMixture(config, has_marks=False)
-    if config.corrects_backbone:
-        searcher.correction = Correction(config)
     return searcher
-
-
-def acting_mixture(searcher: Any, device: torch.device) -> NodeMixture:
-    """Of a pointer search."""
-    return searcher.joins.mixture if searcher.is_joining(device) else searcher.mixture
 
 
 def is_search_model(model: Any) -> bool:
@@ -58,9 +45,10 @@ def part_modules(model: Any, part: str) -> list[nn.Module]:
     """Of a `SearchTransformerForCausalLM`. The token embeddings and the head count as the OT's."""
     check_choice("freeze", part, PARTS)
     if part == "output":
-        return [model.model.embed_tokens, model.model.token_mixing, model.model.output, model.lm_head]
-    searcher = model.model.searcher
-    return [getattr(each, part) for each in (searcher, getattr(searcher, "joins", None)) if each is not None]
+        # Beside a backbone, the layers that read the nodes belong to the search.
+        readers = [model.model.searcher.reader] if model.config.has_pointers and not model.config.backbone_name else []
+        return [model.model.embed_tokens, model.model.token_mixing, model.model.output, model.lm_head, *readers]
+    return [getattr(model.model.searcher, part)]
 
 
 def pretrained_blocks(model: Any) -> list[nn.Module]:
@@ -80,7 +68,7 @@ def layers_to_train_in_full(model: Any) -> list[str]:
     return [
         name
         for name, module in model.model.searcher.named_modules(prefix="model.searcher")
-        if module not in adapted and (isinstance(module, Spellings) or list(module.parameters(recurse=False)))
+        if module not in adapted and (isinstance(module, Vocabulary) or list(module.parameters(recurse=False)))
     ]
 
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
 
@@ -12,11 +13,12 @@ from transformers import initialization as init
 from transformers.utils import GENERATION_CONFIG_NAME, cached_file
 
 from ..configuration import SearchTransformerConfig
+from ..configuration.legacy import LegacyCheckpoint, legacy_class
 from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
-from ..search.words import Spellings
+from ..facts import Lexicon, common_words
+from ..search.pointer.vocabulary import Vocabulary
 from .remote_code import AUTO_MAP, write_code
-from .vocabulary import read_spellings
 
 _HEADS = {"lm_head.weight", "lm_head.bias", "score.weight"}
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
@@ -67,7 +69,7 @@ class StacksPreTrainedModel(PreTrainedModel):
         if type(module) is nn.Embedding:
             # As large as a node, so that neither drowns the other where they are added or attended to together.
             init.normal_(module.weight, std=1.0)
-        elif isinstance(module, nn.Linear | nn.Embedding | Spellings):
+        elif isinstance(module, nn.Linear | nn.Embedding | Vocabulary):
             module.reset_parameters()
 
     @classmethod
@@ -111,24 +113,6 @@ class StacksPreTrainedModel(PreTrainedModel):
                 )
         return (model, info) if wants_info else model
 
-    def _spellings(self) -> list[Spellings]:
-        return [module for module in self.modules() if isinstance(module, Spellings)]
-
-    def read_vocabulary(self, tokenizer: Any) -> None:
-        """Show a pointer search how tokens make words and sentences, so that it can match `Emily` with ` emily`."""
-        if not self._spellings():
-            raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
-        tables = read_spellings(tokenizer, self.config.vocab_size)
-        for spellings in self._spellings():
-            for name, table in tables.items():
-                spellings.get_buffer(name).copy_(table)
-
-    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
-        embeddings = super().resize_token_embeddings(*args, **kwargs)
-        for spellings in self._spellings():
-            spellings.resize(embeddings.num_embeddings)
-        return embeddings
-
     def _tidy_generation_config(self) -> None:
         """transformers copies the overrides of `from_pretrained` into it."""
         if self.can_generate():
@@ -138,6 +122,55 @@ class StacksPreTrainedModel(PreTrainedModel):
 class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
     config: SearchTransformerConfig
     config_class = SearchTransformerConfig
+
+    @classmethod
+    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
+        try:
+            return cls._from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+        except LegacyCheckpoint:
+            return legacy_class(cls).from_pretrained(pretrained_model_name_or_path, *args, **kwargs)
+
+    @classmethod
+    def _from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
+        return super().from_pretrained(name, *args, **kwargs)
+
+    def _vocabularies(self) -> list[Vocabulary]:
+        """An adapter has a copy of its own."""
+        return [module for module in self.modules() if isinstance(module, Vocabulary)]
+
+    def lexicon(self) -> Lexicon:
+        """What `read_vocabulary` stored."""
+        return self.base_model.searcher.lexicon()  # type: ignore[operator, union-attr]
+
+    def read_vocabulary(self, tokenizer: Any, prompts: Iterable[str] = ()) -> None:
+        """Store the tokenizer in a pointer search, which cuts its prompts into facts and words as text.
+
+        Args:
+            prompts: Some of the training prompts, to find the wording that they share. A model that knows that keeps
+                it, and a tokenizer from `build_tokenizer` brings it along.
+        """
+        if not self.config.has_pointers:
+            raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
+        if len(tokenizer) > self.config.vocab_size:
+            raise ValueError(
+                f"The tokenizer has {len(tokenizer)} tokens, but the model's `vocab_size` is {self.config.vocab_size}. "
+                "Use the model's own tokenizer, or call `resize_token_embeddings`."
+            )
+        if not hasattr(tokenizer, "backend_tokenizer"):
+            raise ValueError(f"A {type(tokenizer).__name__} cannot be stored. Use one that has a `tokenizer.json`.")
+        known = self.base_model.searcher.vocabulary()  # type: ignore[operator, union-attr]
+        quiet = (
+            (known and known.common_words)
+            or tokenizer.init_kwargs.get("common_words")
+            or common_words(prompts, min_rows=10)
+        )
+        for vocabulary in self._vocabularies():
+            vocabulary.store(tokenizer.backend_tokenizer, quiet)
+
+    def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
+        embeddings = super().resize_token_embeddings(*args, **kwargs)
+        self.base_model.searcher.resize(embeddings.num_embeddings)  # type: ignore[operator]
+        return embeddings
 
     def save_pretrained(self, save_directory: str | os.PathLike, *args: Any, **kwargs: Any) -> None:
         """As in transformers. The folder also gets the model's code, for `trust_remote_code=True`."""

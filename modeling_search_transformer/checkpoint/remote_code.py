@@ -55,5 +55,5 @@ def joined_source() -> str:
 
     add(package / "modeling_causal_lm.py")
     add(package / "modeling_classification.py")
-    add(package / "answer" / "pipeline.py")
+    add(package / "generation" / "pipeline.py")
     return _CODE_HEADER + "".join(sources.values()) + _CODE_FOOTER

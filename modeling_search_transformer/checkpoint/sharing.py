@@ -7,6 +7,7 @@ from typing import Any
 from transformers import GenerationConfig
 
 from ..configuration import SearchTransformerConfig
+from ..configuration.legacy import refuse_legacy
 from ..configuration.values import DEVICE_ARGUMENTS, HUB_ARGUMENTS
 from .adapters import ORIGIN_NAME, complete_adapters, holds_weights, offer_default_targets
 from .assembly import convert_again
@@ -33,10 +34,9 @@ class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
     from_backbone: Any = classmethod(convert_backbone)
 
     @classmethod
-    def from_pretrained(cls, pretrained_model_name_or_path: Any, *args: Any, **kwargs: Any) -> Any:
-        name = pretrained_model_name_or_path
+    def _from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
         if (model := cls._base_of_adapter(name, **kwargs)) is None:
-            return super().from_pretrained(name, *args, **kwargs)
+            return super()._from_pretrained(name, *args, **kwargs)
         adapter = (kwargs.get("adapter_kwargs") or {}).get("_adapter_model_path", name)
         info = model.load_adapter(str(adapter), kwargs.get("adapter_name"), adapter_kwargs=_only(kwargs, *_OF_THE_HUB))
         if info.missing_keys:
@@ -51,6 +51,7 @@ class AdaptableModel(SearchTransformerPreTrainedModel, ForgetsAdapters):
         settings = _only(kwargs, *_OF_THE_HUB, *{field.name for field in fields(SearchTransformerConfig)} - {"dtype"})
         config = config or SearchTransformerConfig.from_pretrained(name, **settings)
         loading = _only(kwargs, *HUB_ARGUMENTS, *DEVICE_ARGUMENTS, "dtype", "quantization_config")
+        refuse_legacy(config)
         model = convert_again(cls, config, origin, **loading)
         if model.can_generate():
             model.generation_config = GenerationConfig.from_pretrained(name, **_only(kwargs, *_OF_THE_HUB))

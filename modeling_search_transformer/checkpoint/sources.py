@@ -5,9 +5,11 @@ from typing import Any
 import torch
 from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig, AutoModel, AutoModelForCausalLM
 
-from ..answer.generation import eval_mode
+from ..answer.reader import read_rows
+from ..batch import Inputs, find_layout
 from ..configuration import SearchTransformerConfig
 from ..configuration.families import FAMILIES, family_of
+from ..generation.mixin import eval_mode
 from ..outputs import SearchOutput
 
 _ATTENTION_LAYERS = {"full_attention", "sliding_attention"}
@@ -87,12 +89,13 @@ def check_same_answers(model: Any, backbone: Any) -> None:
     refusal = f"{model.config.backbone_name} cannot be the backbone: {{}}. Choose another."
     ids = torch.linspace(0, model.config.vocab_size - 1, _PROBE_LENGTH).long()
     ids = torch.tensor([[token for token in ids.tolist() if token != model.config.prompt_end_token_id]])
+    inputs, theirs = Inputs(ids.to(model.device)), backbone if model.can_generate() else backbone.base_model
+    layout = find_layout(*inputs.masks(model.config), prompt_length=_PROBE_LENGTH // 2)
     nodes = torch.zeros(1, 1, model.config.node_width, device=model.device)
-    found = SearchOutput(nodes=nodes, node_mask=nodes[..., 0].bool())
-    no_nodes = {"max_nodes": 0} if model.config.has_pointers else {"search_output": found}
-    ours, theirs = (model, backbone) if model.can_generate() else (model.model, backbone.base_model)
+    found = None if model.config.has_pointers else SearchOutput(nodes=nodes, node_mask=nodes[..., 0].bool())
     try:
-        given = ours(ids.to(model.device), prompt_length=_PROBE_LENGTH // 2, **no_nodes)[0].float()
+        states = read_rows(model.model, inputs.embed(model), layout, found)[1][-1]
+        given = (model._head(states) if model.can_generate() else states).float()
     except (NotImplementedError, RuntimeError, TypeError, AttributeError) as error:
         raise ValueError(refusal.format(str(error).rstrip("."))) from error
     with eval_mode(backbone):

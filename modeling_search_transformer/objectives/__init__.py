@@ -1,1 +1,1 @@
-"""The losses of each row, the utilities' targets, and the node gradient clip."""
+"""What the losses of both kinds of search share, and the node gradient clip."""

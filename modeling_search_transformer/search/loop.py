@@ -8,34 +8,43 @@ import torch
 from torch import nn
 
 from ..configuration.configuration_search_transformer import ACTION_SPACES, USER_ACTION_SPACES
-from .selection import draw_noise, select
+from .answering import Answering
+from .noise import draw_noise
 from .settings import SearchSettings
-from .tree import Nodes, TreeBase
+from .tree import TreeBase
 
 
 class ActionSpace(nn.Module, ABC):
     """The weights of an ET and its TT. What they remember of one search is its `memory`, which `plant` makes.
 
-    `memory[rows]` must give the memory of those rows, for when the others have halted.
+    Attributes:
+        answering: How the OT answers from this kind of node, and what the model learns from that.
+        shared_inputs: The names of the layers that feed ET and TT alone.
     """
 
+    answering: type[Answering]
+    shared_inputs: tuple[str, ...]
+
     @abstractmethod
-    def plant(self, prompt: torch.Tensor, mask: torch.Tensor, token_ids: Any = None) -> tuple[TreeBase, Any]:
-        """Read a right-padded prompt, (batch, length, hidden_size), and return the roots and the memory."""
+    def plant(self, prompt: Any, mask: torch.Tensor, token_ids: Any = None) -> tuple[TreeBase, Any]:
+        """Read right-padded prompts, as `answering.prompts` gives them, and return the roots and the memory."""
 
     @abstractmethod
     def expand(self, tree: Any, memory: Any) -> Any:
         """Propose actions for the nodes, and how likely each is to be taken."""
 
+    @abstractmethod
     def select(self, proposals: Any, tree: Any, settings: SearchSettings, noise: torch.Tensor | None) -> Any:
-        """Choose among the proposals: one node, as in the paper, unless a subclass says otherwise."""
-        return select(proposals, tree, settings, noise)
+        """Choose among the proposals."""
 
     @abstractmethod
-    def transit(self, tree: Any, memory: Any, proposals: Any, chosen: Any) -> Nodes:
+    def transit(self, tree: Any, memory: Any, proposals: Any, chosen: Any) -> Any:
         """Make the nodes that the chosen actions lead to, and predict their utilities."""
 
-    def keeps_no_tensors(self, memory: Any) -> bool:
+    def resize(self, vocab_size: int) -> None:
+        """Called when the model's embeddings have been resized."""
+
+    def keeps_no_tensors(self, tree: Any, memory: Any) -> bool:
         """No layer can keep a tensor from this search for a later call, as an adapter or an offloading hook may."""
         return False
 
@@ -45,7 +54,7 @@ class ActionSpace(nn.Module, ABC):
 
 def step(
     space: ActionSpace, tree: TreeBase, memory: Any, settings: SearchSettings, noise: torch.Tensor | None
-) -> tuple[Any, Nodes]:
+) -> tuple[Any, Any]:
     proposals = space.expand(tree, memory)  # a1: the ET's probabilities and actions
     chosen = space.select(proposals, tree, settings, noise)
     return chosen, space.transit(tree, memory, proposals, chosen)  # a2, a3: the TT's node and its utility
@@ -56,7 +65,7 @@ def grow(
     tree: TreeBase,
     memory: Any,
     settings: SearchSettings,
-    step: Callable[..., tuple[Any, Nodes]] = step,
+    step: Callable[..., tuple[Any, Any]] = step,
     goes_on: Callable[[int], Any] = bool,
 ) -> None:
     """Add nodes while any row is searching. `runner.py` passes its own `step` and `goes_on`."""

@@ -13,12 +13,12 @@ from ..outputs import SearchOutput
 from ..torch_internals import is_replica, is_sharded
 from .loop import ActionSpace, grow, step
 from .settings import SearchSettings
-from .tree import Nodes, TreeBase
+from .tree import TreeBase
 
 # Not on the module, which could then not be pickled.
 _COMPILED_STEPS: WeakKeyDictionary[ActionSpace, Callable[..., Any]] = WeakKeyDictionary()
 # torch would compile a graph of its own for each axis of size 0 or 1.
-_FIRST_COMPILED_SIZE = 3
+_FIRST_COMPILED_STEP = 2
 
 
 def compile_step(space: ActionSpace, options: dict[str, Any]) -> None:
@@ -35,20 +35,20 @@ def run_search(
     """Grow what `space.plant` gave. `watch` is shown each new node, and its rows' places in the whole batch."""
     compiled = step if torch.is_grad_enabled() else _COMPILED_STEPS.get(space, step)
 
-    def wrapped_step(*arguments: Any) -> tuple[Any, Nodes]:
-        chosen, made = (compiled if tree.size >= _FIRST_COMPILED_SIZE else step)(*arguments)
+    def wrapped_step(*arguments: Any) -> tuple[Any, Any]:
+        chosen, made = (compiled if tree.num_steps >= _FIRST_COMPILED_STEP else step)(*arguments)
         if watch is not None:
             watch(made.nodes, tree.rows)
         return chosen, made
 
     run = partial(grow, space, tree, settings=settings, step=wrapped_step)
-    # A subclass that wraps its data cannot give views in inference mode.
-    is_plain = compiled is step and type(tree.nodes) is torch.Tensor
-    if not torch.is_grad_enabled() and is_plain and space.keeps_no_tensors(memory):
+    if not torch.is_grad_enabled() and compiled is step and space.keeps_no_tensors(tree, memory):
         # A small model's step is then a sixth faster. The output is joined outside, and so is of ordinary tensors.
         run = partial(torch.inference_mode()(grow), space, tree, settings=settings, step=wrapped_step)
     if is_sharded(space):
         run(memory, goes_on=partial(largest, module=space, device=tree.rows.device))
+    elif not tree.pays_for_halted_rows:
+        run(memory)
     else:
         while True:
             # Dropping rows copies the others' keys and values, so it waits until half have halted.
@@ -56,11 +56,13 @@ def run_search(
             if not tree.halt(settings):
                 break
             memory = memory[tree.drop_halted_rows()]
-    # DataParallel joins its replicas' outputs, so all must have one shape.
-    return _padded(tree.output(), settings.largest_budget + 1) if is_replica(space) else tree.output()
+    return tree.output()
 
 
-def _padded(found: SearchOutput, size: int) -> SearchOutput:
+def for_gathering(found: SearchOutput, space: ActionSpace, size: int) -> SearchOutput:
+    """DataParallel joins its replicas' outputs, so all must have one shape: that of `size` nodes, with no words."""
+    if not is_replica(space):
+        return found
     extra = size - found.node_mask.shape[1]
 
     def pad(name: str, values: torch.Tensor) -> torch.Tensor:
@@ -71,4 +73,4 @@ def _padded(found: SearchOutput, size: int) -> SearchOutput:
         fill = -1 if values.dtype == torch.long else 0
         return values if values.ndim == 1 else F.pad(values, (0, 0) * (values.ndim - 2) + (0, extra), value=fill)
 
-    return SearchOutput(**{name: pad(name, values) for name, values in found.items()})
+    return SearchOutput(**{name: pad(name, values) for name, values in found.items() if not name.startswith("word_")})

@@ -15,9 +15,6 @@ from .strategies import DEFAULT_MAX_CHILDREN, RANKINGS, nodes_that_fit
 TEST_NODE_SELECTIONS = ("argmax", "sample")
 SOFT_NODE_SELECTIONS = ("average", "gumbel")
 
-# In training, a pointer search that is on a likely path and has no answer yet may take some more, narrow steps.
-_OVERTIME_STEPS, _OVERTIME_WIDTH = 12, 4
-
 
 def _capped(config: StacksConfig, budget: int) -> int:
     """A pointer search must explore in training, however few nodes it may make at test time."""
@@ -39,7 +36,7 @@ class SearchSettings:
         node_selection: "argmax" (the default in eval mode), "sample", or a `train_node_selection`.
         search_strategy: As in the config.
         gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step. For a
-            pointer search, a column for each place of the prompt.
+            pointer search, a column for each fact of the prompt.
         nodes_per_step: The most nodes that one step of a pointer search makes.
     """
 
@@ -77,9 +74,7 @@ class SearchSettings:
         self.max_children = config.max_children or DEFAULT_MAX_CHILDREN.get(self.search_strategy)
         most = _capped(config, config.train_max_nodes + config.train_extra_nodes) if is_drawn else self.max_nodes
         self.max_nodes = int(nodes_that_fit(self.max_nodes, self.max_depth, self.max_children))
-        # Only the config's budget may be passed, and never one that the caller gave.
-        self.overtime_nodes = _OVERTIME_STEPS * self.overtime_width if is_drawn and config.has_pointers else 0
-        self.largest_budget = nodes_that_fit(most + self.overtime_nodes, self.max_depth, self.max_children)
+        self.largest_budget = nodes_that_fit(most, self.max_depth, self.max_children)
 
     def _fill_from_config(self) -> None:
         config, training = self.config, self.training
@@ -104,10 +99,6 @@ class SearchSettings:
                 f"`gumbel_noise` is {tuple(noise.shape)}, but must be (batch, {count}, {count}): a row for each step "
                 "and a column for each node."
             )
-
-    @property
-    def overtime_width(self) -> int:
-        return min(self.nodes_per_step, _OVERTIME_WIDTH)
 
     @property
     def draws_noise(self) -> bool:

@@ -12,7 +12,7 @@ import torch
 
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer, SearchTransformerConfig, SearchTransformerForCausalLM
-from search_transformer.search.latent import LatentSpace
+from search_transformer.search.latent.space import LatentSpace
 from search_transformer_cli import main
 from search_transformer_cli.model_flags import integer_or_none, number_or_none
 from search_transformer_cli.parsing import Parser
@@ -72,7 +72,7 @@ def test_evaluate_scores_a_gzipped_file_with_the_controls(run, trained, tmp_path
 
     report = json.loads(out)
     assert (report["num_examples"], report["exact_match"]) == (8, 1)
-    assert report["controls"]["swapped_nodes"]["exact_match"] < 0.5
+    assert {"one_step", "no_nodes"} <= report["controls"].keys() and "swapped_nodes" not in report["controls"]
 
 
 def test_yaml_is_typed_like_flags_and_flags_win(run, tmp_path):

@@ -38,7 +38,7 @@ def test_answers_and_trees_are_escaped_and_the_json_keeps_its_meaning(tmp_path, 
 
     out, err = capsys.readouterr()
     assert json.loads(out)["prompt"] == json.loads(out)["completion"] == ACTIVE
-    assert "root" in err and not controls(out + err)
+    assert "answer 'a\\x1b[2J" in err and not controls(out + err)
 
 
 def test_progress_bars_still_move(capsys):

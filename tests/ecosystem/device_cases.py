@@ -18,7 +18,7 @@ from search_transformer.tasks import get_task
 
 # Unequal lengths give padding, and give the replicas unequal numbers of labels.
 ROWS = [
-    {"prompt": "where " * (index % 3) + row["prompt"], "completion": row["completion"][: 1 if index % 3 else 3]}
+    {"prompt": "where is n. " * (index % 3) + row["prompt"], "completion": row["completion"][: 1 if index % 3 else 3]}
     for index, row in enumerate(lookup_rows())
 ]
 TOKENIZER = build_tokenizer([*ROWS, *get_task("chains").texts(1)], min_rows=1)
@@ -48,9 +48,9 @@ def from_scratch(**settings):
     return scrambled_model(**{**defaults, **settings})
 
 
-def pointer(kind="pointer", **settings):
+def pointer(**settings):
     sizes = {"vocab_size": len(TOKENIZER), "prompt_end_token_id": None, "max_nodes": 4, "train_max_nodes": 4}
-    return scrambled(kind, **sizes, nodes_per_step=2, **settings)
+    return scrambled("pointer", TOKENIZER, **sizes, nodes_per_step=2, **settings)
 
 
 def converted(**settings):

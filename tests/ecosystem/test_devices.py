@@ -141,17 +141,6 @@ def test_an_inferred_device_map_changes_no_loss_or_gradient(kind):
         assert_same(training_step(spread(model, indices)), expected, str(indices))
 
 
-@simulated
-def test_a_random_device_map_changes_no_result_of_joins():
-    model = pointer("joins")
-    indices, expected = random_map(model, "joins", []), (training_step(model), inference(model))
-
-    for placed in (indices, {name: 1 - index for name, index in indices.items()}):
-        mapped = spread(model, placed)
-
-        assert_same((training_step(mapped), inference(mapped)), expected, str(placed))
-
-
 @pytest.mark.parametrize(
     ("kind", "whole"),
     [
@@ -227,7 +216,6 @@ RUNS = {
     "curriculum": (lambda: from_scratch(**NO_NOISE), {"task": "chains", "task_size": 2, "curriculum_threshold": 0.0}),
     "baseline": (baseline, {}),
     "pointer": (lambda: pointer(train_node_selection="average"), {}),
-    "joins": (lambda: pointer("joins", train_node_selection="average"), {}),
 }
 
 
@@ -269,9 +257,8 @@ def test_data_parallel_trains_with_a_varying_node_budget(trainer_class, tmp_path
 
 
 @simulated
-def test_data_parallel_trains_a_search_that_may_rest_and_checks_its_answers(tmp_path):
-    model = pointer(search_share=0.5, check_answers=True)
-    model.model.searcher.progress.weight.data[0, 1] = 0
+def test_data_parallel_trains_a_search_that_checks_its_answers(tmp_path):
+    model = pointer(check_answers=True)
 
     logs = train(model, tmp_path, 2, max_steps=6)
 

@@ -33,7 +33,6 @@ MODELS = {
     "converted": partial(converted, **NO_NOISE),
     "pointer": partial(pointer, train_node_selection="average"),
     "checked": partial(pointer, train_node_selection="average", check_answers=True, output_mixing_width=3),
-    "joins": partial(pointer, "joins", train_node_selection="average"),
 }
 SHIPPED = ["prosqa", "simplelogic", "chains", "blocksworld"]
 

@@ -123,7 +123,7 @@ def test_the_tutorial_goes_from_a_csv_to_a_shared_model(pushed, tmp_path):
     files = pushed.hub.repos["your-name/quiz"]
     assert "training file: quiz.csv" in files["README.md"].decode()
     assert not [name for name in files if name.startswith("_")]
-    assert "swapped nodes" in printed
+    assert "cited deleted" in printed
     assert (tmp_path / "search.html").exists()
     assert json.loads(printed.splitlines()[-1])["num_nodes"] == 3
 
@@ -160,7 +160,7 @@ def test_the_joined_code_defines_no_name_twice_and_needs_nothing_beyond_transfor
 
     assert [name for name, count in names.items() if count > 1] == []
     needed = {module.split(".")[0] for module in modules} - sys.stdlib_module_names
-    assert needed == {"torch", "transformers", "safetensors", "huggingface_hub"}
+    assert needed == {"torch", "transformers", "safetensors", "huggingface_hub", "numpy", "regex", "tokenizers"}
 
 
 def test_scores_leave_the_card_once_the_weights_are_trained_further():

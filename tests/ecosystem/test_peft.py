@@ -37,16 +37,14 @@ def base_model(kind, folder):
         perturb_trainable(convert(save_backbone(folder / "backbone"), **SMALL)).save_pretrained(folder)
     tokenizer = build_tokenizer(lookup_rows(), min_rows=1)
     tokenizer.save_pretrained(folder)
-    if kind in ("latent", "pointer", "joins"):
+    if kind in ("latent", "pointer"):
         ids = {"eos_token_id": tokenizer.eos_token_id, "prompt_end_token_id": None}
-        scrambled(kind, vocab_size=len(tokenizer), **ids).save_pretrained(folder)
+        scrambled(kind, tokenizer, vocab_size=len(tokenizer), **ids).save_pretrained(folder)
     return AutoModelForCausalLM.from_pretrained(folder)
 
 
 @pytest.mark.parametrize("targets", [None, "all-linear", ["q_proj", "dense"]], ids=str)
-@pytest.mark.parametrize(
-    "kind", ["converted", "converted pointer", "converted and saved", "latent", "pointer", "joins"]
-)
+@pytest.mark.parametrize("kind", ["converted", "converted pointer", "converted and saved", "latent", "pointer"])
 def test_a_plain_config_trains_the_search_and_its_adapter_holds_all_that_changed(kind, targets, tmp_path):
     model = perturb_trainable(adapted(base_model(kind, tmp_path / "base"), target_modules=targets))
 
@@ -162,10 +160,12 @@ def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(action_space, f
     tiny_backbone(family, **sizes).save_pretrained(tmp_path / "backbone")
     backbone = AutoModelForCausalLM.from_pretrained(tmp_path / "backbone", quantization_config=quantised)
     model = convert(tmp_path / "backbone", quantization_config=quantised, action_space=action_space, **SMALL)
+    if action_space == "pointer":
+        model.read_vocabulary(tokenizer)
     converted = logits(model)
     if action_space == "pointer":
-        # Three steps would not open its gate.
-        scramble_pointers(model, model.model.searcher.parameters())
+        # Three steps would give it no say.
+        scramble_pointers(model, model.model.searcher.parameters(), tokenizer)
     before = logits(model)
     args = SearchTrainingArguments(tmp_path / "run", max_steps=3, warmup_steps=0, disable_tqdm=True)
 

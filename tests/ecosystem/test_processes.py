@@ -26,7 +26,7 @@ def free_port():
 @pytest.mark.slow
 @pytest.mark.parametrize(("method", "wrapper"), [("ddp", "DistributedDataParallel"), ("fsdp2", "FSDP")])
 def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_path):
-    cases = "exact", "pointer", "joins"
+    cases = "exact", "pointer"
     for case in cases:
         runpy.run_path(str(HERE / "train_in_parallel.py"))["train"](tmp_path / "one", case, 1)
     environment = {**os.environ, "OMP_NUM_THREADS": "1"}
@@ -45,7 +45,7 @@ def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_pa
             for run, rank in [("one", 0), ("two", 0), ("two", 1)]
         )
         assert first["wrapper"].startswith(wrapper)
-        assert first["nodes"] != second["nodes"] or case == "joins"
+        assert first["nodes"] != second["nodes"]
         assert first["losses"] == pytest.approx(one["losses"], rel=1e-4)
         assert first["eval"]["eval_num_nodes"] == one["eval"]["eval_num_nodes"]
         weights = [AutoModelForCausalLM.from_pretrained(tmp_path / run / case).state_dict() for run in ("one", "two")]

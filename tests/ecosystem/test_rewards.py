@@ -18,7 +18,7 @@ PAIRS = [{"prompt": row.prompt, "chosen": row.completion, "rejected": f"{row.com
 TOKENIZER = build_tokenizer(ROWS, min_rows=1)
 COMMON = {"max_steps": 1, "bf16": False, "logging_steps": 1, "disable_tqdm": True, "save_strategy": "no"}
 COMMON |= {"learning_rate": 1e-3, "dataloader_pin_memory": False}
-each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "joins", "pointer on a backbone"])
+each_action_space = pytest.mark.parametrize("action_space", ["latent", "pointer", "pointer on a backbone"])
 
 
 def new_model(action_space):
@@ -28,8 +28,8 @@ def new_model(action_space):
         model = SearchTransformerForCausalLM.from_backbone(
             backbone, action_space="pointer", hidden_size=16, max_nodes=99
         )
-        return scramble_pointers(model, model.model.searcher.parameters())
-    return scrambled(action_space, vocab_size=len(TOKENIZER), **ids)
+        return scramble_pointers(model, model.model.searcher.parameters(), TOKENIZER)
+    return scrambled(action_space, TOKENIZER, vocab_size=len(TOKENIZER), **ids)
 
 
 def dpo(model, folder, rows=PAIRS, kind=SearchDPOTrainer, reference=None, peft_config=None, **arguments):
@@ -102,7 +102,7 @@ def test_grpo_follows_the_probabilities_that_it_sampled_from_and_trains_the_sear
     assert searched == {row.prompt for row in ROWS}
     old = dict(before.named_parameters())
     changed = [name for name, weight in model.named_parameters() if not weight.equal(old[name])]
-    changed = {name.replace(".joins.", ".").split(".")[2] for name in changed if "searcher" in name}
+    changed = {name.split(".")[2] for name in changed if "searcher" in name}
     assert {"expansion", "transition"} <= changed
 
 

@@ -3,6 +3,7 @@
 import json
 import os
 import sys
+from itertools import pairwise
 from pathlib import Path
 
 import torch
@@ -14,14 +15,17 @@ from helpers import scrambled
 from search_transformer import SearchTrainer, SearchTrainingArguments, build_tokenizer
 
 ROWS = [
-    {"prompt": " ".join("abcdefgh"[i:] + "ab" * (i % 3)), "completion": " ".join("xyz"[: 1 + i % 3])} for i in range(8)
+    {
+        "prompt": ". ".join(map(" ".join, pairwise("abcdefgh"[i:] + "ab" * (1 + i % 3)))),
+        "completion": " ".join("xyz"[: 1 + i % 3]),
+    }
+    for i in range(8)
 ]
 CASES = {
     # Noise is off, so that the split of a batch among processes changes nothing.
     "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
     "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5},
-    "joins": {"train_node_selection": "average"},
-    "checked": {"check_answers": True, "search_share": 0.5},
+    "checked": {"check_answers": True},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
 
@@ -29,8 +33,11 @@ CASES = {
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS, min_rows=1)
-    kind = {"pointer": "pointer", "joins": "joins", "checked": "pointer"}.get(case, "latent")
-    model = scrambled(kind, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=0.25, **CASES[case])
+    kind = {"pointer": "pointer", "checked": "pointer"}.get(case, "latent")
+    clip = 0.25 if kind == "latent" else None
+    model = scrambled(
+        kind, tokenizer, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=clip, **CASES[case]
+    )
     seen, rank = [], int(os.environ.get("RANK", 0))
 
     def note_nodes(module, _, output):
@@ -41,11 +48,8 @@ def train(folder, case, processes, method="ddp"):
     rows = Dataset.from_list(ROWS)
     if case == "noisy":
         rows = rows.to_iterable_dataset()
-    if case == "checked":
-        # A search that is trusted never rests.
-        model.model.searcher.progress.weight.data[0, 1] = 0
     if case in ("noisy", "checked"):
-        # Each process draws budgets, hidden prompts and rests of its own.
+        # Each process draws budgets, hidden prompts and noise of its own.
         model.register_forward_pre_hook(lambda *_: (torch.rand(3 * rank), None)[1])
     args = SearchTrainingArguments(
         f"{folder}/{case}",

@@ -3,12 +3,12 @@ from unittest.mock import patch
 import pytest
 import torch
 
-from helpers import lookup_rows, scrambled_model, watch_searches
+from helpers import lookup_rows, scrambled_model
 from search_transformer import SearchOutput, build_tokenizer
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM
 from search_transformer.evaluation import evaluate_model, generate_answers
 from search_transformer.evaluation.flops import FlopMeter
-from search_transformer.evaluation.metrics import derangement, rank_correlation, wilson_interval
+from search_transformer.evaluation.metrics import correlation_at_equal_length, wilson_interval
 from search_transformer.tasks import get_task
 from search_transformer.tokenization import TextCodec
 from search_transformer.training.statistics import selection_entropy
@@ -35,17 +35,6 @@ def test_answers_keep_their_order_whatever_the_batch_size(model, tokenizer):
 
     assert one_by_one == batched
     assert len({answer.text for answer in batched}) > 1
-
-
-def test_swapped_nodes_come_from_the_named_row(model, tokenizer, monkeypatch):
-    rows, partners = [{"prompt": row["prompt"][:-2]} for row in ROWS], derangement(8)
-    searches = watch_searches(monkeypatch)
-
-    list(generate_answers(model, tokenizer, rows, max_new_tokens=1))
-    list(generate_answers(model, tokenizer, rows, max_new_tokens=1, nodes_from=partners, batch_size=3))
-
-    searched = [node for _, found in searches for node in found.nodes[:, 1]]
-    torch.testing.assert_close(searched[8:], [searched[partner] for partner in partners])
 
 
 def test_the_report_counts_what_was_generated(model, tokenizer):
@@ -89,16 +78,16 @@ def test_flops_are_those_of_the_matrix_products():
 
 
 def test_rank_correlation():
-    assert rank_correlation([(1, 10), (2, 11), (3, 99)]) == pytest.approx(1)
-    assert rank_correlation([(1, 1), (2, 3), (2, 2), (3, 2)]) == pytest.approx(0.5)
-    assert rank_correlation([(1, 5), (2, 5)]) is None and rank_correlation([]) is None
+    assert correlation_at_equal_length([(*pair, 5) for pair in [(1, 10), (2, 11), (3, 99)]]) == pytest.approx(1)
+    assert correlation_at_equal_length([(*pair, 5) for pair in [(1, 1), (2, 3), (2, 2), (3, 2)]]) == pytest.approx(0.5)
+    assert correlation_at_equal_length([(1, 5, 5), (2, 5, 5)]) is None and correlation_at_equal_length([]) is None
 
 
-def test_no_row_is_its_own_partner():
-    for count in range(2, 30):
-        partners = derangement(count)
-        assert sorted(partners) == list(range(count))
-        assert all(partner != index for index, partner in enumerate(partners))
+def test_nodes_that_only_follow_the_prompts_length_say_nothing_of_difficulty():
+    rows = [(difficulty, length, length) for length in range(20) for difficulty in (length, length + 3)]
+
+    assert correlation_at_equal_length(rows) is None
+    assert correlation_at_equal_length([(hard, hard + length, length) for hard, _, length in rows]) > 0.9
 
 
 def test_wilson_intervals():
@@ -114,19 +103,19 @@ def test_selection_entropy_is_a_mean_over_a_rows_own_steps():
     assert entropy.tolist() == pytest.approx([0.6931 / 2, 0], abs=1e-4)
 
 
-def test_a_report_keeps_each_answer_and_each_swap_with_its_row_whatever_their_lengths(model, tokenizer):
+def test_a_report_keeps_each_answer_and_each_control_with_its_row_whatever_their_lengths(model, tokenizer):
     model.generation_config.suppress_tokens = [tokenizer.eos_token_id]
     rows = [{"prompt": "is " * (index * 5 % 8) + row["prompt"]} for index, row in enumerate(ROWS)]
 
-    for control, options in [(None, {}), ("swapped_nodes", {"nodes_from": derangement(8)})]:
+    for control, options in [(None, {}), ("no_nodes", {"max_nodes": 0})]:
         answers = generate_answers(model, tokenizer, rows, max_new_tokens=3, **options)
         marked = [{**row, "completion": answer.text} for row, answer in zip(rows, answers, strict=True)]
 
-        report = evaluate_model(model, tokenizer, marked, controls=["swapped_nodes"], sweeps=False, max_new_tokens=3)
+        report = evaluate_model(model, tokenizer, marked, controls=["no_nodes"], sweeps=False, max_new_tokens=3)
 
-        assert list(report["controls"]) == ["swapped_nodes"]
+        assert list(report["controls"]) == ["no_nodes"]
         assert (report["controls"][control] if control else report)["accuracy"] == 1
-        assert (report if control else report["controls"]["swapped_nodes"])["accuracy"] < 1
+        assert (report if control else report["controls"]["no_nodes"])["accuracy"] < 1
 
 
 def test_votes_give_the_commonest_answer_of_as_many_sampled_searches(model, tokenizer):
@@ -154,7 +143,7 @@ def test_a_report_names_the_unknown_words_in_one_warning(model, tokenizer, warni
 
 def test_each_prompt_is_encoded_once_however_many_controls_run(model, tokenizer):
     with patch.object(TextCodec, "encode_prompt", autospec=True, side_effect=TextCodec.encode_prompt) as encode:
-        list(generate_answers(model, tokenizer, ROWS, max_new_tokens=1, nodes_from=derangement(8)))
+        list(generate_answers(model, tokenizer, ROWS, max_new_tokens=1))
         assert encode.call_count == len(ROWS)
 
         evaluate_model(model, tokenizer, ROWS, sweeps=False, max_new_tokens=1)

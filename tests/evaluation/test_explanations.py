@@ -9,13 +9,11 @@ from pathlib import Path
 from urllib.parse import unquote
 
 import pytest
-import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from helpers import scrambled_pointer_model
 from search_transformer import build_tokenizer
-from search_transformer.evaluation import SearchTrace, generate_answers, trace_search
-from search_transformer.evaluation.explanations import cited_sentences
+from search_transformer.evaluation import SearchTrace, evaluate_model, generate_answers, trace_search
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
@@ -31,23 +29,7 @@ PROBE = """<script>document.title = ["PROBED", encodeURIComponent(JSON.stringify
 def scrambled(kind="word"):
     tokenizer = build_tokenizer(["a b c d e f .", "a.b c. d"] if kind == "bpe" else ["a b c d e f ."], kind, min_rows=1)
     sizes = {"vocab_size": len(tokenizer), "prompt_end_token_id": None, "max_position_embeddings": 128}
-    return scrambled_pointer_model(**sizes), tokenizer
-
-
-@pytest.mark.parametrize(
-    ("text", "words", "cited"),
-    [
-        ("Al has 3.5 kg. Bo left! Who left?", ["Who", "Bo", "kg", "Al"], ["Bo left!", "Al has 3.5 kg."]),
-        ("Al, a cat, sat\nBo ran\nWho?", ["cat", "ran"], ["Al, a cat, sat", "Bo ran"]),
-        ("v3 v17 , v9 v4 , v4 or v17 ? v9", ["or", "v4"], ["v9 v4"]),
-        ("Al sat. Bo ran.", ["."], ["Al sat."]),
-    ],
-)
-def test_each_sentence_is_cited_once_in_the_order_of_the_path(text, words, cited):
-    tokens = re.findall(r" ?\w+| ?[^\w\s]|\s", text)
-    positions = [[token.strip() for token in tokens].index(word) for word in words]
-
-    assert cited_sentences(tokens, positions) == cited
+    return scrambled_pointer_model(tokenizer, **sizes), tokenizer
 
 
 def test_the_shipped_model_cites_a_chain_of_facts_from_the_person_to_its_answer():
@@ -60,7 +42,19 @@ def test_the_shipped_model_cites_a_chain_of_facts_from_the_person_to_its_answer(
         # From the cited facts alone, the verifier must reach the same answer.
         proofs += get_task("prosqa").score({"prompt": " ".join([*answer.explanation, question])}, answer.text)
 
-    assert proofs >= 54
+    assert proofs >= 57
+
+
+def test_the_answer_needs_the_cited_facts_and_several_steps_and_not_the_other_facts():
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA)
+    rows = [row for row in get_task("prosqa").held_out("validation", 100, 5) if row.difficulty > 2]
+
+    report = evaluate_model(model, tokenizer, rows, get_task("prosqa"), sweeps=False)
+
+    scores = {name: control["accuracy"] for name, control in report["controls"].items()}
+    assert min(report["accuracy"], scores["others_deleted"], scores["flipped_fact"]) > 0.95
+    assert max(scores["cited_deleted"], scores["one_step"], scores["no_nodes"]) < 0.8
+    assert model.config.max_depth is None
 
 
 def test_a_batch_a_trace_and_the_command_line_explain_alike(capsys):
@@ -77,14 +71,16 @@ def test_a_batch_a_trace_and_the_command_line_explain_alike(capsys):
         assert (answer.num_nodes, answer.text) == (trace.num_nodes, trace.nodes[trace.num_nodes].answer)
 
 
-def test_an_answer_that_the_guess_gave_has_no_explanation():
-    model, tokenizer = scrambled()
-    with torch.no_grad():
-        model.model.searcher.mixture.forecast.bias.copy_(torch.tensor([9.0, -9.0]))
+def test_a_trace_draws_the_path_and_the_dead_ends():
+    prompt = (
+        "Tom is a wumpus. Every wumpus is a rempus. Every wumpus is a zumpus. Max is a impus. Is Tom a zumpus or impus?"
+    )
 
-    (answer,) = generate_answers(model, tokenizer, [{"prompt": "a b . c a . b d"}], explain=True, max_new_tokens=2)
+    trace = trace_search(AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA), prompt)
 
-    assert answer.explanation == ()
+    lines = re.sub(r"● \d+ ", "", repr(trace)).splitlines()
+    assert lines[1:3] == ["└─'Every wumpus is a zumpus.'", "  └─'Tom is a wumpus.'"]
+    assert "○ dead end 'Every wumpus is a rempus.'" in lines[3:]
 
 
 def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path):
@@ -92,9 +88,9 @@ def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path)
     trace.save(file)
     saved = json.loads(file.read_text())
 
-    assert saved["format_version"] == 3
+    assert saved["format_version"] == 4
     assert SearchTrace.load(file) == trace
-    assert repr(trace).count("on the winning path") == len(trace.path) > 0
+    assert repr(trace).count("●") >= len(trace.path) > 0
 
     saved["nodes"][1]["position"] = 99
     file.write_text(json.dumps(saved))
@@ -106,7 +102,8 @@ def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path)
 def test_the_page_draws_the_tree_and_keeps_text_as_text(tmp_path):
     browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
     assert browser, "Install Chromium, or set CHROMIUM to its path."
-    trace = trace_search(*scrambled("bpe"), MARKUP, max_new_tokens=2)
+    prompt = f"{MARKUP} Tom is a wumpus. Every wumpus is a zumpus. Every wumpus is a rempus. Is Tom a zumpus or impus?"
+    trace = trace_search(AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA), prompt)
     (tmp_path / "page.html").write_text(trace.to_html() + PROBE, encoding="utf-8")
     flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
     flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
@@ -115,9 +112,9 @@ def test_the_page_draws_the_tree_and_keeps_text_as_text(tmp_path):
     page = subprocess.run([browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, timeout=120).stdout
 
     assert json.loads(unquote(page.decode().split("PROBED")[1])) == {
-        "prompt": MARKUP,
+        "prompt": prompt,
         "markup": 0,
-        "nodes": trace.num_nodes + 1,
+        "nodes": 1 + len(trace.path) + repr(trace).count("dead end"),
         "onPath": len(trace.path) + 1,
         "cited": trace.explanation,
     }

@@ -26,13 +26,15 @@ def test_each_yes_is_explained_by_a_proof_in_which_premises_come_first_and_nothi
     rows = TASK.held_out("validation", 48, 8)
 
     for row, answer in zip(rows, generate_answers(*shipped, rows, explain=True), strict=True):
-        assert (answer.text, bool(answer.explanation)) == (row.completion, row.completion == "yes")
+        assert answer.text == row.completion
+        if answer.text == "no":
+            continue
         known, unused = set(), set()
         for sentence in answer.explanation:
             *premises, conclusion = re.findall(r"(?:If|and|then|is) ([\w-]+)", sentence)
             assert sentence in row.prompt and known.issuperset(premises)
             known, unused = known | {conclusion}, unused - set(premises) | {conclusion}
-        assert unused <= {row.prompt.split()[-1][:-1]}
+        assert unused == {row.prompt.split()[-1][:-1]}
 
 
 def test_new_properties_are_proved_like_known_ones(shipped):
@@ -47,13 +49,13 @@ def test_a_trace_draws_the_proof_as_a_tree_and_keeps_it_when_saved(shipped, tmp_
     trace = trace_search(*shipped, PROMPT)
     trace.save(tmp_path / "trace.json")
 
-    assert re.sub(r"● \d+ ", "", repr(trace)).splitlines()[1:] == [
-        "└─'prim'",
-        "  ├─'wary'",
-        "  │ └─'keen'",
-        "  └─'sly'",
-        "    ├─'tame'",
-        "    └─'wary', as above",
+    assert re.sub(r"● \d+ ", "", repr(trace)).splitlines()[1:7] == [
+        "└─'If sly and wary then prim.'",
+        "  ├─'If keen then wary.'",
+        "  │ └─'Alice is keen.'",
+        "  └─'If wary and tame then sly.'",
+        "    ├─'Alice is tame.'",
+        "    └─'If keen then wary.', as above",
     ]
     assert SearchTrace.load(tmp_path / "trace.json") == trace
     assert trace.explanation == list(next(generate_answers(*shipped, [{"prompt": PROMPT}], explain=True)).explanation)

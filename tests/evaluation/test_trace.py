@@ -105,11 +105,11 @@ def test_a_released_trace_opens_whole_and_a_later_or_damaged_one_is_refused(tmp_
     SearchTrace.load(released).save(tmp_path / "again.json")
 
     again = json.loads((tmp_path / "again.json").read_text())
-    assert again["format_version"] == 3
+    assert again["format_version"] == 4
     assert all(again[key] == value for key, value in values.items() if key not in ("format_version", "nodes"))
     assert all(old.items() <= new.items() for old, new in zip(values["nodes"], again["nodes"], strict=True))
     assert SearchTrace.load(tmp_path / "again.json") == SearchTrace.load(released)
-    for change, message in [({"format_version": 4}, "Upgrade"), ({"nodes": values["nodes"][1:]}, "form no tree")]:
+    for change, message in [({"format_version": 5}, "Upgrade"), ({"nodes": values["nodes"][1:]}, "form no tree")]:
         (tmp_path / "bad.json").write_text(json.dumps(values | change))
         with pytest.raises(ValueError, match=message):
             SearchTrace.load(tmp_path / "bad.json")

@@ -1,4 +1,4 @@
-"""A model that checks its answers, beside a reference that reads each row whole, and a search that rests."""
+"""A model that checks its answers, beside a reference that reads each row whole."""
 
 import math
 
@@ -7,17 +7,15 @@ import torch
 import torch.nn.functional as F
 from transformers import AutoModelForCausalLM
 
-from helpers import MARKER, gradients, pair_batch, prompt_batch, random_pairs, scrambled_pointer_model, watch_searches
+from helpers import COMMA, MARKER, QUESTION_MARK, STOP, gradients, pair_batch, prompt_batch, scrambled_pointer_model
 
-# The tokens that `scrambled_pointer_model` gives a mark.
-COMMA, STOP, QUESTION_MARK = 10, 11, 12
-# Each prompt, and what is left of it. None stands for zeros.
+# Each prompt, and what is left of it. If that would be nothing, a special token stays.
 PROMPTS = [
-    ([1, 2, STOP, 3, 4, 5, STOP], [1, 2, STOP, None]),
-    ([3, 4], [None]),
-    ([1, STOP, 2, 3, QUESTION_MARK, 4, 5, 6], [1, STOP, 4, 5, None]),
-    ([7], [None]),
-    ([6, 7, COMMA, 8, 1], [6, 7, COMMA, None]),
+    ([1, 2, STOP, 3, 4, 5, STOP], [1, 2, STOP]),
+    ([3, 4], [0]),
+    ([1, STOP, 2, 3, QUESTION_MARK, 4, 5, 6], [1, STOP, 4, 5, 6]),
+    ([7], [0]),
+    ([6, 7, COMMA, 3, 1], [6, 7, COMMA]),
 ]
 each_mixing = pytest.mark.parametrize("mixing", [0, 3])
 
@@ -28,10 +26,7 @@ def checking_model(mixing=3, **settings):
 
 def reference_log_probs(model, left, answer):
     """(1 + answer, vocab_size)."""
-    table = model.get_input_embeddings().weight
-    inputs = torch.stack([0 * table[0] if token is None else table[token] for token in [*left, *answer]])[None]
-    (states,) = model.model.output.encode(model.model.token_mixing(inputs), states=True)[1]
-    return model.lm_head(states[0, len(left) - 1 :]).log_softmax(dim=-1)
+    return model(torch.tensor([left + answer]), prompt_length=len(left), max_nodes=0).logits[0, len(left) - 1 :]
 
 
 def reference_loss(model, left, answer):
@@ -102,33 +97,3 @@ def test_a_saved_model_checks_with_beams_however_its_prompt_is_given(tmp_path):
 def test_a_prompt_that_the_check_cannot_read_whole_is_refused():
     with pytest.raises(ValueError, match="larger `max_position_embeddings`"):
         checking_model().generate(torch.ones(1, 70, dtype=torch.long), max_new_tokens=1)
-
-
-@pytest.mark.parametrize(("trust", "least", "most"), [(0.0, 4, 16), (0.5, 40, 40)])
-def test_a_search_rests_in_training_until_it_is_trusted(monkeypatch, trust, least, most):
-    model, batch = scrambled_pointer_model(search_share=0.25).train(), pair_batch(random_pairs())
-    model.model.searcher.progress.weight.data[0, 1] = trust
-    searches = watch_searches(monkeypatch)
-
-    for _ in range(40):
-        model(**batch)
-
-    assert least <= sum(bool(found.num_nodes.any()) for _, found in searches) <= most
-    assert all(model.eval()(**batch).search_output.num_nodes.all() for _ in range(5))
-
-
-def test_a_resting_step_teaches_the_guess_what_a_waiting_one_does():
-    model, batch = scrambled_pointer_model(train_node_selection="average").train(), pair_batch(random_pairs())
-    # A search that has started also trains the OT, through their joint answer.
-    model.model.searcher.progress.weight.data[0, 0] = 0
-    searching, unrested = gradients(model, model(**batch).loss), model(**batch, max_nodes=0)
-    model.config.search_share = 0.5
-
-    rested = model(**batch, max_nodes=0)
-
-    resting = gradients(model, rested.loss)
-    torch.testing.assert_close((rested.logits, rested.lm_loss), (unrested.logits, unrested.lm_loss))
-    for name in (name for name in resting if name.startswith("model.output.")):
-        torch.testing.assert_close(resting[name], searching[name], atol=1e-5, rtol=1e-3)
-    assert resting["model.output.blocks.final_layer_norm.weight"].any()
-    assert not resting["model.searcher.transition.action.weight"].any()

@@ -8,7 +8,7 @@ from backbones import perturb_trainable, save_backbone
 from helpers import each_action_space, lookup_rows, prompt_batch, scrambled, tiny_config
 from search_transformer import SearchTransformerForSequenceClassification, build_tokenizer
 
-PROMPTS, LABELS = [[3, 4, 5, 3, 6], [7], [8, 9, 2]], torch.tensor([2, 0, 1])
+PROMPTS, LABELS = [[3, 4, 11, 4, 5, 11, 5, 6, 11, 3, 12], [7], [8, 9, 2]], torch.tensor([2, 0, 1])
 
 
 def from_a_search(action_space, folder):
@@ -24,8 +24,9 @@ def test_a_trained_search_is_kept_and_decides_the_class(action_space, tmp_path):
     output = model(**batch)
 
     torch.testing.assert_close(output.search_output.nodes, search.search(**batch).nodes)
-    swapped = model.search(**prompt_batch(PROMPTS[::-1]))
-    assert not torch.allclose(model(**batch, search_output=swapped).logits, output.logits, atol=1e-3)
+    shorter = model.search(**batch, max_nodes=1)
+    assert (shorter.num_nodes < output.search_output.num_nodes).any()
+    assert not torch.allclose(model(**batch, search_output=shorter).logits, output.logits, atol=1e-3)
 
 
 @each_action_space
@@ -48,11 +49,15 @@ def test_trainer_teaches_it_and_a_pipeline_uses_it(start, tmp_path):
     if start in ("latent", "pointer"):
         config = tiny_config(vocab_size=len(tokenizer), prompt_end_token_id=None, action_space=start, id2label=names)
         model = AutoModelForSequenceClassification.from_config(config)
+        if start == "pointer":
+            model.read_vocabulary(tokenizer)
     else:
         sizes = {"hidden_size": 8, "num_attention_heads": 2, "max_nodes": 3, "id2label": names}
         model = SearchTransformerForSequenceClassification.from_backbone(save_backbone(tmp_path / "base"), **sizes)
     model = get_peft_model(model, LoraConfig(task_type="SEQ_CLS")) if start == "adapter" else model
-    args = TrainingArguments(tmp_path / "run", max_steps=40, learning_rate=0.02, save_strategy="no", disable_tqdm=True)
+    # A pointer search's rare words all start at zero, and need some steps to part.
+    run = {"max_steps": 100, "learning_rate": 0.005} if start == "pointer" else {"max_steps": 40, "learning_rate": 0.02}
+    args = TrainingArguments(tmp_path / "run", **run, save_strategy="no", disable_tqdm=True)
     trainer = Trainer(model, args, train_dataset=rows, processing_class=tokenizer)
 
     trainer.train()

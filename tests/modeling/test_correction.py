@@ -5,14 +5,14 @@ import torch
 import torch.nn.functional as F
 
 from backbones import OTHER_FAMILIES, tiny_backbone
-from helpers import gradients, pair_batch, prompt_batch, scramble_pointers, scrambled_pointer_model
+from helpers import gradients, pair_batch, prompt_batch, scramble_pointers, scrambled_pointer_model, toy_tokenizer
 from search_transformer import SearchTransformerForCausalLM, SearchTransformerForSequenceClassification, build_tokenizer
-from search_transformer.answer.correction import unread_states
 from search_transformer.evaluation import trace_search
+from search_transformer.search.pointer.backbone import unread_states
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 SIZES = {"action_space": "pointer", "hidden_size": 16, "nodes_per_step": 4, "max_nodes": 12, "train_max_nodes": 12}
-# Tokens 7 and 8 continue a word. 20 is neither in a prompt nor writable, and 21 is writable.
+# Tokens 7 and 8 continue a word. 20 is neither in a prompt nor known to the search, and 21 is known.
 PAIRS = [([1, 7, 3, 4, 7, 8, 11, 4, 7, 8, 5, 12], [4, 7, 8, 21]), ([3, 9, 3], [20, 2]), ([6, 13, 6, 14], [13])]
 
 
@@ -26,8 +26,7 @@ def model(backbone):
     model = SearchTransformerForCausalLM.from_backbone(backbone, train_node_selection="average", **SIZES)
     searcher = model.model.searcher
     scramble_pointers(model, searcher.parameters())
-    searcher.reading.spellings.pieces[1:9] = torch.tensor([[token, 2, token > 6, True] for token in range(1, 9)])
-    searcher.mixture.writable.weight.data.zero_()[[4, 21]] = 1
+    searcher.reading.words.weight.data[20] = 0
     return model
 
 
@@ -42,16 +41,18 @@ def count_passes(model):
 def test_straight_after_conversion_the_logits_the_loss_and_the_answers_are_the_backbones(family, training):
     backbone, batch = tiny_backbone(family), pair_batch(PAIRS)
     model, real = SearchTransformerForCausalLM.from_backbone(backbone, **SIZES), batch["attention_mask"].bool()
+    model.read_vocabulary(toy_tokenizer(model.config.vocab_size))
 
     ours, theirs = model.train(training)(**batch), backbone(**batch)
 
     torch.testing.assert_close(ours.logits[real], theirs.logits[real], **CLOSE)
-    torch.testing.assert_close(ours.lm_loss, theirs.loss, **CLOSE)
+    # In training the loss is that of the search's own answer, or it would never earn a say.
+    assert torch.allclose(ours.lm_loss, theirs.loss, **CLOSE) != training
     prompts = {**prompt_batch([prompt for prompt, _ in PAIRS]), "max_new_tokens": 4, "pad_token_id": 0}
     assert model.generate(**prompts).equal(backbone.generate(**prompts))
 
 
-def test_the_loss_over_the_shortlist_is_that_of_the_whole_logits_and_so_is_its_gradient(model, backbone):
+def test_the_loss_is_that_of_the_whole_logits_and_so_is_its_gradient(model, backbone):
     batch = pair_batch(PAIRS)
 
     output = model(**batch)
@@ -126,14 +127,8 @@ def test_rows_that_the_backbone_has_not_read_train_the_search(model):
 
     slopes = gradients(model, loss)
     assert loss < 100 and all(slope.isfinite().all() for slope in slopes.values())
-    assert slopes["model.searcher.expansion.policy.weight"].any()
-    assert not slopes["model.searcher.correction.to_answer.weight"].any()
-
-
-def test_training_makes_the_answers_tokens_writable_and_no_others(model):
-    slopes = gradients(model.train(), model(**pair_batch(PAIRS)).loss)["model.searcher.mixture.writable.weight"]
-
-    assert set(slopes.nonzero()[:, 0].tolist()) == {token for _, answer in PAIRS for token in answer}
+    assert slopes["model.searcher.expansion.send.weight"].any()
+    assert not slopes["model.searcher.backbone.to_answer.weight"].any()
 
 
 @pytest.mark.parametrize(
@@ -150,7 +145,7 @@ def test_training_makes_the_answers_tokens_writable_and_no_others(model):
 )
 @torch.no_grad()
 def test_text_unlike_the_training_rows_is_left_to_the_backbone(model, backbone, prompt, is_corrected):
-    model.model.searcher.expansion.salience.usual_mentions.weight[[5, 15, 16, 17, 18]] = 0
+    model.model.searcher.reading.words.weight[[2, 15, 16, 17, 18]] = 0
     ids = torch.tensor([[*prompt, 3, 4]])
 
     change = (model(ids, prompt_length=len(prompt)).logits - backbone(ids).logits).abs().max()
@@ -171,10 +166,11 @@ def test_an_answer_that_the_search_could_not_have_given_is_more_and_more_left_to
 
 @torch.no_grad()
 def test_a_trace_shows_the_search_that_answers(model):
-    tokenizer = build_tokenizer([{"text": "a b c d e f g h"}], min_rows=1)
-    found = model.search(**tokenizer("a b c a d b", return_tensors="pt"))
+    tokenizer = build_tokenizer([{"text": "a b c d e f g h."}], min_rows=1)
+    model.read_vocabulary(tokenizer)
+    found = model.search(**tokenizer("a b. c a. d b", return_tensors="pt"))
 
-    trace = trace_search(model, tokenizer, "a b c a d b", max_new_tokens=1)
+    trace = trace_search(model, tokenizer, "a b. c a. d b", max_new_tokens=1)
 
     utilities = [node.utility for node in trace.nodes[: trace.num_nodes + 1]]
     assert utilities == pytest.approx(found.utilities[0].tolist(), abs=1e-5)
@@ -194,6 +190,7 @@ def test_it_is_saved_and_loaded_whole(model, tmp_path):
 
 def test_a_classifier_learns_through_the_search_and_the_backbone(backbone):
     model = SearchTransformerForSequenceClassification.from_backbone(backbone, num_labels=3, **SIZES).train()
+    scramble_pointers(model, model.model.searcher.parameters()).train()
 
     output = model(**prompt_batch([prompt for prompt, _ in PAIRS]), labels=torch.arange(3))
 

@@ -8,7 +8,7 @@ from helpers import lookup_rows, prompt_batch, random_pairs, scrambled_model, ti
 from search_transformer import SearchTrainer, SearchTrainingArguments, SearchTransformerForCausalLM, build_tokenizer
 from search_transformer.blocks.stack import normalize
 from search_transformer.evaluation import SearchTrace, trace_search
-from search_transformer.search.quantizer import NodeQuantizer
+from search_transformer.search.latent.quantizer import NodeQuantizer
 
 DISCRETE = {"num_codes": 4, "codebook_size": 8}
 

@@ -10,7 +10,7 @@ from transformers import AutoModelForCausalLM
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model, tiny_config
 from search_transformer.configuration.configuration_search_transformer import USER_ACTION_SPACES
 from search_transformer.search import LatentSpace, TransitionTransformer, register_action_space
-from search_transformer.search.tree import Nodes
+from search_transformer.search.latent.tree import Nodes
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 

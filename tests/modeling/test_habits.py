@@ -30,14 +30,11 @@ def test_embeddings_give_the_answers_that_their_tokens_do(action_space, options)
 
 def test_a_pointer_search_takes_a_changed_embedding_for_its_nearest_token():
     model, ids = scrambled("pointer"), torch.tensor(PROMPTS[:1])
-    embeds = (model.get_input_embeddings()(ids) + 0.1 * torch.randn(1, 5, 16)).detach().requires_grad_()
+    embeds = model.get_input_embeddings()(ids) + 0.1 * torch.randn(1, 5, 16)
 
     output = model(inputs_embeds=embeds, logits_to_keep=1)
-    output.logits[..., 3].sum().backward()
 
-    found = output.search_output
-    assert found.token_ids[:, 1:].equal(ids.gather(1, found.positions[:, 1:]))
-    assert embeds.grad.any(dim=-1).all()
+    assert output.search_output.num_nodes.all() and output.logits.equal(model(ids, logits_to_keep=1).logits)
 
 
 @each_action_space

@@ -9,11 +9,18 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import each_action_space, gradients, pair_batch, prompt_batch, scrambled, scrambled_pointer_model
+from helpers import (
+    each_action_space,
+    gradients,
+    pair_batch,
+    prompt_batch,
+    scrambled,
+    scrambled_pointer_model,
+    toy_tokenizer,
+)
 from search_transformer import SearchTransformerForSequenceClassification
-from search_transformer.answer import grouping
 from search_transformer.evaluation import generate_answers, trace_search
-from search_transformer.search import links
+from search_transformer.generation import grouping
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 CHECKPOINTS = Path(__file__).parents[2] / "examples/checkpoints"
@@ -45,7 +52,7 @@ class Sizes(TorchDispatchMode):
 
 @pytest.fixture
 def pairs():
-    """The OT's limit is 64. Two prompts are far past it, one is just read in part, and one just whole."""
+    """The OT's limit is 64. Two prompts are far past it."""
     return [(sentences(length), sentences(3)) for length in (150, 9, 57, 56, 301)]
 
 
@@ -54,7 +61,7 @@ def test_ten_times_the_prompt_needs_at_most_twelve_times_the_numbers(is_training
     model = scrambled_pointer_model(vocab_size=4000, prompt_end_token_id=None, num_hidden_layers=2).train(is_training)
 
     def sizes(length):
-        batch = pair_batch([(sentences(length, words=length // 2), [1, 2])])
+        batch = pair_batch([(sentences(length, words=100), [1, 2])])
         with Sizes() as seen:
             if is_training:
                 model(**batch, skip_logits=True).loss.backward()
@@ -66,16 +73,6 @@ def test_ten_times_the_prompt_needs_at_most_twelve_times_the_numbers(is_training
 
     assert max(long) <= 12 * max(short)
     assert sum(long) <= 12 * sum(short)
-
-
-@torch.no_grad()
-def test_links_that_are_weighed_at_each_step_give_the_tree_that_a_table_does(pairs, monkeypatch):
-    model, prompts = scrambled_pointer_model(), prompt_batch([prompt for prompt, _ in pairs])
-    with_table = model.search(**prompts, utility_threshold=99)
-
-    monkeypatch.setattr(links, "_MOST_CELLS", 0)
-
-    torch.testing.assert_close(dict(model.search(**prompts, utility_threshold=99)), dict(with_table), **CLOSE)
 
 
 @pytest.mark.parametrize("side", ["left", "right"])
@@ -92,7 +89,7 @@ def test_long_and_short_rows_have_the_loss_and_the_gradient_that_they_have_alone
 @pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"cache_implementation": "static"}], ids=str)
 @torch.no_grad()
 def test_generate_gives_the_logits_that_training_scored(pairs, options):
-    model, prompts = scrambled_pointer_model(output_mixing_width=3), [prompt for prompt, _ in pairs]
+    model, prompts = scrambled_pointer_model(), [prompt for prompt, _ in pairs]
 
     wanted = {"max_new_tokens": 4, "output_logits": True, "return_dict_in_generate": True}
     output = model.generate(**prompt_batch(prompts), **wanted, **options)
@@ -102,16 +99,16 @@ def test_generate_gives_the_logits_that_training_scored(pairs, options):
         torch.testing.assert_close(torch.stack(output.logits, dim=1)[row], scored, **CLOSE)
 
 
-@torch.no_grad()
-def test_the_ot_reads_the_question_and_the_sentences_of_the_nodes_and_no_more():
-    model, prompt = scrambled_pointer_model(max_position_embeddings=512), torch.tensor([sentences(1000)])
-    found = model.search(prompt, utility_threshold=99)
-    found.positions[0, 1:] = 502
+def test_short_rows_beside_a_long_one_add_little_to_its_memory():
+    # So long that its words outweigh the nodes of all rows, whose number does not depend on the length.
+    model, long = scrambled_pointer_model(hidden_size=64).train(), (sentences(10_000), [1, 2])
 
-    states = model.model(prompt, search_output=found).last_hidden_state[0]
+    def largest(pairs):
+        with Sizes() as seen:
+            model(**pair_batch(pairs), skip_logits=True).loss.backward()
+        return max(seen.sizes)
 
-    is_read = [0, *(1 + (states[1:] != states[:-1]).any(dim=1).nonzero()[:, 0]).tolist()]
-    assert is_read == [*range(16), *range(500, 505), *range(984, 1000)]
+    assert largest([long, *[(sentences(10), [1, 2])] * 30]) < 1.2 * largest([long])
 
 
 def test_the_limits_are_named():
@@ -119,16 +116,17 @@ def test_the_limits_are_named():
 
     with pytest.raises(ValueError, match="1048577 tokens and the answer needs 1, but a pointer search takes at most"):
         model.generate(torch.ones(1, 2**20 + 1, dtype=torch.long))
-    with pytest.raises(ValueError, match="the answer needs 49, but there is room for 48"):
-        model.generate(long, max_new_tokens=49)
-    with pytest.raises(ValueError, match="Row 0 has 200 tokens, and its prompt is labelled too"):
-        model(long, labels=long, prompt_length=190)
-    assert model.generate(long, max_new_tokens=48).shape == (1, 248)
+    with pytest.raises(ValueError, match="the answer needs 64, but there is room for 63"):
+        model.generate(long, max_new_tokens=64)
+    with pytest.raises(ValueError, match="larger `max_position_embeddings`"):
+        scrambled_pointer_model(output_reads_prompt=True).generate(long, max_new_tokens=1)
+    assert model.generate(long, max_new_tokens=63).shape == (1, 263)
     assert model.generate(long).shape == (1, 220)
 
 
 def test_a_classifier_takes_long_texts(pairs):
     model = SearchTransformerForSequenceClassification(scrambled_pointer_model(num_labels=3).config).eval()
+    model.read_vocabulary(toy_tokenizer())
 
     together = model(**prompt_batch([prompt for prompt, _ in pairs]), labels=torch.arange(5) % 3).logits
 
@@ -172,12 +170,16 @@ def test_rows_that_are_answered_apart_get_the_same_answers(action_space, options
     prompts = prompt_batch([sentences(length) for length in (4, 50, 3, 20, 5)])
     options = {"search_output": model.search(**prompts)} if options == "given nodes" else options
     together, widths = model.generate(**prompts, max_new_tokens=6, **options), []
-    model.get_input_embeddings().register_forward_hook(lambda _, ids, __: widths.append(tuple(ids[0].shape)))
 
+    def watch(_, __, call):
+        if not call["cache"].get_seq_length():
+            widths.append((call["input_ids"] > 0).sum(dim=1))
+
+    model.register_forward_pre_hook(watch, with_kwargs=True)
     monkeypatch.setattr(grouping, "_CALL_COST", 10)
 
     assert model.generate(**prompts, max_new_tokens=6, **options).equal(together)
-    assert {shape for shape in widths if shape[1] > 1} == {(1, 50), (1, 20), (3, 5)}
+    assert [lengths.tolist() for lengths in widths] == [[50], [20], [4, 3, 5]]
 
 
 def test_a_function_that_is_told_of_rows_keeps_the_batch_whole(monkeypatch):
@@ -204,21 +206,3 @@ def test_answers_keep_the_order_of_rows_that_were_parted(monkeypatch):
 
     assert list(generate_answers(model, tokenizer, rows)) == together
     assert [answer.text[:3] for answer in together] == ["Tom", "Bob", "Eva", "Max"]
-
-
-@torch.no_grad()
-def test_an_aside_of_unknown_words_takes_no_time_between_two_facts_and_is_like_no_word():
-    model, tokenizer = shipped("english")
-    aside = " Quantum flux modulates zirconium lattices sporadically."
-
-    def read(between):
-        text = f"Al went to the office.{between} Al has the zorb. Where is Al?"
-        ids = tokenizer(text, return_tensors="pt").input_ids
-        memory = model.model.searcher.plant(model.model.embed_tokens(ids), ids >= 0, ids)[1]
-        lateness, likeness = memory.keys[0, model.config.node_width], memory.keys[0, model.config.node_width + 1 :]
-        return lateness[~memory.places.is_aside[0]], likeness[:, memory.places.is_aside[0]]
-
-    (alone, _), (lateness, likeness) = read(""), read(aside * 5)
-
-    torch.testing.assert_close(lateness, alone, atol=1e-2, rtol=0)
-    assert likeness.shape[1] == 35 and not likeness.any()

@@ -7,10 +7,20 @@ from transformers import AutoModel, AutoModelForCausalLM
 from transformers.dynamic_module_utils import get_class_from_dynamic_module
 
 from backbones import save_backbone
-from helpers import MARKER, VOCAB, pair_batch, random_pairs, scrambled_model, scrambled_pointer_model, tiny_config
+from helpers import (
+    MARKER,
+    STOP,
+    VOCAB,
+    pair_batch,
+    random_pairs,
+    scrambled_model,
+    scrambled_pointer_model,
+    tiny_config,
+    toy_tokenizer,
+)
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM, build_tokenizer, lora_config
 
-IDS = torch.tensor([[3, 4, 5, 3, 6, 7, 4]])
+IDS = torch.tensor([[3, 4, STOP, 5, 3, STOP, 6, 3, STOP, 7, 4, STOP, 4, 5]])
 
 
 def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_path):
@@ -19,8 +29,8 @@ def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_
 
     loaded = SearchTransformerConfig.from_pretrained(tmp_path)
 
-    assert (loaded.nodes_per_step, loaded.train_max_nodes, loaded.utility_threshold) == (16, 96, 2.0)
-    assert (loaded.node_width, loaded.hidden_size, loaded.expansion_config.hidden_size) == (32, 64, 32)
+    assert (loaded.nodes_per_step, loaded.train_max_nodes, loaded.utility_threshold) == (16, 160, 2.0)
+    assert (loaded.node_width, loaded.hidden_size, loaded.expansion_config.hidden_size) == (48, 48, 48)
     assert (SearchTransformerConfig().action_space, SearchTransformerConfig().nodes_per_step) == ("latent", 1)
 
 
@@ -35,10 +45,14 @@ def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_
         ({"train_node_selection": "hard_gumbel"}, "straight-through"),
         ({"token_mixing_width": 0}, "token_mixing_width"),
         ({"nodes_per_step": 0}, "`nodes_per_step` must be an integer"),
-        ({"search_share": 0}, "search_share"),
-        ({"search_share": 1.5}, "search_share"),
-        ({"action_space": "latent", "nodes_per_step": 1, "search_share": 0.5}, "Leave `search_share` out"),
-        ({"action_space": "latent", "nodes_per_step": 1, "check_answers": True}, "Leave `check_answers` out"),
+        ({"search_share": 0.5}, "belonged to an earlier pointer search"),
+        ({"joins": "always"}, "belonged to an earlier pointer search"),
+        ({"node_gradient_clip": 0.25}, "no use for `node_gradient_clip`"),
+        ({"link_length": 0}, "`link_length` must be an integer"),
+        ({"num_attention_heads": 1}, "2 attention heads or more"),
+        ({"check_answers": True, "output_reads_prompt": False}, "Set `output_reads_prompt`"),
+        ({"action_space": "latent", "nodes_per_step": 1, "check_answers": True}, "no use for `check_answers`"),
+        ({"action_space": "latent", "nodes_per_step": 1, "fact_length": 9}, "no use for `fact_length`"),
         ({"action_space": "latent", "nodes_per_step": 2}, "one node a step"),
         ({"action_space": "latent", "nodes_per_step": 1, "output_mixing_width": 2}, "no use for `output_mixing_width`"),
     ],
@@ -52,11 +66,11 @@ def test_a_setting_that_cannot_work_raises(settings, message):
 @pytest.mark.parametrize(
     ("call", "message"),
     [
-        (lambda model: model.generate(IDS, num_votes=3), "already sums over its paths"),
+        (lambda model: model.generate(IDS, num_votes=3), "already follows many paths"),
         (lambda model: model.search(IDS, search_strategy="random"), "cannot follow"),
         (lambda model: model.compile_search(), "cannot be compiled"),
-        (lambda model: model(IDS, search_output=scrambled_model(node_size=8).search(IDS)), "from a pointer search"),
-        (lambda model: model.search(IDS, node_selection="sample", gumbel_noise=torch.zeros(1, 9, 2)), "at least"),
+        (lambda model: model(IDS, search_output=scrambled_model().search(IDS)), "from a pointer search"),
+        (lambda model: model.search(IDS, node_selection="sample", gumbel_noise=torch.zeros(1, 9, 1)), "at least"),
     ],
 )
 def test_a_call_that_cannot_work_raises(call, message):
@@ -92,42 +106,28 @@ def test_the_auto_classes_and_the_saved_code_load_it(tmp_path):
 @pytest.mark.parametrize("max_nodes", [1, 12])
 def test_every_weight_of_a_new_model_gets_a_gradient_as_ddp_needs(max_nodes):
     model = SearchTransformerForCausalLM(tiny_config(action_space="pointer"))
+    model.read_vocabulary(toy_tokenizer())
 
     model(**pair_batch(random_pairs()), max_nodes=max_nodes).loss.backward()
 
     assert [name for name, weight in model.named_parameters() if weight.grad is None] == []
 
 
-def test_the_search_learns_nothing_until_the_optimiser_has_run_its_clock_up():
-    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer"))
-    optimizer, learns = torch.optim.AdamW(model.parameters(), lr=0.1), []
-    for _ in range(9):
-        model(**pair_batch(random_pairs())).loss.backward()
-        learns.append(bool(model.model.searcher.expansion.policy.weight.grad.any()))
-        optimizer.step()
-        optimizer.zero_grad()
-
-    assert learns == [False] * 6 + [True] * 3
-
-
-@pytest.mark.parametrize("how", ["autocast", "bfloat16", "float16", "checkpointing", "clip", "plain text"])
+@pytest.mark.parametrize("how", ["autocast", "bfloat16", "float16", "checkpointing", "plain text"])
 def test_training_gives_finite_gradients(how):
-    model, batch = (
-        scrambled_pointer_model(node_gradient_clip=0.25 if how == "clip" else None).train(),
-        pair_batch(random_pairs()),
-    )
+    model, batch = scrambled_pointer_model().train(), pair_batch([(IDS[0].tolist(), [3, 7]), *random_pairs()])
     if how.endswith("float16"):
         model.to(getattr(torch, how))
     elif how == "checkpointing":
         model.activation_checkpointing_enable()
     elif how == "plain text":
-        batch = {"input_ids": IDS, "labels": IDS}
+        batch = {"input_ids": IDS, "labels": IDS, "prompt_length": 12}
 
     with torch.autocast("cpu", enabled=how == "autocast"):
         loss = model(**batch).loss
     loss.backward()
 
-    assert model.model.searcher.expansion.policy.weight.grad.any()
+    assert model.model.searcher.expansion.send.weight.grad.any()
     assert all(weight.grad.isfinite().all() for weight in model.parameters())
 
 
@@ -135,52 +135,14 @@ def test_training_gives_finite_gradients(how):
 def test_a_token_that_is_added_can_be_copied(tmp_path):
     model = scrambled_pointer_model()
     model.resize_token_embeddings(VOCAB + 2)
-
-    probs = model(torch.tensor([[VOCAB + 1, 3, VOCAB + 1, MARKER]]), logits_to_keep=1).logits[0, 0].exp()
-
-    assert probs[VOCAB + 1] > probs[VOCAB]
+    model.read_vocabulary(toy_tokenizer(VOCAB + 2))
     model.save_pretrained(tmp_path)
-    word_ids = AutoModel.from_pretrained(tmp_path).searcher.reading.spellings.word_ids
-    assert word_ids.tolist() == [2 if token == 9 else token for token in range(VOCAB + 2)]
+    model.model.searcher.reader.copy.register_forward_hook(lambda *hooked: hooked[2] * 0 + 20)
 
+    probs = model(torch.tensor([[VOCAB + 1, MARKER]]), logits_to_keep=1).logits[0, 0].exp()
 
-@pytest.mark.parametrize("kind", ["word", "bpe"])
-def test_a_word_is_matched_in_any_case_and_after_any_space_but_a_letter_keeps_its_case(kind):
-    tokenizer = build_tokenizer(["Emily met (emily) and EMILY, or A met a Ωmega."] * 9, kind, min_rows=1)
-    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
-
-    model.read_vocabulary(tokenizer)
-
-    def words(*texts):
-        ids = [tokenizer(text).input_ids[-1] for text in texts]
-        assert len(set(ids)) == len(ids)
-        return set(model.model.searcher.reading.spellings(torch.tensor(ids))[0].tolist())
-
-    assert len(words("Emily", "(emily", "EMILY")) == 1
-    assert len(words("A", "a", "met", "Emily")) == 4
-    assert model.model.searcher.reading.spellings.word_ids.bincount().max() == 3
-
-
-@pytest.mark.parametrize("kind", ["word", "bpe"])
-@pytest.mark.parametrize(
-    ("text", "sentences", "asks"),
-    [
-        ("Al runs . Bo , too ! Who won ? Say", [0] * 3 + [1] * 4 + [2] * 3 + [3], [7, 8, 9, 10]),
-        ("Who won ? Al runs\nBo runs and runs .", [0] * 3 + [1] * 3 + [2] * 5, [0, 1, 2]),
-        ("Name one . Al runs<|eos|> Bo runs", [0] * 3 + [1] * 3 + [2] * 2, [0, 1, 2, 6, 7]),
-        ("a b , c d ; d ? a", [0] * 3 + [1] * 3 + [2] * 2 + [3], [6, 7, 8]),
-    ],
-)
-def test_a_prompt_is_split_into_sentences_of_which_one_asks(kind, text, sentences, asks):
-    tokenizer = build_tokenizer([text] * 9, kind, min_rows=1)
-    model = SearchTransformerForCausalLM(tiny_config(action_space="pointer", vocab_size=len(tokenizer) + VOCAB))
-    model.read_vocabulary(tokenizer)
-    ids = tokenizer(text, return_tensors="pt").input_ids
-
-    places = model.model.searcher.reading(model.model.embed_tokens(ids), ids >= 0, ids)
-
-    assert places.sentences[0].tolist() == sentences
-    assert (places.question[0] > 1).nonzero()[:, 0].tolist() == asks
+    assert probs[VOCAB + 1] > 0.5
+    assert not AutoModel.from_pretrained(tmp_path).searcher.reading.words.weight[VOCAB:].any()
 
 
 def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_large():
@@ -193,12 +155,11 @@ def test_read_vocabulary_refuses_a_latent_search_and_a_tokenizer_that_is_too_lar
 
 def test_freezing_et_and_tt_fixes_the_tree_and_adapters_train_it():
     frozen = scrambled_pointer_model(output_mixing_width=3).freeze("expansion", "transition", "output").train()
-    assert not frozen.search(IDS).nodes.requires_grad
-    assert not frozen.model(IDS, prompt_length=2).last_hidden_state.requires_grad
+    assert not any(weight.requires_grad for weight in frozen.parameters())
 
     model = scrambled_pointer_model(output_mixing_width=3)
     adapted = get_peft_model(model, lora_config(model)).train()
-    adapted(**pair_batch(random_pairs())).loss.backward()
+    adapted(**pair_batch([(IDS[0].tolist(), [3, 7])])).loss.backward()
 
     trained = {name for name, weight in adapted.named_parameters() if weight.grad is not None and weight.grad.any()}
-    assert all(any(part in name for name in trained) for part in ("policy", "reading", "goal", "lora_B"))
+    assert all(any(part in name for name in trained) for part in ("send", "reading", "offsets", "reader", "lora_B"))

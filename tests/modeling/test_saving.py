@@ -34,7 +34,7 @@ def test_the_auto_classes_load_what_was_saved(tmp_path, settings):
     loaded, base = AutoModelForCausalLM.from_pretrained(tmp_path), AutoModel.from_pretrained(tmp_path)
 
     assert (tmp_path / "model.safetensors").exists()
-    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 1
+    assert json.loads((tmp_path / "config.json").read_text())["format_version"] == 2
     assert type(AutoConfig.from_pretrained(tmp_path)) is SearchTransformerConfig
     assert (type(loaded), type(base)) == (SearchTransformerForCausalLM, SearchTransformerModel)
     torch.testing.assert_close(loaded.state_dict(), model.state_dict(), atol=0, rtol=0)

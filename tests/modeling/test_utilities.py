@@ -1,8 +1,8 @@
 import pytest
 import torch
 
-from search_transformer.objectives.targets import attention_targets, sufficiency_targets, utility_loss
 from search_transformer.search.halting import reaches_threshold
+from search_transformer.search.latent.targets import attention_targets, sufficiency_targets, utility_loss
 
 ALL = torch.ones(1, 5, dtype=torch.bool)
 

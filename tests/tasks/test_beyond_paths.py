@@ -132,3 +132,38 @@ def test_public_test_problems_are_never_drawn_for_training():
 def test_a_prompt_of_another_kind_is_refused(task, prompt):
     with pytest.raises(ValueError, match="such as"):
         task.score({"prompt": prompt}, "1")
+
+
+MAINTAINERS = (
+    "libc6-dev is part of libc6. Mary O'Neil maintains libc6. Mary O'Neil reports to Mary Ann O'Neil. "
+    "Mary Ann O'Neil reports to Ann O'Neil. libz-dev is part of libz. "
+)
+
+
+@pytest.mark.parametrize(
+    ("question", "answer"),
+    [
+        ("Who looks after libc6-dev?", "Mary O'Neil"),
+        ("Who has the last word on libc6-dev?", "Ann O'Neil"),
+        ("Who has the last word on libz-dev?", "nobody"),
+    ],
+)
+def test_maintainers_are_told_apart_by_their_whole_names(question, answer):
+    task, row = get_task("maintainers"), {"prompt": MAINTAINERS + question}
+
+    assert task.score(row, answer) and not task.score(row, "Mary Ann O'Neil")
+    assert [task.further_scores(row, each)["invented"] for each in (answer, "Mary Ann")] == [False, True]
+
+
+def test_belongings_are_counted_and_listed_as_the_story_leaves_them():
+    story = "Ana took the map. Ana found the key. Dev picked up the rope. Ana lost the map. Dev gave the rope to Ana. "
+    answers = {
+        "What does Ana have?": "key, rope",
+        "How many things does Ana have?": "two",
+        "What does Dev have?": "nothing",
+    }
+
+    assert all(
+        get_task("belongings").score({"prompt": story + question}, answer) for question, answer in answers.items()
+    )
+    assert not get_task("belongings").score({"prompt": f"{story}What does Ana have?"}, "key, map, rope")

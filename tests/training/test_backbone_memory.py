@@ -8,7 +8,7 @@ from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
 from helpers import lookup_rows, pair_batch, write_jsonl
-from search_transformer.answer.correction import unread_states
+from search_transformer.search.pointer.backbone import unread_states
 from search_transformer.training import backbone_memory
 from search_transformer.training.backbone_memory import BackboneMemory
 from search_transformer_cli import main

@@ -6,7 +6,7 @@ import torch
 from helpers import tiny_config
 from search_transformer import SearchTrainingArguments, SearchTransformerForCausalLM
 from search_transformer.tasks import get_task
-from search_transformer.training.curriculum import ColumnCurriculum, TaskCurriculum
+from search_transformer.training.curriculum import ColumnCurriculum, ShortFirst, TaskCurriculum
 from search_transformer.training.optimizer import MuonWithAdamW, build_optimizer
 
 
@@ -89,3 +89,14 @@ def test_a_column_opens_its_rows_in_order():
     assert {(row["size"], newest) for row, newest in map(curriculum.draw, range(50))} == {(2, False), (5, True)}
     with pytest.raises(ValueError, match=r"Row 1.*'size' must hold an integer"):
         ColumnCurriculum([{"size": 1}, {}], "size", threshold=0.88, seed=0)
+
+
+def test_the_short_rows_come_first_and_all_rows_in_the_end():
+    lengths = [index % 50 for index in range(10_000)]
+    curriculum = ShortFirst(lengths, lengths, seed=0, progress=lambda step: step / 100)
+
+    def longest(step):
+        curriculum.begin_step(step)
+        return max(curriculum.draw(index)[0] for index in range(300))
+
+    assert [longest(step) for step in (0, 50, 100, 1000)] == [4, 16, 49, 49]

@@ -1,0 +1,1 @@
+"""`generate`, and what it can do beyond the stock one."""

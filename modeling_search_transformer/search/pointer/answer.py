@@ -1,0 +1,201 @@
+"""Runs the search over facts and its OT, on whole rows or from a cache."""
+
+from typing import Any
+
+import torch
+import torch.nn.functional as F
+from transformers import Cache
+
+from ...answer.cache import add_answer_slots, prepare_cache
+from ...answer.reader import continue_from_cache, read_rows
+from ...batch import IGNORE_INDEX, Inputs, Layout, gather_tokens, prompts_alone, true_columns
+from ...blocks.stack import repeat_heads, through
+from ...objectives.losses import Head, label_log_probs
+from ..answering import Answering, Call, Columns
+from .backbone import summarise
+from .context import Context
+from .copying import safe_log
+from .loss import word_shares, word_utility_loss
+from .writing import Writing
+
+# Tokens of which the OT is about sure count alike, and not by the noise in how sure it is.
+_LEAST_SURPRISE = 0.02
+
+
+class Continuing(Answering):
+    """The states and the logits of some columns.
+
+    Attributes:
+        layers: A backbone's states. Without one, those of the prompt if they are needed, and else none.
+        done: (batch, input length). How many of the answer's tokens each column has seen. Negative within the prompt.
+        theirs: (batch, tokens so far, hidden_size). A backbone's states.
+    """
+
+    writing: Writing
+    done: torch.Tensor
+    theirs: torch.Tensor | None = None
+
+    @property
+    def num_layers(self) -> int:
+        return len(self.layers if self.writing.has_backbone else self.writing.reading.layers)
+
+    def states(self, keep: Columns, layer: int = -1) -> torch.Tensor:
+        if self.writing.has_backbone:
+            return super().states(keep, layer)
+        done = self.done[:, keep]
+        tail = gather_tokens(self.writing.reading.layers[layer], done.clamp_min(0))
+        if not self.layers:
+            return tail
+        head = gather_tokens(self.layers[layer], self.positions[:, keep].clamp_max(self.layers[layer].shape[1] - 1))
+        return torch.where(done[..., None] < 0, head, tail.to(head.dtype))
+
+    def logits(self, head: Head, keep: Columns) -> torch.Tensor:
+        logits, done, writing = super().logits(head, keep), self.done[:, keep], self.writing
+        start = writing.matches.last_clean_cut(done.clamp_min(0).amin(dim=1))
+        index, answers = (done - start).clamp_min(0), (done >= 0,)
+        if self.theirs is None:
+            probs = gather_tokens(writing.predict(head, start=start).probs, index)[answers]
+            return logits.index_put(answers, (probs + 1e-30).log().to(logits.dtype))
+        following = F.pad(writing.answer[:, start:], (0, 1)).clamp_min(0)[..., None]
+        of_following = head(self.theirs[:, start:]).float().log_softmax(dim=2).gather(2, following)[..., 0]
+        own = writing.predict(head, of_following, start).with_say(writing.say()[:, start:])
+        probs, left = (gather_tokens(each, index)[answers] for each in (own.probs, own.left[..., None]))
+        theirs = logits[answers].float()
+        mixed = torch.logaddexp(safe_log(probs) + theirs.logsumexp(dim=1, keepdim=True), safe_log(left) + theirs)
+        return logits.index_put(answers, mixed.to(logits.dtype))
+
+
+class PointerAnswering(Continuing):
+    """
+    Attributes:
+        tree: The `FactTree`, unless the nodes were given.
+        shares: (batch, words). What `word_shares` gives, once there are losses.
+    """
+
+    tree: Any
+
+    def __init__(self, model: Any, call: Call) -> None:
+        super().__init__([], call.layout.positions)
+        layout, searcher, tail = call.layout, model.searcher, call.layout.tail_positions
+        self.model, self.layout, self.done = model, layout, layout.positions - layout.prompt_length[:, None] + 1
+        ids, summary, self._remembered = _ids(model, call.inputs, layout), None, None
+        if call.remembered is not None:
+            remembered = gather_tokens(call.remembered, layout.columns)
+            summary, self._remembered = remembered[..., :-1], remembered[..., -1]
+        elif model.config.corrects_backbone:
+            embeddings = call.inputs.embed(model, layout.columns)
+            self.reader, self.layers = read_rows(model, embeddings, layout, all_layers=call.all_layers)
+            summary, self.theirs = summarise(self.layers[-1]), gather_tokens(self.layers[-1], tail)
+
+        prompts = prompts_alone(layout, summary, ids)
+        self.found, self.tree = call.search(prompts) if call.found is None else (call.found, None)
+        self.facts = searcher.facts_of(prompts[2], prompts[1]) if self.tree is None else self.tree.facts
+        context = Context.of(searcher, self.facts, self.found, layout)
+        if summary is None:
+            self._read_prompts(context, ids, call)
+        answer = ids.gather(1, tail).masked_fill(~layout.tail_mask, -1)[:, 1:]
+        summary = None if summary is None else gather_tokens(summary, tail)
+        self.writing = Writing(model, context, answer, summary, call.all_layers)
+
+    def _read_prompts(self, context: Context, ids: torch.Tensor, call: Call) -> None:
+        """An OT that does not read the prompt takes each of its tokens alone, and only if their states are needed."""
+        model, layout = self.model, self.layout
+        needs_head = call.all_layers or layout.needs_head(call.keep)
+        if not (needs_head or model.config.output_reads_prompt):
+            return
+        head = through(model.token_mixing, through(model.embed_tokens, ids[:, : layout.head_mask.shape[1]]))
+        if model.config.output_reads_prompt:
+            keys_values, layers = model.output.encode(head, states=needs_head, all_layers=call.all_layers)
+            context.add_prompts(keys_values, ids, layout, model.config.output_mixing_width)
+        else:
+            layers = model.output.run(head, ids.new_zeros(1, 1), _attend_to_itself, call.all_layers)
+        self.layers = list(layers)
+
+    @classmethod
+    def start(cls, model: Any, call: Call) -> Answering:
+        return cls(model, call)
+
+    @staticmethod
+    def prompts(model: Any, inputs: Inputs, layout: Layout) -> tuple[Any, ...]:
+        summary = None
+        if model.config.corrects_backbone:
+            summary = summarise(read_rows(model, inputs.embed(model, layout.columns), layout)[1][-1])
+        return prompts_alone(layout, summary, _ids(model, inputs, layout))
+
+    def fill(self, cache: Any) -> Cache:
+        if self.theirs is None:
+            cache = prepare_cache(cache, 0, 0, keeps_answer=True)
+        else:
+            cache = self.reader.fill(cache, self.positions.shape[1], keeps_answer=True)
+        # Beams share it, and each finds its own by the row that the cache keeps for it.
+        cache._context, rows = self.writing.context, torch.arange(len(self.done), device=self.done.device)
+        add_answer_slots(cache, F.pad(self.writing.answer, (1, 0)), self.layout.tail_mask, self.theirs, rows)
+        return cache
+
+    @classmethod
+    def resume(cls, model: Any, inputs: Inputs, real: torch.Tensor, cache: Any, all_layers: bool) -> Answering:
+        layers = []
+        if model.config.corrects_backbone:
+            layers = list(continue_from_cache(model, inputs.embed(model), real, cache, all_layers))
+        ids, is_real, states, rows = add_answer_slots(cache, inputs.token_ids(model), real, *layers[-1:])
+        (slots, mask), context = true_columns(is_real), cache._context[rows]
+        result = Continuing(layers, torch.arange(real.shape[1], device=real.device).expand_as(real))
+        result.done = is_real.cumsum(dim=1)[:, -real.shape[1] :] - 1
+        for length, done in zip(context.prompt_length.tolist(), result.done[:, -1].tolist(), strict=True):
+            model.config.check_lengths("The answer is too long", length, done)
+        result.theirs = gather_tokens(states, slots).to(layers[-1].dtype) if layers else None
+        answer = ids.gather(1, slots).masked_fill(~mask, -1)[:, 1:]
+        summary = None if result.theirs is None else summarise(result.theirs)
+        result.writing = Writing(model, context, answer, summary, all_layers)
+        return result
+
+    def losses(self, head: Head) -> dict[str, torch.Tensor]:
+        layout, writing, labels = self.layout, self.writing, self.layout.tail_labels
+        known, counted = self._known_log_probs(head), labels != IGNORE_INDEX
+        theirs = known.gather(1, layout.tail_positions) if writing.has_backbone else None
+        own = writing.predict(head, theirs)
+        # A search that is learning must have its say, or it would never earn one.
+        if writing.has_backbone and not (self.model.training and self.model.searcher.is_learning):
+            own = own.with_say(writing.say())
+        log_probs, is_likeliest = own.of_labels(labels.clamp_min(0), theirs)
+        log_probs = log_probs * counted
+        in_prompt = known[:, : layout.head_mask.shape[1]].nan_to_num(neginf=0) * layout.head_mask
+        total = log_probs.sum(dim=1) + in_prompt.sum(dim=1)
+
+        # The end token says nothing of the answer, unless it is the only one.
+        is_told = counted & (counted.cumsum(dim=1) < counted.sum(dim=1, keepdim=True).clamp_min(2))
+        self.shares = word_shares(writing, own, (_LEAST_SURPRISE - log_probs.detach()) * is_told)
+        count = (layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
+        return self._with_utility(-total / count, log_probs.sum(dim=1), (is_likeliest | ~counted).all(dim=1))
+
+    def _known_log_probs(self, head: Head) -> torch.Tensor:
+        """(batch, positions). Of all labels in a backbone. Without one, of those in the prompt, as in plain text."""
+        labels: Any = self.layout.labels
+        if self._remembered is not None:
+            return self._remembered
+        if not self.writing.has_backbone:
+            labels = labels[:, : self.layout.head_mask.shape[1]].masked_fill(~self.layout.head_mask, IGNORE_INDEX)
+        return label_log_probs(self.layers[-1], labels, head) if self.layers else torch.zeros_like(labels).float()
+
+    def classify(self, head: Head) -> tuple[torch.Tensor, dict[str, torch.Tensor] | None]:
+        reading = self.writing.reading
+        log_probs = head(reading.layers[-1][:, :1]).float().log_softmax(dim=2)
+        if self.layout.labels is None:
+            return log_probs, None
+        labels, self.shares = self.layout.tail_labels[:, :1], reading.attention[:, 0]
+        chosen = log_probs[:, 0].gather(1, labels)[:, 0]
+        return log_probs, self._with_utility(-chosen, chosen, (log_probs.argmax(dim=2) == labels)[:, 0])
+
+    def _with_utility(self, lm: torch.Tensor, log_probs: torch.Tensor, correct: torch.Tensor) -> dict[str, Any]:
+        chances = log_probs.detach().exp()
+        utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, self.shares, chances)
+        loss = lm + self.model.config.utility_loss_weight * utility
+        return {"loss": loss, "lm_loss": lm, "utility_loss": utility, "answer_correct": correct}
+
+
+def _ids(model: Any, inputs: Inputs, layout: Layout) -> torch.Tensor:
+    return inputs.token_ids(model).gather(1, layout.columns)
+
+
+def _attend_to_itself(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: float) -> Any:
+    return repeat_heads(value, query)

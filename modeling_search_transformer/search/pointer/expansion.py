@@ -1,0 +1,36 @@
+"""The Expansion Transformer (ET): what each word of a node tells its other mentions, and how loudly."""
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ...blocks.stack import Stack, through
+from ...configuration import SearchTransformerConfig
+from .blocks import FactBlocks, Gate
+from .prompts import Facts, take
+from .transition import Readings
+
+# At first a word with one other mention sends this share of its weight, and one with this many sends far less.
+_FIRST_SHARE, _MANY_MENTIONS = 0.73, 16
+
+
+class FactExpansion(FactBlocks):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        blocks, self.channels = config.expansion_config, config.num_channels
+        super().__init__(Stack(blocks, config.node_width), blocks.num_attention_heads, config.attention_reach)
+        self.send = Gate(self.stack.width, self.channels + 2)
+        self.value = nn.Linear(self.stack.width, (self.channels + 2) * config.message_width)
+
+    def forward(self, facts: Facts, nodes: Readings) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Node and action selection (a1). Returns the mentions that send, their messages, and their nodes."""
+        states = self.read(nodes.states, facts.sizes[nodes.facts])[0]
+        mentions, owners = facts.index.mentions_at(nodes.words)
+        others = facts.index.counts[mentions] - 1.0
+        share = (
+            _FIRST_SHARE * facts.loudness[nodes.words[owners]] / others.sqrt() / (1 + (others / _MANY_MENTIONS) ** 2)
+        )
+        gates, vectors = (take(through(layer, states).float(), owners) for layer in (self.send, self.value))
+        sent = take(nodes.weights, owners) * (gates[:, :-2] + share.logit()[:, None]).sigmoid()
+        ordered = sent.sum(dim=1, keepdim=True) * (2 * gates[:, -2:]).clamp(-12, 12).exp()
+        messages = F.pad(vectors.unflatten(1, (self.channels + 2, -1)), (0, 1), value=1)
+        return mentions, messages * torch.cat([sent, ordered], dim=1)[..., None], nodes.numbers[nodes.owners[owners]]

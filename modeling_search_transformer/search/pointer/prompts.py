@@ -1,0 +1,103 @@
+"""The facts of a batch of prompts, as flat lists: a row costs what its own words cost, whatever its neighbours'."""
+
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+
+from ...batch import length_mask
+from ...facts import Prompt, WordIndex, spread
+
+# A quieter word is wording, and so is no part of a name.
+WORDING = 0.3
+_WORDING_IMPORTANCE = 0.01
+
+
+def lay_out(sizes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """For groups that follow one another: their indices, (groups, longest), and which of those are real."""
+    mask = length_mask(sizes, int(sizes.max()))
+    return ((sizes.cumsum(dim=0) - sizes)[:, None] + torch.arange(mask.shape[1], device=sizes.device)) * mask, mask
+
+
+def take(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
+    """`values[index]`, whose backward pass is several times slower on a CPU."""
+    return values.index_select(0, index.flatten()).unflatten(0, index.shape)
+
+
+def add_up_by(values: torch.Tensor, groups: torch.Tensor, count: int) -> torch.Tensor:
+    return values.new_zeros(count, *values.shape[1:]).index_add_(0, groups, values)
+
+
+def largest_by(values: torch.Tensor, groups: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """Each group's largest of the `values`, which are at least 0, and the last index that has it, or -1."""
+    most = values.new_zeros(count).scatter_reduce_(0, groups, values, "amax")
+    indices = torch.where(values == most[groups], torch.arange(len(values), device=values.device), -1)
+    return most, groups.new_full((count,), -1).scatter_reduce_(0, groups, indices, "amax")
+
+
+@dataclass
+class Facts:
+    """
+    Attributes:
+        spellings, tokens, positions, shares, loudness: (words,). As in `Prompt`.
+        word_facts, word_rows: (words,). What each word belongs to.
+        first_words: (batch,). Where each row's words start.
+        sizes, starts, roles, rows: (facts,). Each fact's number of words, its first word, its `Role` and its row.
+        slots, mask: (batch, most facts). Each row's facts.
+    """
+
+    prompts: list[Prompt]
+    spellings: torch.Tensor
+    tokens: torch.Tensor
+    positions: torch.Tensor
+    shares: torch.Tensor
+    loudness: torch.Tensor
+    word_facts: torch.Tensor
+    word_rows: torch.Tensor
+    first_words: torch.Tensor
+    sizes: torch.Tensor
+    starts: torch.Tensor
+    roles: torch.Tensor
+    rows: torch.Tensor
+    slots: torch.Tensor
+    mask: torch.Tensor
+    index: WordIndex
+
+    @classmethod
+    def of(cls, prompts: list[Prompt], link_length: int, device: torch.device) -> Self:
+        def joined(name: str) -> tuple[torch.Tensor, torch.Tensor]:
+            arrays = [getattr(prompt, name) for prompt in prompts]
+            counts = torch.tensor(list(map(len, arrays)), device=device)
+            return torch.from_numpy(np.concatenate(arrays).T.copy()).to(device), counts
+
+        (words, word_counts), (facts, fact_counts), ((shares, loudness), _) = map(
+            joined, ("words", "facts", "commonness")
+        )
+        (spellings, keys, tokens, positions), (sizes, roles) = words.long(), facts[:2].long()
+        word_facts, word_rows, rows = (torch.repeat_interleave(each) for each in (sizes, word_counts, fact_counts))
+        first_words, starts = (each.cumsum(dim=0) - each for each in (word_counts, sizes))
+        is_name = loudness >= WORDING
+        continues = (is_name & is_name.roll(1)).index_fill(0, starts, False)
+        index = WordIndex.of(keys + first_words[word_rows], continues, link_length)
+        of_words = spellings, tokens, positions, shares, loudness, word_facts, word_rows, first_words
+        return cls(prompts, *of_words, sizes, starts, roles, rows, *lay_out(fact_counts), index)
+
+    def words_of(self, facts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+        """Their words, and which of `facts` each is from."""
+        return spread(self.starts[facts], self.sizes[facts])
+
+    @property
+    def importance(self) -> torch.Tensor:
+        """(words,). How far a word's weight says what an answer rests on. Wording is heard from everywhere."""
+        return torch.where(self.loudness < WORDING, _WORDING_IMPORTANCE, 1.0)
+
+    @property
+    def is_linked(self) -> torch.Tensor:
+        """(words,). It is mentioned again."""
+        return self.index.word_counts > 0
+
+    @property
+    def is_telling(self) -> torch.Tensor:
+        """(words,). A word that is neither known nor linked says nothing, and must not water a question down."""
+        return (self.tokens >= 0) | self.is_linked

@@ -1,0 +1,93 @@
+"""Reads each fact once, before the search: a word with its neighbours, and with the question."""
+
+from dataclasses import dataclass
+
+import torch
+import torch.nn.functional as F
+from torch import nn
+
+from ...blocks.stack import ZeroEmbedding, normalize, through
+from ...blocks.token_mixing import TokenMixing
+from ...configuration import SearchTransformerConfig
+from ...facts import Role
+from .blocks import Gate
+from .prompts import Facts, add_up_by, take
+
+# The first and the last fact mostly do not ask, so their logits start this low.
+_END_BIAS = -3.0
+# A mention's logit for being a whole name starts at the first if it is one word, and at the second if it is more.
+_WHOLE_BIAS = 2.0, -1.0
+# Later tokens share the rows of this table. It only breaks ties, and each has a row of its own beside it.
+_COMMON_ROWS = 127
+
+
+@dataclass
+class Words:
+    """
+    Attributes:
+        states: (words, node_width).
+        seeds: (words, channels). Each one's first weight. It is 0 outside the root, or going forward, in a question.
+        wholes: (mentions,). How far each is a whole name. `Mary Ann` in `Mary Ann O'Neil` should neither tell nor hear.
+    """
+
+    states: torch.Tensor
+    seeds: torch.Tensor
+    wholes: torch.Tensor
+
+
+class WordReading(nn.Module):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        super().__init__()
+        width, self.gap = config.node_width, max(config.token_mixing_width - 1, config.token_mixing_lookahead)
+        self.searches_forward = config.searches_forward
+        # Zeros, so that a rare word stays near a new one, and new names need no training of their own.
+        self.words = ZeroEmbedding(config.vocab_size, width)
+        # Common words also start apart. `north` and `south` may differ only together with a second thing, and from
+        # zeros they would never be told apart.
+        self.common = nn.Embedding(_COMMON_ROWS, width)
+        self.marks, self.asks = ZeroEmbedding(2 * len(Role), width), nn.Embedding(2, width)
+        self.token_mixing = TokenMixing(width, config.token_mixing_width, config.token_mixing_lookahead)
+        self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
+        self.question = nn.Linear(width, width)
+        self.seed, self.whole = Gate(width, config.num_channels + 1), Gate(width, config.link_length)
+
+    def embed(self, tokens: torch.Tensor) -> torch.Tensor:
+        """(..., node_width). Zeros for a word that training has not seen."""
+        return through(self.words, tokens.clamp_min(0)) * (tokens >= 0)[..., None]
+
+    @torch.no_grad()
+    def has_seen(self, tokens: torch.Tensor) -> torch.Tensor:
+        return self.embed(tokens).any(dim=-1)
+
+    def forward(self, facts: Facts, added: torch.Tensor | None) -> Words:
+        """`added`, (words, node_width), is what a backbone made of each word."""
+        roles, rows, index = facts.roles[facts.word_facts], facts.word_rows, facts.index
+        states = self.embed(facts.tokens) + through(self.marks, 2 * roles + facts.is_linked)
+        common = through(self.common, facts.tokens % _COMMON_ROWS) * (facts.shares * (facts.tokens >= 0))[:, None]
+        states = (
+            states
+            + common.to(states.dtype)
+            + through(self.asks, (roles == Role.QUESTION).long())
+            + (0 if added is None else added)
+        )
+        # Zeros between the facts keep each from seeing the next.
+        places = torch.arange(len(states), device=rows.device) + self.gap * facts.word_facts
+        apart = states.new_zeros(int(places[-1]) + 1, states.shape[1]).index_copy(0, places, states)
+        states = (states + take(through(self.token_mixing, apart[None])[0], places)) / 2
+        states = normalize(states + through(self.feed_forward, normalize(states)))
+
+        in_root = roles != Role.PLAIN
+        roots = (in_root | self.searches_forward).nonzero()[:, 0]
+        logits = through(self.seed, take(states, roots)).float() + _END_BIAS * (roles[roots, None] != Role.QUESTION)
+        seeds = logits.new_zeros(len(states), logits.shape[1] - 1).index_copy(0, roots, logits[:, 1:].sigmoid())
+        seeds = seeds * (roles != Role.QUESTION)[:, None] if self.searches_forward else seeds
+        shares = (F.softplus(logits[:, :1]) * facts.is_telling[roots, None] + 1e-9) * in_root[roots, None]
+        sums, totals = (
+            add_up_by(each, rows[roots], len(facts.prompts)) for each in (take(states, roots) * shares, shares)
+        )
+        asked = through(self.question, (sums / totals).to(states.dtype))
+
+        wholes = through(self.whole, states).float()
+        wholes = take(wholes.flatten(), index.words * wholes.shape[1] + index.lengths - 1)
+        wholes = (2 * wholes + torch.where(index.lengths == 1, *_WHOLE_BIAS)).sigmoid()
+        return Words(states + take(asked, rows), seeds, wholes)

@@ -1,0 +1,65 @@
+"""Where each word's weight came from. The search does not depend on it: it gives the tree's edges and explanations.
+
+Weight stays in its channel, and one fact may pass it forward in one channel and back in another. So it is followed
+for each word and each channel apart.
+"""
+
+import torch
+
+from .prompts import Facts, largest_by
+from .transition import Readings
+
+# A later node takes over as the source of a weight if it has this many times as much.
+LOUDER = 2.0
+# A word rests on the words of its fact that passed it at least this share of the most that one did.
+_PREMISE_SHARE = 0.1
+
+
+class Sources:
+    def __init__(self, facts: Facts, wholes: torch.Tensor, channels: int) -> None:
+        self.facts, self.wholes = facts, wholes.detach()
+        # For each mention and channel: the weight that it sends, the first node to send about as much, and that much.
+        self._weights, self._first_weights = self.wholes.new_zeros(2, len(wholes), channels).unbind()
+        self._first_nodes = torch.zeros_like(self._weights, dtype=torch.long)
+
+    @torch.no_grad()
+    def post(self, mentions: torch.Tensor, weights: torch.Tensor, nodes: torch.Tensor) -> None:
+        """The `mentions`, which are in the `nodes`, send `weights`, (mentions, channels)."""
+        self._weights[mentions] = weights = weights * self.wholes[mentions, None]
+        which, channels = (weights > LOUDER * self._first_weights[mentions]).nonzero().unbind(dim=1)
+        self._first_weights[mentions[which], channels] = weights[which, channels]
+        self._first_nodes[mentions[which], channels] = nodes[which]
+
+    @torch.no_grad()
+    def flows(self, made: Readings) -> tuple[torch.Tensor, torch.Tensor]:
+        """These nodes' `SearchOutput.word_flows`, with words numbered in the batch, and the amount of each."""
+        starts = self.facts.starts[made.facts][made.owners]
+        places = torch.arange(made.flows.shape[2], device=starts.device)
+        givers = (starts[:, None] + places).clamp_max(len(self.facts.tokens) - 1)
+        amounts = made.flows * self.facts.importance[givers][:, None]
+        most = amounts.amax(dim=2, keepdim=True)
+        # Unless it is the main part, the weight that a word passes to itself is an echo.
+        is_echo = (givers == made.words[:, None])[:, None] & (amounts < most)
+        takers, channels, places = ((amounts > _PREMISE_SHARE * most) & ~is_echo).nonzero().unbind(dim=1)
+        nodes, words = self._heard(made.words)[takers + starts[takers] + places - made.words[takers], channels].unbind(
+            1
+        )
+        flows = torch.stack([made.numbers[made.owners[takers]], made.words[takers], channels, nodes, words], dim=1)
+        return flows[nodes > 0], amounts[takers, channels, places][nodes > 0]
+
+    def _heard(self, words: torch.Tensor) -> torch.Tensor:
+        """(words, channels, 2). The node and the word that each hears most. The node is 0 if there is none."""
+        index, count = self.facts.index, self._weights.shape[1]
+        mentions, owners = index.mentions_at(words)
+        own, links, owners = (
+            (each[:, None] * count + torch.arange(count, device=words.device)).flatten()
+            for each in (mentions, index.links, owners)
+        )
+        weights = self._weights.flatten()
+        first = largest_by(weights, links, index.num_links * count)[1]
+        second = largest_by(weights.index_fill(0, first, 0), links, len(first))[1]
+        senders = torch.where(first[links[own]] == own, second[links[own]], first[links[own]])
+        heard = weights[senders] * self.wholes[own // count] * (senders != own)
+        most, loudest = largest_by(heard, owners, len(words) * count)
+        found = torch.stack([self._first_nodes.flatten()[senders], index.words[senders // count]], dim=1)
+        return (torch.cat([found, found.new_zeros(1, 2)])[loudest] * (most > 0)[:, None]).view(-1, count, 2)

@@ -1,0 +1,106 @@
+"""The Transition Transformer (TT): a fact, read together with what its words hear, becomes a node."""
+
+from dataclasses import dataclass
+
+import torch
+from torch import nn
+
+from ...blocks.stack import Stack, ZeroLinear, normalize, through
+from ...configuration import SearchTransformerConfig
+from ...facts import Role
+from .blocks import SILENCE, FactBlocks
+from .prompts import Facts, add_up_by, take
+from .reading import Words
+
+# Weight w is held with the odds w + this * w². A faint weight is then passed on as it is, a leak dies out, and a loud
+# one is restored, so that it does not dwindle along a path.
+_RESTORING = 33.0
+# What the OT takes for a word's weight if it has none.
+_NO_WEIGHT = 1e-5
+
+
+@dataclass
+class Readings:
+    """The nodes of one step, in order of length, and their words.
+
+    Attributes:
+        facts, numbers: (nodes,). Each node's fact, and its index in its row's tree.
+        words, owners: (words,). Each word's place, and which of these nodes it is in.
+        states: (words, node_width).
+        weights: (words, channels). What the word can send.
+        log_weights: (words, channels). What the OT leans to. In a question it includes what the word heard.
+        utility_logits: (words,). For its share of the OT's attention.
+        flows: (words, channels, longest fact). How much of that each word of its fact passed to it.
+    """
+
+    facts: torch.Tensor
+    numbers: torch.Tensor
+    words: torch.Tensor
+    owners: torch.Tensor
+    states: torch.Tensor
+    weights: torch.Tensor
+    log_weights: torch.Tensor
+    utility_logits: torch.Tensor
+    flows: torch.Tensor
+
+
+class Angles(nn.Module):
+    """Adds up features of a fact's words as angles. Attention takes a mean, and so hardly learns a sum's remainder."""
+
+    def __init__(self, width: int, count: int) -> None:
+        super().__init__()
+        self.to_angles, self.from_angles = nn.Linear(width, count), nn.Linear(2 * count, width)
+
+    def forward(self, words: torch.Tensor, owners: torch.Tensor, num_facts: int) -> torch.Tensor:
+        """`words` and the result are (words, width)."""
+        sums = add_up_by(through(self.to_angles, normalize(words)).float(), owners, num_facts)
+        return take(through(self.from_angles, torch.cat([sums.sin(), sums.cos()], dim=1).to(words.dtype)), owners)
+
+
+class FactTransition(FactBlocks):
+    def __init__(self, config: SearchTransformerConfig) -> None:
+        blocks, width, self.channels = config.transition_config, config.node_width, config.num_channels
+        super().__init__(Stack(blocks, width), blocks.num_attention_heads, config.attention_reach)
+        self.heard = nn.Linear((self.channels + 2) * (config.message_width + 2), width)
+        self.angles = Angles(width, config.num_angles) if config.num_angles else None
+        self.to_node = nn.Identity() if self.stack.width == width else nn.Linear(self.stack.width, width, bias=False)
+        # A low first guess keeps an untrained model from halting at once.
+        self.utility = nn.Sequential(nn.Linear(width + self.channels, width), nn.GELU(), ZeroLinear(width, 1, -5.0))
+
+    def forward(
+        self,
+        facts: Facts,
+        read: Words,
+        chosen: tuple[torch.Tensor, torch.Tensor],
+        messages: torch.Tensor,
+        gains: torch.Tensor | None = None,
+    ) -> Readings:
+        """Node transition (a2, a3). It keeps nothing from the step before: a fact hears, or it stays as it is.
+
+        Args:
+            chosen: The `facts` and the `numbers` of the nodes to make.
+            messages: What `Messages.hear` gives for their words.
+            gains: (batch,). Each row's weight is multiplied by its own.
+        """
+        words, owners = facts.words_of(chosen[0])
+        weights = messages[..., -1].clamp_min(0)
+        vectors = (messages[..., :-1] / (weights[..., None] + SILENCE)).flatten(1)
+        features = torch.cat([vectors, 3 * weights / (1 + weights), (weights + SILENCE / 10).log() / 3 + 1], dim=1)
+        inputs = take(read.states, words)
+        inputs = inputs + through(self.heard, features.to(inputs.dtype))
+        if self.angles is not None:
+            inputs = inputs + self.angles(inputs, owners, len(chosen[0]))
+
+        weights = weights[:, : self.channels] * (1 if gains is None else gains[facts.word_rows[words], None])
+        odds = weights * (1 + _RESTORING * weights)
+        states, passed, flows = self.read(inputs, facts.sizes[chosen[0]], odds / (1 + odds))
+        states = normalize(through(self.to_node, states))
+
+        asks = (facts.roles[chosen[0]] == Role.QUESTION)[owners]
+        log_weights = (passed + weights * asks[:, None] + _NO_WEIGHT).log()
+        places = (words - facts.starts[chosen[0]][owners])[:, None, None].expand(-1, self.channels, 1)
+        flows = flows.scatter_add(2, places, (weights.detach() * asks[:, None])[..., None].to(flows.dtype))
+        # Detached, so that learning when to stop takes nothing from learning to answer.
+        utilities = through(self.utility, torch.cat([states, (log_weights / 3).to(states.dtype)], dim=1).detach())
+        results = states, passed + take(read.seeds, words), log_weights, utilities[:, 0].float(), flows
+        return Readings(*chosen, words, owners, *results)
