@@ -14,6 +14,7 @@ from ..checkpoint.parts import without_peft
 from ..configuration.legacy import is_legacy, refuse_legacy
 from ..facts import Role
 from ..outputs import SearchOutput
+from ..search.pointer.sources import LOUDER
 
 # The answer rests on the words that have at least this share of the largest share in it.
 _USED = 0.2
@@ -61,9 +62,15 @@ def explain_answer(model: Any, prompt: list[int], answer: list[int], found: Sear
     # Of a word's mentions, one is enough.
     order = [word for word in shares.argsort().tolist() if is_used[word]]
     used = {read.words[int(found.word_places[0, word]), 1]: word for word in order}.values()
-    ends = torch.stack([found.word_nodes[0], found.word_places[0], found.word_log_weights[0].argmax(dim=1)], dim=1)
+    # Weight may meet in it from both ends of a path, each in a channel of its own.
+    weights = found.word_log_weights[0].exp()
+    ends = [
+        (int(found.word_nodes[0, word]), int(found.word_places[0, word]), channel)
+        for word in used
+        for channel in (LOUDER * weights[word] >= weights[word].max()).nonzero()[:, 0].tolist()
+    ]
     facts, questions = found.facts[0].tolist(), set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
-    proof = _proof([tuple(ends[word].tolist()) for word in used], found.word_flows[0].tolist(), facts, questions)
+    proof = _proof(ends, found.word_flows[0].tolist(), facts, questions)
 
     text, cited = "".join(model.lexicon().pieces(prompt)), [facts[node] for node in proof]
     by_node = shares.new_zeros(len(facts)).index_add(0, found.word_sources[0].clamp_min(0), shares)

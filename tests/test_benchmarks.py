@@ -214,7 +214,7 @@ def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
 @pytest.mark.parametrize(
     ("name", "accuracy", "unsearched", "further"),
     [
-        ("prosqa", 1.0, 0.05, {}),
+        ("prosqa", 1.0, 0.0, {}),
         ("prosqa_latent", 0.935, 0.18, {}),
         ("blocksworld_latent", 0.92, 0.0, {"optimal": 0.865}),
     ],
