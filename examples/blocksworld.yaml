@@ -23,7 +23,8 @@ output_mixing_width: 2
 node_size: 16
 nodes_per_step: 1
 train_max_nodes: 1
-max_nodes: 1
+# Below `halting_epsilon`, so the search ends with its first step.
+utility_threshold: 0.1
 check_answers: true
 # All sizes open at once, and replay then spreads the steps over them.
 curriculum_threshold: 0.0

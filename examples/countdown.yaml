@@ -9,7 +9,8 @@ output_mixing_width: 6
 node_size: 16
 nodes_per_step: 1
 train_max_nodes: 1
-max_nodes: 1
+# Below `halting_epsilon`, so the search ends with its first step.
+utility_threshold: 0.1
 check_answers: true
 per_device_train_batch_size: 32
 short_first_steps: 0

@@ -75,4 +75,7 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
     baseline = Run(
         f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4, 16), follows=name, files=run.files
     )
-    return [timed(replace(recipe, also=with_beams(run.evaluate, 4, 64)), TIME[name] * minutes), baseline]
+    # The prompt is one sentence, so there is no fact to cite.
+    controlled = [*run.evaluate, "--only_controls", "no_nodes", "one_beam", "shortcut"]
+    recipe = replace(recipe, evaluate=controlled, also=with_beams(run.evaluate, 4, 64))
+    return [timed(recipe, TIME[name] * minutes), baseline]

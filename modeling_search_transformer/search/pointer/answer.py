@@ -16,7 +16,7 @@ from .backbone import summarise
 from .context import Context
 from .copying import safe_log
 from .loss import word_shares, word_utility_loss
-from .writing import Writing
+from .writing import Drafts, Writing
 
 # Tokens of which the OT is about sure count alike, and not by the noise in how sure it is.
 _LEAST_SURPRISE = 0.02
@@ -128,7 +128,7 @@ class PointerAnswering(Continuing):
         else:
             cache = self.reader.fill(cache, self.positions.shape[1], keeps_answer=True)
         # Beams share it, and each finds its own by the row that the cache keeps for it.
-        cache._context, rows = self.writing.context, torch.arange(len(self.done), device=self.done.device)
+        cache._drafts, rows = Drafts(self.writing.context), torch.arange(len(self.done), device=self.done.device)
         add_answer_slots(cache, F.pad(self.writing.answer, (1, 0)), self.layout.tail_mask, self.theirs, rows)
         return cache
 
@@ -138,15 +138,17 @@ class PointerAnswering(Continuing):
         if model.config.corrects_backbone:
             layers = list(continue_from_cache(model, inputs.embed(model), real, cache, all_layers))
         ids, is_real, states, rows = add_answer_slots(cache, inputs.token_ids(model), real, *layers[-1:])
-        (slots, mask), context = true_columns(is_real), cache._context[rows]
+        (slots, mask), context = true_columns(is_real), cache._drafts.context(rows)
         result = Continuing(layers, torch.arange(real.shape[1], device=real.device).expand_as(real))
         result.done = is_real.cumsum(dim=1)[:, -real.shape[1] :] - 1
-        for length, done in zip(context.prompt_length.tolist(), result.done[:, -1].tolist(), strict=True):
+        for length, done in set(zip(context.prompt_length.tolist(), result.done[:, -1].tolist(), strict=True)):
             model.config.check_lengths("The answer is too long", length, done)
         result.theirs = gather_tokens(states, slots).to(layers[-1].dtype) if layers else None
         answer = ids.gather(1, slots).masked_fill(~mask, -1)[:, 1:]
         summary = None if result.theirs is None else summarise(result.theirs)
-        result.writing = Writing(model, context, answer, summary, all_layers)
+        past = None if all_layers else cache._drafts.past(answer)
+        result.writing = Writing(model, context, answer, summary, all_layers, past)
+        cache._drafts.keep(result.writing)
         return result
 
     def losses(self, head: Head) -> dict[str, torch.Tensor]:

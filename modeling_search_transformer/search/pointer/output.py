@@ -9,6 +9,7 @@ from torch import nn
 
 from ...blocks.stack import Stack, ZeroLinear, repeat_heads, through
 from ...configuration import SearchTransformerConfig
+from ..tree import ByRow
 from .blocks import Gate
 from .context import Context
 from .copying import NUM_FORMS, Matches
@@ -34,11 +35,21 @@ class Reading:
         attention: (..., words). Each word's share in the attention of the heads that lean to the weights. The OT
             always reads the question, so a word of that has as much again as it heard.
         signs: (..., words, 4). What `_BY_ANSWER` weighs.
+        keys_values: (..., layers, 2, heads, head_dim). Those of the answer's tokens.
     """
 
     layers: tuple[torch.Tensor, ...]
     attention: torch.Tensor
     signs: torch.Tensor
+    keys_values: torch.Tensor
+
+
+@dataclass
+class Past(ByRow):
+    """A `Reading`'s last states and its `keys_values`, which later tokens do not change."""
+
+    states: torch.Tensor
+    keys_values: torch.Tensor
 
 
 class NodeReader(nn.Module):
@@ -62,9 +73,18 @@ class NodeReader(nn.Module):
         return through(self.keys_values, states).unflatten(-1, self.shape)
 
     def read(
-        self, stack: Stack, context: Context, embeddings: torch.Tensor, matches: Matches, all_layers: bool = False
+        self,
+        stack: Stack,
+        context: Context,
+        embeddings: torch.Tensor,
+        matches: Matches,
+        all_layers: bool = False,
+        past: Past | None = None,
     ) -> Reading:
-        """`embeddings`, (batch, tokens so far, width), are those of the token that comes before each prediction."""
+        """`embeddings`, (batch, tokens so far, width), are those of the token that comes before each prediction.
+
+        The tokens in `past` are not read again, and have no `attention`.
+        """
         states, length = context.states, embeddings.shape[1]
         is_copied, spelled = matches.copied_words((len(states), length, states.shape[1]))
         places = torch.arange(length, device=states.device)
@@ -86,28 +106,30 @@ class NodeReader(nn.Module):
         added = through(self.inputs, torch.cat([last, asked.expand_as(last)], dim=2))
         inputs = embeddings + (added + through(self.has_copied, (spelled > 0).long())).to(embeddings.dtype)
         positions = visible.sum(dim=2) - 1 + (context.prompt_length[:, None] - 1 if self.reads_prompt else 0)
-        bias, shares = self._bias(context, visible), dict[int, torch.Tensor]()
-        given = (each for each in (context.keys_values, context.prompt_keys_values) if each is not None)
+        done, kept = (0, None) if past is None else (past.states.shape[1], past.keys_values)
+        bias, shares, added_pairs = self._bias(context, visible[:, done:]), dict[int, torch.Tensor](), {}
+        given = (each for each in (context.keys_values, context.prompt_keys_values, kept) if each is not None)
         earlier = [each.flatten(2, 3).transpose(1, 3).unbind(dim=2) for each in given]
 
         def attend(
             layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
         ) -> torch.Tensor:
+            added_pairs[layer] = pair = torch.stack([repeat_heads(key, query), repeat_heads(value, query)])
             key, value = (
-                torch.cat(
-                    [*(each[2 * layer + part].to(own.dtype) for each in earlier), repeat_heads(own, query)], dim=2
-                )
-                for part, own in enumerate((key, value))
+                torch.cat([*(each[2 * layer + part].to(own.dtype) for each in earlier), own], dim=2)
+                for part, own in enumerate(pair)
             )
             weights = ((query * scale @ key.mT).float() + bias).softmax(dim=3)
             shares.setdefault(layer, weights.detach()[:, :2, :, : states.shape[1]].mean(dim=1))
             return F.dropout(weights.to(value.dtype), dropout) @ value
 
-        layers = stack.run(inputs, positions, attend, all_layers)
-        heard = context.asks * context.weights.clamp_max(1)
-        return Reading(
-            layers, F.normalize(torch.stack([*shares.values()]).mean(dim=0) + heard[:, None], p=1, dim=2), signs
-        )
+        layers = stack.run(inputs[:, done:], positions[:, done:], attend, all_layers)
+        keys_values = torch.stack([*added_pairs.values()]).permute(2, 4, 0, 1, 3, 5)
+        if past is not None:
+            layers = (torch.cat([past.states, layers[-1]], dim=1),)
+            keys_values = torch.cat([past.keys_values, keys_values], dim=1)
+        attention = torch.stack([*shares.values()]).mean(dim=0) + (context.asks * context.weights.clamp_max(1))[:, None]
+        return Reading(layers, F.normalize(attention, p=1, dim=2), signs, keys_values)
 
     def _bias(self, context: Context, visible: torch.Tensor) -> torch.Tensor:
         """(batch, heads, tokens so far, words + prompt tokens + tokens so far)."""

@@ -10,6 +10,7 @@ from ...blocks.stack import through
 from ...objectives.losses import Head
 from .context import Context
 from .copying import Matches, next_token_probs, safe_log
+from .output import Past
 
 
 @dataclass
@@ -43,16 +44,22 @@ class Prediction:
 
 
 class Writing:
-    """An answer is short beside its prompt, so `generate` keeps its tokens, and reads them again for each new one.
-
+    """
     Args:
         model: A `SearchTransformerModel`.
         answer: (batch, length), with -1 after its end.
         summary: (batch, length + 1, ...). Of a backbone's states, from the prompt's last token on.
+        past: The OT's reading of the answer's start, if it has one.
     """
 
     def __init__(
-        self, model: Any, context: Context, answer: torch.Tensor, summary: torch.Tensor | None, all_layers: bool
+        self,
+        model: Any,
+        context: Context,
+        answer: torch.Tensor,
+        summary: torch.Tensor | None,
+        all_layers: bool,
+        past: Past | None = None,
     ) -> None:
         self.searcher, self.context, self.answer = model.searcher, context, answer
         self.matches, self.has_backbone = Matches.of(context.forms, answer), summary is not None
@@ -64,7 +71,7 @@ class Writing:
             stack, embeddings = self.searcher.backbone.stack, self.searcher.reading.embed(ids)
             embeddings = embeddings + self.searcher.backbone.for_answer(summary)
         self.reading = self.searcher.reader.read(
-            stack, context, embeddings, self.matches, all_layers and summary is None
+            stack, context, embeddings, self.matches, all_layers and summary is None, past
         )
 
     def predict(self, head: Head, theirs: torch.Tensor | None = None, start: int = 0) -> Prediction:
@@ -95,3 +102,29 @@ class Writing:
         )
         is_own[matches.rows[which], matches.starts[which] + done] = True
         return say[:, None] * 0.5 ** F.pad((~is_own).cumsum(dim=1), (1, 0))
+
+
+class Drafts:
+    """What a cache keeps of the last call. An answer finds its part by its tokens, however the beams were reordered."""
+
+    def __init__(self, context: Context) -> None:
+        self._all, self._context, self._rows = context, context, list(range(len(context.mask)))
+        self._past: Past | None = None
+        self._places: dict[tuple[int, ...], int] = {}
+
+    def context(self, rows: torch.Tensor) -> Context:
+        if rows.tolist() != self._rows:
+            self._context, self._rows = self._all[rows], rows.tolist()
+        return self._context
+
+    def past(self, answer: torch.Tensor) -> Past | None:
+        """If each answer, in the rows of the last `context`, is one token longer than one that was kept."""
+        keys = [(row, *tokens[:-1]) for row, tokens in zip(self._rows, answer.tolist(), strict=True)]
+        if self._past is None or not answer.shape[1] or not all(key in self._places for key in keys):
+            return None
+        return self._past[answer.new_tensor([self._places[key] for key in keys])]
+
+    def keep(self, writing: Writing) -> None:
+        self._past = Past(writing.reading.layers[-1], writing.reading.keys_values)
+        answers = zip(self._rows, writing.answer.tolist(), strict=True)
+        self._places = {(row, *tokens): place for place, (row, tokens) in enumerate(answers)}
