@@ -137,4 +137,4 @@ def lookup_rows():
 def trained_model(name):
     """The folder of a shipped model, or of one that a release shipped."""
     root = Path(__file__).parents[1]
-    return root / ("tests/modeling" if name.endswith("_latent") else "examples") / "checkpoints" / name
+    return root / ("tests/modeling" if name.endswith(("_latent", "_format_1")) else "examples") / "checkpoints" / name

@@ -139,7 +139,8 @@ def test_training_scripts_leave_a_model(script, monkeypatch):
     run_script(*script, "--output_dir", "run", "--max_steps", "2", "--use_cpu", monkeypatch=monkeypatch)
 
     searcher = AutoModelForCausalLM.from_pretrained("run").model.searcher
-    assert (searcher.reading.words if "pairs" in script[0] else searcher.expansion.action).weight.any()
+    # Both start at zero.
+    assert (searcher.reader.query if "pairs" in script[0] else searcher.expansion.action).weight.any()
 
 
 def test_the_script_for_pairs_builds_the_model_that_the_command_line_builds(monkeypatch):

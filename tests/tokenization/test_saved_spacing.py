@@ -13,9 +13,7 @@ from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 SPACES = [" ", "  ", "\t", "\n", "\r\n", "\r", " \n ", "\n\n", "\xa0", "\u2009", "\u3000", "\u2028", " \u200b"]
-each_shipped_model = pytest.mark.parametrize(
-    "name", ["chains", "prosqa", "prosqa_latent", "blocksworld", "blocksworld_latent"]
-)
+WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld", "blocksworld_latent"]
 
 
 def retyped(text, rng):
@@ -24,11 +22,11 @@ def retyped(text, rng):
     return rng.choice(["", "\ufeff", *SPACES]) + re.sub(r"\s+", lambda _: rng.choice(SPACES), text) + rng.choice(SPACES)
 
 
-@each_shipped_model
+@pytest.mark.parametrize("name", WITH_RULES)
 def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
     rng, task, tokenizer = (
         random.Random(0),
-        get_task(name.removesuffix("_latent")),
+        get_task(name.partition("_")[0]),
         AutoTokenizer.from_pretrained(trained_model(name)),
     )
 
@@ -37,9 +35,9 @@ def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
             assert tokenizer(typed).input_ids == tokenizer(prompt).input_ids, typed
 
 
-@each_shipped_model
+@pytest.mark.parametrize("name", [*WITH_RULES, "prosqa"])
 def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, capsys):
-    task, folder = get_task(name.removesuffix("_latent")), str(trained_model(name))
+    task, folder = get_task(name.partition("_")[0]), str(trained_model(name))
     (row,) = task.held_out("validation", 1, task.default_size)
     typed = retyped(row["prompt"], random.Random(0))
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
