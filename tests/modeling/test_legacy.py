@@ -17,7 +17,6 @@ from backbones import perturb_trainable, save_backbone
 from helpers import scrambled_pointer_model, write_jsonl
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer.baselines import BaselineForCausalLM
-from search_transformer.blocks.stack import _dispatch_attention
 from search_transformer.configuration.legacy import legacy_class
 from search_transformer.evaluation import generate_answers
 from search_transformer_cli import main
@@ -110,7 +109,8 @@ def test_loading_one_changes_nothing_for_new_models():
     loaded = AutoModelForCausalLM.from_pretrained("new")
     assert type(loaded) is SearchTransformerForCausalLM is not type(old)
     assert type(transformers.AutoConfig.for_model("search_transformer")) is SearchTransformerConfig
-    assert AttentionInterface()["search_transformer"] is _dispatch_attention
+    # Another test may have loaded a new model's own copy of the code, which registers the same function again.
+    assert AttentionInterface()["search_transformer"].__module__ != type(old).__module__
     assert getattr(transformers, "SearchTransformerForCausalLM", None) is not type(old)
     torch.testing.assert_close(loaded(ids, logits_to_keep=1).logits, model(ids, logits_to_keep=1).logits)
 

@@ -41,9 +41,8 @@ class Sources:
         # Unless it is the main part, the weight that a word passes to itself is an echo.
         is_echo = (givers == made.words[:, None])[:, None] & (amounts < most)
         takers, channels, places = ((amounts > _PREMISE_SHARE * most) & ~is_echo).nonzero().unbind(dim=1)
-        nodes, words = self._heard(made.words)[takers + starts[takers] + places - made.words[takers], channels].unbind(
-            1
-        )
+        slots = takers + givers[takers, places] - made.words[takers]
+        nodes, words = self._heard(made.words)[slots, channels].unbind(dim=1)
         flows = torch.stack([made.numbers[made.owners[takers]], made.words[takers], channels, nodes, words], dim=1)
         return flows[nodes > 0], amounts[takers, channels, places][nodes > 0]
 
