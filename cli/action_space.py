@@ -10,8 +10,8 @@ from .loading import is_backbone, load_config
 from .models import ModelArguments
 from .run_length import interrupted_run
 
-_POINTER_STEPS, _SHORT_FIRST_STEPS = 1200, 800
-_POINTER_RECIPE = {"per_device_train_batch_size": 16, "adam_beta2": 0.98, "decay_ratio": 0.3, "warmup_steps": 20.0}
+_POINTER_STEPS, SHORT_FIRST_STEPS = 1200, 800
+POINTER_RECIPE = {"per_device_train_batch_size": 16, "adam_beta2": 0.98, "decay_ratio": 0.3, "warmup_steps": 20.0}
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
 _FOR_POINTER = ("nodes_per_step", "output_reads_prompt", "output_mixing_width", "check_answers")
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}
@@ -55,11 +55,11 @@ def choose_action_space(
 
 def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, Any]:
     """The arguments whose defaults differ. `args` are those that were parsed without them."""
-    recipe = dict(_POINTER_RECIPE)
+    recipe = dict(POINTER_RECIPE)
     if not args.is_length_given and args.patience_steps is None:
         recipe["max_steps"] = _POINTER_STEPS
     # An epoch has each row once, and the other settings choose an order of their own.
     has_order = args.num_train_epochs > 0 or args.curriculum_column or args.train_sampling_strategy != "random"
     if has_rows and args.curriculum and not has_order:
-        recipe["short_first_steps"] = _SHORT_FIRST_STEPS
+        recipe["short_first_steps"] = SHORT_FIRST_STEPS
     return recipe

@@ -55,8 +55,7 @@ def explain_answer(model: Any, prompt: list[int], answer: list[int], found: Sear
         torch.tensor([start + answer], device=model.device) for start in (prompt, [IGNORE_INDEX] * len(prompt))
     )
     answering = model.model._run(Inputs(ids), {}, len(prompt), found, None, None, False, None, labels, slice(0))[1]
-    answering.losses(model._head)
-    (shares,), read = answering.shares, answering.facts.prompts[0]
+    (shares,), read = answering.shares(model._head), answering.facts.prompts[0]
     uses = shares * answering.writing.context.importance[0] * answering.writing.context.say
     is_used = (uses >= _USED * uses.max()) & (uses > 0)
     # Of a word's mentions, one is enough.

@@ -4,6 +4,7 @@ import html
 import json
 import math
 import os
+from collections.abc import Callable, Iterator
 from dataclasses import asdict, dataclass, field
 from importlib.resources import files
 from itertools import accumulate
@@ -152,45 +153,39 @@ class SearchTrace:
     def _fact_lines(self) -> list[str]:
         """The answer, under each fact those that it rests on, and then the dead ends."""
         text, made = "".join(self.tokens), self.nodes[1 : self.num_nodes + 1]
-        lines = [f"answer {self.nodes[self.num_nodes].answer!r}, after {self.num_nodes} nodes"]
         inner = {premise for index in self.path for premise in self.nodes[index].premises or ()}
-
-        def branches(indices: list[int], prefix: str) -> list[tuple[int, str, str]]:
-            marks = [("└─", "  "), *[("├─", "│ ")] * len(indices)]
-            return [
-                (index, prefix + own, prefix + rest) for index, (own, rest) in zip(indices[::-1], marks, strict=False)
-            ]
-
-        pending, seen = branches([index for index in self.path if index not in inner], ""), set[int]()
-        while pending:
-            index, own_prefix, prefix = pending.pop()
-            fact, premises = self.nodes[index].fact or 0, self.nodes[index].premises or []
-            again = ", as above" * (index in seen and bool(premises))
-            lines.append(f"{own_prefix}● {index} {text[slice(*self.facts[fact])]!r}{again}")
-            pending += [] if index in seen else branches(premises, prefix)
-            seen.add(index)
+        tops = [index for index in self.path if index not in inner]
+        proof = self._branches(tops, lambda node: text[slice(*self.facts[node.fact or 0])])
         reached = {node.fact or 0: None for node in made if (node.path_log_prob or 0) > math.log(_REACHED)}
-        dead = [
-            fact for fact in reached if fact not in {*self.questions, *(self.nodes[index].fact for index in self.path)}
-        ]
-        return lines + [f"○ dead end {text[slice(*self.facts[fact])]!r}" for fact in dead]
+        used = {*self.questions, *(self.nodes[index].fact for index in self.path)}
+        dead = [f"○ dead end {text[slice(*self.facts[fact])]!r}" for fact in reached if fact not in used]
+        return [self._outcome, *proof, *dead]
 
     def _proof_lines(self) -> list[str]:
-        """The answer, and under each node its premises. Those of a node that is used again are not repeated."""
-        lines, seen = list[str](), set[int]()
-        pending = [(self.num_nodes, "", "")]
+        """For a trace of format 3, whose nodes are words."""
+        premises = self.nodes[self.num_nodes].premises or []
+        proof = self._branches(premises, lambda node: self.tokens[node.position or 0].strip())
+        return [f"● {self.num_nodes} {self._outcome}", *proof]
+
+    @property
+    def _outcome(self) -> str:
+        return f"answer {self.nodes[self.num_nodes].answer!r}, after {self.num_nodes} nodes"
+
+    def _branches(self, tops: list[int], text_of: Callable[[TraceNode], str]) -> Iterator[str]:
+        """Under each node its premises. Those of a node that is used again are not repeated."""
+
+        def marked(indices: list[int], prefix: str) -> list[tuple[int, str, str]]:
+            last = [(index, f"{prefix}└─", f"{prefix}  ") for index in indices[-1:]]
+            return last + [(index, f"{prefix}├─", f"{prefix}│ ") for index in reversed(indices[:-1])]
+
+        pending, seen = marked(tops, ""), set[int]()
         while pending:
             index, own_prefix, prefix = pending.pop()
-            node = self.nodes[index]
-            word = repr(self.tokens[node.position or 0].strip())
-            said = word if lines else f"answer {node.answer!r}, after {index} nodes"
-            premises = node.premises or []
-            lines.append(f"{own_prefix}● {index} {said}{', as above' * (index in seen and bool(premises))}")
-            if index not in seen:
-                pending += [(premise, f"{prefix}└─", f"{prefix}  ") for premise in premises[-1:]]
-                pending += [(premise, f"{prefix}├─", f"{prefix}│ ") for premise in reversed(premises[:-1])]
+            premises = self.nodes[index].premises or []
+            again = ", as above" * (index in seen and bool(premises))
+            yield f"{own_prefix}● {index} {text_of(self.nodes[index])!r}{again}"
+            pending += [] if index in seen else marked(premises, prefix)
             seen.add(index)
-        return lines
 
     def _describe(self, index: int) -> str:
         node = self.nodes[index]

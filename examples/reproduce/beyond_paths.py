@@ -66,8 +66,6 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
     test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
     run = generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size))
 
-    recipe = replace(run, train=[*run.train, "--config", EXAMPLES / "countdown.yaml"])
-
     def plain_flags(search_folder: Path) -> list[Any]:
         tokenizer = ["--tokenizer_name_or_path", search_folder]
         return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
@@ -77,5 +75,6 @@ def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Ru
     )
     # The prompt is one sentence, so there is no fact to cite.
     controlled = [*run.evaluate, "--only_controls", "no_nodes", "one_beam", "shortcut"]
-    recipe = replace(recipe, evaluate=controlled, also=with_beams(run.evaluate, 4, 64))
+    training = [*run.train, "--config", EXAMPLES / "countdown.yaml"]
+    recipe = replace(run, train=training, evaluate=controlled, also=with_beams(run.evaluate, 4, 64))
     return [timed(recipe, TIME[name] * minutes), baseline]

@@ -14,6 +14,7 @@ from typing import Any
 
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
+from search_transformer_cli.action_space import POINTER_RECIPE, SHORT_FIRST_STEPS
 
 from .new_names import PATTERNS, also_renamed
 from .public_benchmarks import commonest_answer, existing
@@ -22,7 +23,7 @@ from .runner import Run, slug
 
 MINUTES, FEW_ROWS = 5.0, 300
 # The training arguments that `train` gives a pointer search, which a baseline gets too.
-ARGUMENTS = ["--per_device_train_batch_size", 16, "--adam_beta2", 0.98, "--decay_ratio", 0.3, "--warmup_steps", 20]
+ARGUMENTS = [each for name, value in POINTER_RECIPE.items() for each in (f"--{name}", value)]
 # A baseline gets its size and its tokenizer too.
 MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
 PLAIN = ["--architecture", "plain", *MATCHED, *ARGUMENTS]
@@ -88,7 +89,7 @@ def three_seeds(run: Run) -> list[Run]:
 
 
 def plain(run: Run) -> Run:
-    flags = [*PLAIN, "--short_first_steps", 800]
+    flags = [*PLAIN, "--short_first_steps", SHORT_FIRST_STEPS]
     if run.name == "simplelogic":
         # Some test prompts are long, and only the search has no limit on their length.
         flags += ["--max_position_embeddings", 4096]

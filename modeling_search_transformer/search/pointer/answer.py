@@ -69,7 +69,6 @@ class PointerAnswering(Continuing):
     """
     Attributes:
         tree: The `FactTree`, unless the nodes were given.
-        shares: (batch, words). What `word_shares` gives, once there are losses.
     """
 
     tree: Any
@@ -152,23 +151,29 @@ class PointerAnswering(Continuing):
         return result
 
     def losses(self, head: Head) -> dict[str, torch.Tensor]:
-        layout, writing, labels = self.layout, self.writing, self.layout.tail_labels
-        known, counted = self._known_log_probs(head), labels != IGNORE_INDEX
-        theirs = known.gather(1, layout.tail_positions) if writing.has_backbone else None
-        own = writing.predict(head, theirs)
+        known, head_mask = self._known_log_probs(head), self.layout.head_mask
+        log_probs, is_likeliest, shares = self._of_labels(head, known)
+        in_prompt = known[:, : head_mask.shape[1]].nan_to_num(neginf=0) * head_mask
+        count = (self.layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
+        return self._with_utility(-(log_probs + in_prompt.sum(dim=1)) / count, log_probs, is_likeliest, shares)
+
+    def shares(self, head: Head) -> torch.Tensor:
+        """(batch, words). What `word_shares` gives for the labelled answers."""
+        return self._of_labels(head, self._known_log_probs(head))[2]
+
+    def _of_labels(self, head: Head, known: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """Each answer's log-probability and whether it is the likeliest, both (batch,), and its `shares`."""
+        writing, labels = self.writing, self.layout.tail_labels
+        theirs = known.gather(1, self.layout.tail_positions) if writing.has_backbone else None
+        own, counted = writing.predict(head, theirs), labels != IGNORE_INDEX
         # A search that is learning must have its say, or it would never earn one.
         if writing.has_backbone and not (self.model.training and self.model.searcher.is_learning):
             own = own.with_say(writing.say())
         log_probs, is_likeliest = own.of_labels(labels.clamp_min(0), theirs)
-        log_probs = log_probs * counted
-        in_prompt = known[:, : layout.head_mask.shape[1]].nan_to_num(neginf=0) * layout.head_mask
-        total = log_probs.sum(dim=1) + in_prompt.sum(dim=1)
-
         # The end token says nothing of the answer, unless it is the only one.
         is_told = counted & (counted.cumsum(dim=1) < counted.sum(dim=1, keepdim=True).clamp_min(2))
-        self.shares = word_shares(writing, own, (_LEAST_SURPRISE - log_probs.detach()) * is_told)
-        count = (layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
-        return self._with_utility(-total / count, log_probs.sum(dim=1), (is_likeliest | ~counted).all(dim=1))
+        shares = word_shares(writing, own, (_LEAST_SURPRISE - log_probs.detach()) * is_told)
+        return (log_probs * counted).sum(dim=1), (is_likeliest | ~counted).all(dim=1), shares
 
     def _known_log_probs(self, head: Head) -> torch.Tensor:
         """(batch, positions). Of all labels in a backbone. Without one, of those in the prompt, as in plain text."""
@@ -184,13 +189,15 @@ class PointerAnswering(Continuing):
         log_probs = head(reading.layers[-1][:, :1]).float().log_softmax(dim=2)
         if self.layout.labels is None:
             return log_probs, None
-        labels, self.shares = self.layout.tail_labels[:, :1], reading.attention[:, 0]
-        chosen = log_probs[:, 0].gather(1, labels)[:, 0]
-        return log_probs, self._with_utility(-chosen, chosen, (log_probs.argmax(dim=2) == labels)[:, 0])
+        labels = self.layout.tail_labels[:, :1]
+        chosen, correct = log_probs[:, 0].gather(1, labels)[:, 0], (log_probs.argmax(dim=2) == labels)[:, 0]
+        return log_probs, self._with_utility(-chosen, chosen, correct, reading.attention[:, 0])
 
-    def _with_utility(self, lm: torch.Tensor, log_probs: torch.Tensor, correct: torch.Tensor) -> dict[str, Any]:
+    def _with_utility(
+        self, lm: torch.Tensor, log_probs: torch.Tensor, correct: torch.Tensor, shares: torch.Tensor
+    ) -> dict[str, Any]:
         chances = log_probs.detach().exp()
-        utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, self.shares, chances)
+        utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, shares, chances)
         loss = lm + self.model.config.utility_loss_weight * utility
         return {"loss": loss, "lm_loss": lm, "utility_loss": utility, "answer_correct": correct}
 
