@@ -92,8 +92,12 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         logits_to_keep: int | torch.Tensor = 0,
         skip_logits: bool = False,
         num_items_in_batch: torch.Tensor | int | None = None,
+        answers: torch.Tensor | None = None,
     ) -> BaselineOutput:
-        """The arguments are those of `SearchTransformerForCausalLM`. `max_nodes` is the number of steps."""
+        """The arguments are those of `SearchTransformerForCausalLM`. `max_nodes` is the number of steps.
+
+        Of a row's `answers`, the labelled one is learned.
+        """
         if use_cache:
             raise ValueError("The baselines keep no cache. Leave `use_cache` off.")
         given = Inputs(input_ids, attention_mask)
@@ -110,8 +114,8 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
         core = self.core(inputs, layout, self._num_steps(max_nodes), layout.needs_head(keep), clip)
         logits = None if skip_logits else self.lm_head(gather_tokens(core.states, kept))
         if self.devices is not None and places is not None:
-            answers, guess = self.devices.answer(core.states, embeddings, places, layout, self.lm_head)
-            logits = None if logits is None else layout.with_answers(logits, kept, answers)
+            written, guess = self.devices.answer(core.states, embeddings, places, layout, self.lm_head)
+            logits = None if logits is None else layout.with_answers(logits, kept, written)
         if layout.labels is None:
             return clip.watch_outputs(BaselineOutput(logits=logits, num_steps=core.num_steps))
 
@@ -119,7 +123,7 @@ class BaselineForCausalLM(StacksPreTrainedModel, StacksGenerationMixin):
             lm, correct = answer_loss(core.states, layout, self.lm_head)
             total = lm
         else:
-            lm, correct = _tail_loss(answers, layout)
+            lm, correct = _tail_loss(written, layout)
             total = lm if guess is None else lm + _tail_loss(guess, layout)[0]
         total = total + (0 if core.ponder_cost is None else self.config.ponder_loss_weight * core.ponder_cost)
         losses, weights = add_up({"loss": total, "lm_loss": lm}, layout.labels, num_items_in_batch)

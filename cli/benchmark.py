@@ -1,6 +1,7 @@
 """Time the search against the paper's plain method, a Llama, the baselines and the machine's limit.
 
---learn measures the time until a model has learned instead, and --prompt_lengths the cost of long prompts.
+--learn measures the time until a model has learned instead, --prompt_lengths the cost of long prompts, and --num_facts
+that of shared facts.
 """
 
 import json
@@ -15,6 +16,7 @@ from transformers import set_seed
 from search_transformer.configuration.checks import check_choice, check_integer
 from search_transformer.evaluation.benchmark import Benchmark
 from search_transformer.evaluation.benchmark_tables import format_benchmark
+from search_transformer.evaluation.facts_benchmark import format_facts, time_facts
 from search_transformer.evaluation.length_benchmark import format_lengths, time_lengths
 from search_transformer.evaluation.workloads import METHODS, SHAPES, Shape
 
@@ -48,6 +50,7 @@ class BenchmarkArguments:
         "A training step that would need more is split into passes.", Benchmark.max_bytes / 1e9
     )
     prompt_lengths: list[int] = _several("Time a pointer search of the first shape on one prompt of each length.")
+    num_facts: list[int] = _several("Index a table of each size, and time a pointer search of it.")
     learn: list[str] = _several("Tasks or files. Time `train` on each until it is 95%% right on validation.")
     learners: list[str] = _several(f"For --learn, any of: {', '.join(LEARNERS)}.", *LEARNERS)
     seeds: list[int] = _several("For --learn. Each gives a run.", 0, 1, 2)
@@ -56,6 +59,7 @@ class BenchmarkArguments:
     format: Literal["json", "table"] = option("What to print.", "table")
 
 
+_OF_ANY = {"num_threads", "use_cpu", "format"}
 _OF_LEARNING = {"learn", "learners", "seeds", "task_size", "max_cpu_minutes"}
 _OF_STEPS = {"batch_sizes", "methods", "torch_compile", "bf16", "max_memory_gb", "prompt_length", "max_nodes"}
 
@@ -76,6 +80,9 @@ def run(arguments: Sequence[str]) -> None:
     if args.learn:
         report: dict[str, Any] = {**machine, "learning": _learning(args)}
         table = format_learning(report["learning"], args.max_cpu_minutes)
+    elif args.num_facts:
+        rows = time_facts(args.num_facts, device, args.repeats, args.max_seconds)
+        report, table = {**machine, "facts": rows}, format_facts(rows)
     elif args.prompt_lengths:
         shape = next(iter(_shapes(args).values()))
         rows = time_lengths(shape, args.prompt_lengths, device, args.training, args.repeats, args.max_seconds)
@@ -89,7 +96,9 @@ def run(arguments: Sequence[str]) -> None:
 def _refuse_unused(args: BenchmarkArguments) -> None:
     given = {name for name, default in vars(BenchmarkArguments()).items() if getattr(args, name) != default}
     if args.learn:
-        unused, cause = given - _OF_LEARNING - {"num_threads", "use_cpu", "format"}, "with --learn"
+        unused, cause = given - _OF_LEARNING - _OF_ANY, "with --learn"
+    elif args.num_facts:
+        unused, cause = given - {"num_facts", "repeats", "max_seconds", *_OF_ANY}, "with --num_facts"
     elif given & _OF_LEARNING:
         unused, cause = given & _OF_LEARNING, "without --learn"
     else:

@@ -44,6 +44,8 @@ def run(arguments: Sequence[str]) -> None:
     (source, choice, args, own), settings = parser.parse(arguments)
     check_flags(source, args)
     _check_can_compare(choice, args)
+    if source.facts_file and choice.model_name_or_path is not None:
+        raise ValueError("With --facts_file, `compare` trains both models from scratch. Leave the backbone out.")
     data = data_for(source, choice, _in_folder(args, "search"), settings)
     rows = list(all_turns(data.test or data.validation or []))
     if not rows:
@@ -73,8 +75,8 @@ def run(arguments: Sequence[str]) -> None:
         if name == "backbone":
             size = min(args.per_device_train_batch_size, _BACKBONE_BATCH_SIZE)
             timed = replace(timed, per_device_train_batch_size=size)
-        with trained(baseline, timed, data) as (trainer, metrics):
-            reports[name] = _report(trainer, metrics, rows, data, name == "plain")
+        with trained(baseline, timed, data.for_model(baseline)) as (trainer, metrics):
+            reports[name] = _report(trainer, metrics, data.facts.rows_for(baseline, rows), data, name == "plain")
     if own.format == "json":
         print(json.dumps({**reports, "verdict": verdict(reports)}, indent=2))
     else:

@@ -64,7 +64,7 @@ def run(arguments: Sequence[str]) -> None:
     report = evaluate_model(
         model,
         tokenizer,
-        rows,
+        args.rows_for(model, rows),
         task,
         args.only_controls or args.controls,
         args.sweeps,

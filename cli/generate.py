@@ -66,11 +66,14 @@ def run(arguments: Sequence[str]) -> None:
     if args.show_tree or args.trace_file:
         answers = _traced_answers(model, tokenizer, rows, args)
     else:
-        answers = generate_answers(model, tokenizer, rows, progress=progress, explain=args.explain, **args.options())
+        asked = args.rows_for(model, rows)
+        answers = generate_answers(model, tokenizer, asked, progress=progress, explain=args.explain, **args.options())
     unknown = cut = capped = 0
     words: dict[str, None] = {}
     for row, answer in zip(rows, answers, strict=True):
         line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
+        if answer.answers is not None:
+            line["answers"] = answer.answers
         if answer.hit_cap:
             line["hit_cap"], capped = True, capped + 1
         if answer.reasoning:

@@ -9,12 +9,13 @@ from search_transformer.configuration.checks import check_integer
 from search_transformer.tasks import Example, Task, get_task
 
 from .data_flags import FILE_HELP, DataArguments
+from .facts import FactsArguments
 from .loading import best_device, load_model, load_tokenizer
 from .parsing import option
 
 
 @dataclass
-class InferenceArguments(DataArguments):
+class InferenceArguments(DataArguments, FactsArguments):
     model_name_or_path: str | None = option("A run's output_dir, a checkpoint folder, or a model on the Hub.")
     test_file: str | None = option(f"{FILE_HELP} `-` is standard input.")
     task: str | None = option("A built-in task. Without a file, it makes problems that training never uses.")
@@ -67,7 +68,9 @@ class InferenceArguments(DataArguments):
                     raise ValueError(f"A baseline has no search, so --{name} has no effect. Leave it out.")
                 setattr(model.config, name, value)
         set_seed(self.seed)
-        return model, load_tokenizer(str(self.model_name_or_path))
+        tokenizer = load_tokenizer(str(self.model_name_or_path))
+        self.give_facts(model, tokenizer, not self.disable_tqdm)
+        return model, tokenizer
 
     def options(self) -> dict[str, Any]:
         search = "utility_threshold", "max_nodes", "nodes_per_step", "search_strategy", "num_votes"

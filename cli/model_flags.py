@@ -29,6 +29,7 @@ STRUCTURAL = (
     "link_length",
     "attention_reach",
     "num_angles",
+    "num_fact_words",
     "output_reads_prompt",
     "check_answers",
     "block_type",

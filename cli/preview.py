@@ -32,7 +32,11 @@ def run(arguments: Sequence[str]) -> None:
 
     def printed() -> Iterator[Row]:
         for row in chain(start, rows):
-            shown = {role: row[role] for role in ("prompt", "completion", "text", *TEMPLATE_COLUMNS) if role in row}
+            shown = {
+                role: row[role]
+                for role in ("prompt", "completion", "answers", "text", *TEMPLATE_COLUMNS)
+                if role in row
+            }
             print(json.dumps(shown, ensure_ascii=False))
             yield row
 

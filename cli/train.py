@@ -11,9 +11,11 @@ from transformers import TrainerCallback, set_seed
 from transformers.integrations import get_available_reporting_integrations
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.checkpoint.parts import without_peft
 from search_transformer.training.run_directory import refuse_legacy_run
 
 from .action_space import choose_action_space, pointer_recipe
+from .facts import BASELINE_DEFAULTS
 from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
@@ -36,7 +38,7 @@ def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, Tr
     # As defaults, so that the flags and the YAML file still win.
     parser.set_defaults(**recipe)
     (_, _, args), _ = parser.parse(arguments)
-    return model, args, data
+    return model, args, data.for_model(model)
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -83,7 +85,10 @@ def starting_model(
     if reason is not None and args.process_index == 0:
         print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
     settings = settings if space is None else {**settings, "action_space": space}
+    if data.facts.facts_file and choice.architecture != "search" and choice.model_name_or_path is None:
+        settings = BASELINE_DEFAULTS | settings
     model = build_model(choice, data.tokenizer, settings)
+    data.facts.give_facts(without_peft(model), data.tokenizer, not args.disable_tqdm)
     has_pointers = getattr(model.config, "has_pointers", False)
     if data.train is None and "train_max_nodes" in settings and not has_pointers:
         raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")

@@ -2,7 +2,8 @@
 
 import json
 from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -21,6 +22,7 @@ from search_transformer.training import run_directory
 from search_transformer.training.curriculum import final_size
 
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
+from .facts import FactsArguments
 from .loading import load_tokenizer
 from .parsing import option
 
@@ -29,7 +31,7 @@ _VALIDATION_FRACTION = 0.1
 
 
 @dataclass
-class SourceArguments(TrainingDataArguments):
+class SourceArguments(TrainingDataArguments, FactsArguments):
     task: str | None = option("A built-in task. It makes the training rows, unless they are given.")
     validation_file: str | None = option("Scored at the end, and as often as --eval_strategy says.")
     validation_fraction: float | None = option("With no validation rows, the share of prompts to hold out (0.1).")
@@ -69,6 +71,7 @@ class TrainingData:
         held_out: The validation rows, if they were taken from the training file.
         trained_on: The hashes of the training prompts.
         card: What the model card says of the data.
+        facts: The flags for the facts that the rows share.
     """
 
     train: RowStore | None
@@ -79,6 +82,11 @@ class TrainingData:
     task: Task | None
     tokenizer: PreTrainedTokenizerBase
     card: dict[str, Any]
+    facts: FactsArguments
+
+    def for_model(self, model: Any) -> "TrainingData":
+        rows = {name: self.facts.rows_for(model, getattr(self, name)) for name in ("train", "validation", "test")}
+        return replace(self, **rows)
 
     def keep_for_evaluate(self, folder: Path) -> None:
         np.save(folder / PROMPT_HASHES_NAME, self.trained_on)
@@ -115,6 +123,11 @@ def read_data(
         trained_on = prompt_hashes(train or [])
     texts: Iterable = train or []
     defaults: dict[str, Any] = {}
+    if source.facts_file:
+        if train is None:
+            raise ValueError("--facts_file needs questions about those facts. Name them with --train_file.")
+        # A prompt may add a row of a table, so its tabs must stay.
+        texts = chain(texts, ["a\ta"])
     if task is not None and train is None:
         size = final_size(args, task)
         # A task's words are nobody's data, and it may list each of them once.
@@ -128,7 +141,7 @@ def read_data(
     tokenizer = _tokenizer_of_an_older_run(source, args, model_name)
     if tokenizer is None:
         tokenizer = source.tokenizer(model_name, texts, **defaults, **tokenizer_defaults(train or validation))
-    return TrainingData(train, validation, test, held_out, trained_on, task, tokenizer, card)
+    return TrainingData(train, validation, test, held_out, trained_on, task, tokenizer, card, source)
 
 
 def _tokenizer_of_an_older_run(

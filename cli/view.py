@@ -6,6 +6,7 @@ from pathlib import Path
 
 from search_transformer.evaluation import SearchTrace, trace_search
 
+from .facts import FactsArguments
 from .loading import best_device, load_model, load_tokenizer
 from .parsing import Parser, option
 
@@ -13,7 +14,7 @@ _FOR_A_SEARCH = ("model_name_or_path", "prompt", "completion", "utility_threshol
 
 
 @dataclass
-class ViewArguments:
+class ViewArguments(FactsArguments):
     model_name_or_path: str | None = option("A run's output_dir, a checkpoint folder, or a model on the Hub.")
     prompt: str | None = option("The prompt to search on.")
     completion: str | None = option("Its right answer, for the true utilities. By default the model's own answer.")
@@ -28,16 +29,14 @@ class ViewArguments:
 def run(arguments: Sequence[str]) -> None:
     (args,), _ = Parser("view", ViewArguments, __doc__).parse(arguments)
     if args.from_trace is not None:
-        if given := [name for name in _FOR_A_SEARCH if getattr(args, name) is not None]:
+        if given := [name for name in (*_FOR_A_SEARCH, *vars(FactsArguments())) if getattr(args, name) is not None]:
             raise ValueError(f"--{given[0]} has no effect on a saved trace. Leave it out.")
         trace = SearchTrace.load(args.from_trace)
     elif args.prompt is None:
         raise ValueError("Give a --prompt with --model_name_or_path, or a saved trace with --from_trace.")
     else:
-        model, tokenizer = (
-            load_model(args.model_name_or_path).to(best_device()),
-            load_tokenizer(args.model_name_or_path),
-        )
+        model, tokenizer = load_model(args.model_name_or_path), load_tokenizer(args.model_name_or_path)
+        args.give_facts(model.to(best_device()), tokenizer)
         trace = trace_search(model, tokenizer, **{name: getattr(args, name) for name in _FOR_A_SEARCH[1:]})
     if args.trace_file is not None:
         trace.save(args.trace_file)

@@ -9,7 +9,8 @@ from typing import Any
 from .legacy import REMOVED_SETTINGS
 from .values import is_loading_argument
 
-MAX_NODES = 4096
+# The memory of a pointer search grows only in step with its nodes.
+MAX_NODES, MAX_POINTER_NODES = 4096, 2**17
 
 
 def check_integer(name: str, value: Any, minimum: int) -> None:
@@ -17,12 +18,10 @@ def check_integer(name: str, value: Any, minimum: int) -> None:
         raise ValueError(f"`{name}` must be an integer of at least {minimum}, but is {value!r}.")
 
 
-def check_node_count(name: str, value: Any, minimum: int) -> None:
+def check_node_count(name: str, value: Any, minimum: int, config: Any = None) -> None:
     check_integer(name, value, minimum)
-    if value > MAX_NODES:
-        raise ValueError(
-            f"`{name}` is {value}, and the limit is {MAX_NODES}: a search's memory grows with its square. Lower it."
-        )
+    if value > (most := MAX_POINTER_NODES if getattr(config, "has_pointers", False) else MAX_NODES):
+        raise ValueError(f"`{name}` is {value}, and the limit is {most}, which bounds a search's memory. Lower it.")
 
 
 def check_positive(name: str, value: Any) -> None:

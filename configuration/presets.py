@@ -49,7 +49,7 @@ _POINTER_DEFAULTS = {
     **LATENT_SETTINGS,
     "hidden_size": 48,
     "nodes_per_step": 24,
-    "max_nodes": 2048,
+    "max_nodes": 8192,
     "train_max_nodes": 160,
     "train_extra_nodes": 0,
     "utility_threshold": 1.0,

@@ -88,7 +88,7 @@ class StacksConfig(PreTrainedConfig):
         # A saved config is taken as it is: other versions of transformers write keys of their own.
         if self.transformers_version is None:
             for name in ("max_nodes", "train_max_nodes"):
-                check_node_count(name, getattr(self, name), minimum=1)
+                check_node_count(name, getattr(self, name), minimum=1, config=self)
             for_stacks |= block_settings(block_type)
             own = {*(setting.name for setting in fields(self)), *_OF_EVERY_CONFIG, "block_type", "auto_map"}
             check_keywords(kwargs, own | for_stacks)

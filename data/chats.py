@@ -6,6 +6,7 @@ from typing import Any
 
 from ..tokenization.chat_template import Chat, from_sharegpt
 from ..tokenization.context import context_columns, with_context
+from .answer_sets import with_completion
 from .columns import CHAT_COLUMNS
 from .rows import PLACE, logger, place_of, text_of, too_deep
 
@@ -42,7 +43,7 @@ def split_turns(row: Mapping[str, Any], place: str) -> list[Mapping[str, Any]]:
     elif column is not None and row.get("prompt") is None:
         earlier = []
     else:
-        return [row]
+        return [with_completion(row, place)]
     messages = earlier + check_messages(row[column], column, place)
     if messages[0]["role"] == "assistant" or messages[-1]["role"] != "assistant":
         raise ValueError(f"{place}: a chat must open with a system or user message, and end with the assistant's.")

@@ -9,6 +9,7 @@ from transformers import PreTrainedTokenizerBase
 
 from ..tokenization import TextCodec
 from ..tokenization.context import context_columns
+from .answer_sets import ANSWERS, pack_answers
 from .chats import TEMPLATE_COLUMNS, all_turns, prompt_of
 from .columns import CHAT_COLUMNS, usual_value
 from .rows import PLACE, listed, logger, text_of
@@ -22,9 +23,9 @@ class DataCollatorForSearch:
 
     A row has `prompt` and `completion`, or `messages`, or plain `text`, or `input_ids` with optional `labels`,
     `completion_mask` or `assistant_masks`. Only the answer of a pair is labelled, and a `context` is put before
-    its prompt. A chat gives a pair for each assistant turn, and may bring `tools` and `chat_template_kwargs`. Plain
-    text is labelled throughout, and the model splits it. The stock `Trainer` drops text columns unless
-    `remove_unused_columns=False`.
+    its prompt. Of a list of `answers` the first is labelled, and all are packed for the model. A chat gives a pair for
+    each assistant turn, and may bring `tools` and `chat_template_kwargs`. Plain text is labelled throughout, and the
+    model splits it. The stock `Trainer` drops text columns unless `remove_unused_columns=False`.
 
     Args:
         max_length: Refuse rows with more tokens than this.
@@ -57,6 +58,7 @@ class DataCollatorForSearch:
             "input_ids": torch.tensor([ids + [self.codec.pad_id] * (width - len(ids)) for ids, _ in encoded]),
             "attention_mask": torch.tensor([[1] * len(ids) + [0] * (width - len(ids)) for ids, _ in encoded]),
             "labels": torch.tensor([labels + [IGNORE_INDEX] * (width - len(labels)) for _, labels in encoded]),
+            **pack_answers(rows),
         }
 
     def encode(self, row: Mapping[str, Any], place: str) -> tuple[list[int], list[int]]:
@@ -78,7 +80,7 @@ class DataCollatorForSearch:
             prompt_ids = self.codec.encode_prompt(prompt, place)
             answer_ids = self.codec.encode_answer(prompt, completion, place)
             ids, labels = prompt_ids + answer_ids, [IGNORE_INDEX] * len(prompt_ids) + answer_ids
-            used = {"prompt", "completion", *context_columns(row, row["prompt"], completion)}
+            used = {"prompt", "completion", ANSWERS, *context_columns(row, row["prompt"], completion)}
             used |= set() if isinstance(prompt, str) else {"system", *TEMPLATE_COLUMNS}
         _warn_of_unused(row, used)
         if self.max_length is not None and len(ids) > self.max_length:

@@ -8,8 +8,9 @@ from .rows import listed
 
 _PROMPTS = ("prompt", "question", "instruction", "input", "problem", "query")
 _ANSWERS = ("completion", "answer", "output", "response", "target")
+_ANSWER_LISTS = ("answers",)
 CHAT_COLUMNS = ("messages", "conversations")
-USUAL_NAMES = {*_PROMPTS, *_ANSWERS, *CHAT_COLUMNS, "text"}
+USUAL_NAMES = {*_PROMPTS, *_ANSWERS, *_ANSWER_LISTS, *CHAT_COLUMNS, "text"}
 _NAMED_ROLES = ("prompt", "completion", "text", "context")
 
 
@@ -47,6 +48,7 @@ class Columns:
             return _only({"text": _matches(names, self.text)}, place)
         prompts = _matches(names, self.prompt) if self.prompt else _usual(names, _PROMPTS)
         answers = _matches(names, self.completion) if self.completion else _usual(names, _ANSWERS)
+        answers = answers or ([] if self.completion else _usual(names, _ANSWER_LISTS))
         context = _matches(names, self.context) if self.context else []
         prompts = [name for name in prompts if self.prompt or name not in answers + context]
         answers = [name for name in answers if self.completion or name not in prompts]

@@ -2,11 +2,12 @@
 
 import os
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import lru_cache
 from typing import Any
 
 from ..tokenization.context import CONTEXT_COLUMNS, context_columns, with_context
+from .answer_sets import ANSWERS, answer_list
 from .cells import CellReader
 from .chats import TEMPLATE_COLUMNS, VERDICT_COLUMNS, check_is_to_be_learned, split_turns, with_system
 from .columns import Columns, missing_column, plain_name, usual_value
@@ -89,6 +90,8 @@ class _RowReader:
 
         row: Row = {}
         for role, column in self.roles.items():
+            if role == "completion" and self._read_answers(take, row, place):
+                continue
             if role != "input" and column not in record and plain_name(column) not in names:
                 raise missing_column(place, column, role, record)
             row[role] = self._cells.read(take(column), column, role, place)
@@ -131,6 +134,23 @@ class _RowReader:
                 "--completion_column."
             )
         return {**row, PLACE: place}
+
+    def _read_answers(self, take: Callable[[str], Any], row: Row, place: str) -> bool:
+        """Any row may have a list of `answers` or one answer, whichever the first has. Says whether that is read."""
+        column = self.roles["completion"]
+        own, listed_ = take(column), None if self.columns.completion else take(ANSWERS)
+        is_list = plain_name(column) == ANSWERS
+        if is_list or (
+            isinstance(own, list) and self.columns.completion and not any(isinstance(each, dict) for each in own)
+        ):
+            own, listed_ = None if self.columns.completion else take("completion"), own
+        if listed_ in (None, ""):
+            if is_list:
+                row["completion"] = self._cells.read(own, column, "completion", place)
+            return is_list
+        row["completion"] = self._cells.read(own, column, "completion", place)
+        row[ANSWERS] = answer_list(self._cells.read(listed_, ANSWERS, "context", place), ANSWERS, place)
+        return True
 
     def _context(self, record: Row, unread: Row, prompt: Any, answer: Any, place: str) -> dict[str, Any]:
         """Take the columns of facts out of `unread`. Any row may have one, even where the first has none."""

@@ -18,11 +18,16 @@ def is_markdown_table(file: File, columns: Columns) -> bool:
     return any(_is_rule(below) and columns.find(_cells(line), place) for (place, line), (_, below) in pairwise(start))
 
 
+def has_rule(file: File) -> bool:
+    """Whether a table starts on its first line."""
+    return any(_is_rule(line) for _, line in islice(_lines(file), 1, 2))
+
+
 def markdown_records(file: File, columns: Columns) -> Records:
-    return table_records(_rows(file), columns, delimited=True)
+    return table_records(markdown_lines(file), columns, delimited=True)
 
 
-def _rows(file: File) -> Iterator[Line]:
+def markdown_lines(file: File) -> Iterator[Line]:
     header, has_prose = None, False
     cells: list[str] = []
     for place, line in _lines(file):

@@ -16,9 +16,9 @@ from .tables import delimited_records, find_dialect, has_rows_under_header
 from .workbooks import workbook_records
 
 STANDARD_INPUT = "-"
-_TABLES = (".csv", ".tsv", ".tab")
-_JSON = (".json", ".jsonl", ".ndjson")
-_TEXT = (".txt", ".text", ".md", "")
+TABLE_EXTENSIONS = (".csv", ".tsv", ".tab")
+JSON_EXTENSIONS = (".json", ".jsonl", ".ndjson")
+TEXT_EXTENSIONS = (".txt", ".text", ".md", "")
 _FORMATS = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or .txt"
 
 
@@ -64,19 +64,36 @@ def file_records(file: File, columns: Columns, sheet_name: str | None = None) ->
     if signature == b"\xd0\xcf\x11\xe0":
         raise ValueError(f"{file.name} is an old or password-protected Office file. Save it as plain xlsx or CSV.")
 
-    with file.open_text() as text:
-        first = next((line.strip() for line in iter(lambda: text.readline(MAX_RECORD_LENGTH), "") if line.strip()), "")
-    if not first:
+    if not (first := first_line(file)):
         return iter(())
-    opens_json = first in ("[", "{") or (first[:1] in "[{" and first[1:].lstrip()[:2] in ('{"', "{"))
-    if (line_by_line := is_json_object(first)) or opens_json or file.extension in _JSON:
-        return json_records(file, columns, line_by_line)
+    if (line_by_line := starts_json(first)) is not None or file.extension in JSON_EXTENSIONS:
+        return json_records(file, columns, bool(line_by_line))
     if is_markdown_table(file, columns):
         return markdown_records(file, columns)
     dialect, header_score = find_dialect(file, columns)
     named = header_score and (columns.prompt or columns.text)
-    if file.extension in _TABLES or named or (header_score > 1 and has_rows_under_header(file, dialect, columns)):
+    if (
+        file.extension in TABLE_EXTENSIONS
+        or named
+        or (header_score > 1 and has_rows_under_header(file, dialect, columns))
+    ):
         return delimited_records(file, dialect, columns)
-    if file.extension not in _TEXT:
-        raise ValueError(f"Cannot tell the format of {file.name}. Save it as {_FORMATS}, with that extension.")
+    if file.extension not in TEXT_EXTENSIONS:
+        raise unknown_format(file)
     return ((place, {"text": line}) for place, line in file.filled_lines())
+
+
+def first_line(file: File) -> str:
+    """The first that is not blank."""
+    with file.open_text() as text:
+        return next((line.strip() for line in iter(lambda: text.readline(MAX_RECORD_LENGTH), "") if line.strip()), "")
+
+
+def starts_json(first: str) -> bool | None:
+    """Whether this `first` line is a whole object, or None if it opens no JSON."""
+    opens_json = first in ("[", "{") or (first[:1] in ("[", "{") and first[1:].lstrip()[:2] in ('{"', "{"))
+    return is_json_object(first) or (False if opens_json else None)
+
+
+def unknown_format(file: File) -> ValueError:
+    return ValueError(f"Cannot tell the format of {file.name}. Save it as {_FORMATS}, with that extension.")

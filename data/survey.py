@@ -7,6 +7,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from ..tokenization.spacing import even_out
+from .answer_sets import ANSWERS
 from .chats import COMPLETION_KEYS, all_turns
 from .collator import IGNORE_INDEX, DataCollatorForSearch
 from .rows import PLACE, logger
@@ -55,7 +56,9 @@ def survey_rows(
         survey.lengths.append(len(ids))
         survey.tokens += len(ids)
         survey.longest_answer = max(survey.longest_answer, len(answer))
-        survey.fingerprint = zlib.crc32(repr((ids, len(answer))).encode(), survey.fingerprint)
+        survey.fingerprint = zlib.crc32(
+            repr((ids, len(answer), *(row.get(ANSWERS) or ()))).encode(), survey.fingerprint
+        )
         if unknown := collator.codec.count_unknown(ids):
             survey.unknown_tokens += unknown
             first_unknown = first_unknown or place

@@ -74,7 +74,7 @@ def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
     Sniffing the rows would mislead, since puzzles are full of evenly spaced commas and semicolons.
     """
     delimiters = "\t" + DELIMITERS if file.extension in (".tsv", ".tab") else DELIMITERS
-    starts = {each: _first_lines(file, {"delimiter": each, "skipinitialspace": True}) for each in delimiters}
+    starts = {each: first_lines(file, {"delimiter": each, "skipinitialspace": True}) for each in delimiters}
     headers = {each: find_header(start, columns) or (0, 0) for each, start in starts.items()}
     delimiter = max(headers, key=lambda each: headers[each][1])
     index, score = headers[delimiter]
@@ -89,7 +89,7 @@ def find_dialect(file: File, columns: Columns) -> tuple[dict[str, Any], int]:
 
 def has_rows_under_header(file: File, dialect: dict[str, Any], columns: Columns) -> bool:
     """A line of prose may name columns by chance, but then the lines under it have other numbers of cells."""
-    start = _first_lines(file, dialect)
+    start = first_lines(file, dialect)
     index, _ = find_header(start, columns) or (0, 0)
     named, *below = (cells for _, cells in start[index:])
     # A header on the first line is likelier, so its rows may be uneven.
@@ -98,12 +98,16 @@ def has_rows_under_header(file: File, dialect: dict[str, Any], columns: Columns)
 
 
 def delimited_records(file: File, dialect: dict[str, Any], columns: Columns) -> Records:
+    return table_records(delimited_lines(file, dialect), columns, delimited=True)
+
+
+def delimited_lines(file: File, dialect: dict[str, Any]) -> Iterator[Line]:
     # Spreadsheets quote a tab-separated cell, but scripts seldom do, and then a quote is only a character.
     if dialect["delimiter"] == "\t" and (place := _stray_quote(file, dialect)):
         logger.warning(f"{place}: quotes do not enclose cells, so all the file's quotes are read as part of the text.")
         dialect = {**dialect, "quoting": csv.QUOTE_NONE}
     try:
-        yield from table_records(_lines(file, {**dialect, "strict": True}), columns, delimited=True)
+        yield from _lines(file, {**dialect, "strict": True})
     except csv.Error as error:
         raise ValueError(f'{error}. Close the quoted cell, and write a quote inside one as "".') from error
 
@@ -123,7 +127,7 @@ def _stray_quote(file: File, dialect: dict[str, Any]) -> str | None:
     return None if has_long_cell else joined
 
 
-def _first_lines(file: File, dialect: dict[str, Any]) -> list[Line]:
+def first_lines(file: File, dialect: dict[str, Any]) -> list[Line]:
     start: list[Line] = []
     with suppress(csv.Error):
         start.extend(islice(_lines(file, {**dialect, "strict": False}), HEADER_SEARCH_ROWS))

@@ -3,7 +3,7 @@
 import datetime
 import re
 from collections.abc import Callable, Iterator, Mapping
-from contextlib import closing
+from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from decimal import ROUND_HALF_UP, Context, Decimal
 from functools import partial
@@ -39,6 +39,19 @@ class DoubtfulCell:
 
 
 def workbook_records(file: File, columns: Columns, sheet_name: str | None) -> Records:
+    with _opened(file) as sheets:
+        yield from table_records(sheets[_choose_sheet(file, sheets, columns, sheet_name)](), columns, delimited=False)
+
+
+def workbook_sheets(file: File) -> Iterator[Iterator[Line]]:
+    """The rows of each sheet."""
+    with _opened(file) as sheets:
+        for lines in sheets.values():
+            yield iter(list(lines()))
+
+
+@contextmanager
+def _opened(file: File) -> Iterator[dict[str, Callable[[], Iterator[Line]]]]:
     from openpyxl import load_workbook
 
     try:
@@ -48,9 +61,7 @@ def workbook_records(file: File, columns: Columns, sheet_name: str | None) -> Re
             closing(load_workbook(content, read_only=True, data_only=True)) as values,
             closing(load_workbook(content, read_only=True)) as formulas,
         ):
-            sheets = {sheet.title: partial(_lines, file, sheet, formulas[sheet.title]) for sheet in values.worksheets}
-            lines = sheets[_choose_sheet(file, sheets, columns, sheet_name)]()
-            yield from table_records(lines, columns, delimited=False)
+            yield {sheet.title: partial(_lines, file, sheet, formulas[sheet.title]) for sheet in values.worksheets}
     except (BadZipFile, KeyError, ParseError) as error:
         raise ValueError(f"{file.name} is damaged, or is no xlsx file ({error}). Save it as xlsx or CSV.") from error
 

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Any
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
@@ -23,7 +24,8 @@ from ..search.halting import hit_cap
 from ..tokenization import TextCodec
 from ..tokenization.chat_template import split_reasoning
 from ..tokenization.unknown_words import list_words, unknown_words
-from .explanations import check_can_explain, explain_answer
+from .explanations import can_explain, check_can_explain, explain_answer
+from .sets import answer_sets
 
 logger = logging.get_logger(f"transformers.{__name__}")
 
@@ -49,7 +51,8 @@ class Answer:
         unknown_words: The text of those tokens.
         explanation: If it was asked for, the facts that a pointer search's answer rests on, each after its premises.
         reasoning: What the model wrote before `text`, where its chat template has a place for reasoning.
-        cited_facts: The numbers that the search gave the facts of the `explanation`.
+        cited_facts, other_facts: The numbers that the search gave the facts of the `explanation`, and its other facts.
+        answers: All that it takes for right, the best first, if the model has learned sets.
     """
 
     text: str
@@ -62,6 +65,8 @@ class Answer:
     explanation: tuple[str, ...] = ()
     reasoning: str = ""
     cited_facts: tuple[int, ...] = ()
+    other_facts: tuple[int, ...] = ()
+    answers: tuple[str, ...] | None = None
 
 
 def generate_answers(
@@ -163,7 +168,9 @@ def answer_prompts(
         lengths = set(map(len, batch))
         length = {"max_new_tokens": min(answer_length(model, each, max_new_tokens) for each in lengths)}
         with torch.no_grad(), eval_mode(model), reading_once():
-            thoughts, counts = think(model, _pad_left(batch, codec.pad_id, model.device), settings, do_sample)
+            hidden = [torch.tensor(prompt.get("hidden_facts", ()), dtype=torch.long) for prompt in stored]
+            own = {"hidden_facts": pad_sequence(hidden, True, -1)} if any(map(len, hidden)) else {}
+            thoughts, counts = think(model, _pad_left(batch, codec.pad_id, model.device), settings | own, do_sample)
             sequences = model.generate(
                 **_pad_left(batch, codec.pad_id, model.device),
                 **thoughts,
@@ -176,7 +183,9 @@ def answer_prompts(
         answers = sequences[:, max(lengths) :].tolist()
         parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in stored))
         reasonings, texts = zip(*parts, strict=True)
+        sets = answer_sets(model, batch, texts, thoughts["search_output"]) if can_explain(model) else None
         for index in winners(texts, num_votes):
+            members = None if sets is None or allowed_answers is not None else sets[index]
             ended = up_to_end(answers[index], codec)
             yield Answer(
                 text=texts[index],
@@ -184,7 +193,12 @@ def answer_prompts(
                 finished=codec.end_id in answers[index],
                 unknown_tokens=codec.count_unknown(batch[index]),
                 unknown_words=tuple(stored[index]["unknown_words"]),
-                **(_explanation(model, batch[index], ended, thoughts["search_output"], index) if explain else {}),
+                **(
+                    _explanation(model, batch[index], ended, thoughts["search_output"], index, members)
+                    if explain
+                    else {}
+                ),
+                answers=None if members is None else tuple(members),
                 **{name: values[index].item() for name, values in counts.items()},
             )
 
@@ -197,12 +211,13 @@ def answer_prompts(
             bar.update(len(rows))
 
 
-def _explanation(model: Any, prompt: list[int], answer: list[int], found: SearchOutput, row: int) -> dict[str, Any]:
+def _explanation(
+    model: Any, prompt: list[int], answer: list[int], found: SearchOutput, row: int, members: dict[str, int] | None
+) -> dict[str, Any]:
+    own = SearchOutput(**{name: each[[row]] for name, each in found.items()})
     with torch.no_grad(), eval_mode(model):
-        cited = explain_answer(
-            model, prompt, answer, SearchOutput(**{name: each[[row]] for name, each in found.items()})
-        )
-    return {"explanation": tuple(cited.sentences), "cited_facts": tuple(cited.facts)}
+        cited = explain_answer(model, prompt, answer, own, (members or {}).values())
+    return {"explanation": tuple(cited.sentences), "cited_facts": tuple(cited.facts), "other_facts": cited.others}
 
 
 def up_to_end(answer: list[int], codec: TextCodec) -> list[int]:

@@ -1,7 +1,7 @@
 """The path or the proof that the answer of a pointer search rests on."""
 
 from collections import defaultdict
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from dataclasses import dataclass
 from functools import cache
 from typing import Any
@@ -12,7 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from ..batch import IGNORE_INDEX, Inputs
 from ..checkpoint.parts import without_peft
 from ..configuration.legacy import is_legacy, refuse_legacy
-from ..facts import Role
+from ..facts import Prompt, Role
 from ..outputs import SearchOutput
 from ..search.pointer.sources import LOUDER
 
@@ -30,12 +30,14 @@ class Explanation:
         premises: The nodes that the answer rests on, in order, and the earlier ones that each rests on.
         facts, sentences: The numbers and the texts of their facts. A fact has one node, and a question none.
         shares: Each node's share in the answer.
+        others: The numbers of the facts that it might have cited: the prompt's, and the shared ones that were read.
     """
 
     premises: dict[int, list[int]]
     facts: list[int]
     sentences: list[str]
     shares: list[float]
+    others: tuple[int, ...]
 
 
 def can_explain(model: Any) -> bool:
@@ -48,19 +50,25 @@ def check_can_explain(model: Any) -> None:
         raise ValueError("Only a pointer search can be explained, since its nodes are facts. Leave `explain` out.")
 
 
-def explain_answer(model: Any, prompt: list[int], answer: list[int], found: SearchOutput) -> Explanation:
-    """For one row. It goes back from the words that the OT used, through the nodes whose weight reached them."""
+def explain_answer(
+    model: Any, prompt: list[int], answer: list[int], found: SearchOutput, members: Iterable[int] = ()
+) -> Explanation:
+    """For one row. It goes back from the words that the OT used, through the nodes whose weight reached them.
+
+    Args:
+        members: The words at which the answers of a set are mentioned. They take the place of those that the OT used.
+    """
     model = without_peft(model)
     ids, labels = (
         torch.tensor([start + answer], device=model.device) for start in (prompt, [IGNORE_INDEX] * len(prompt))
     )
     answering = model.model._run(Inputs(ids), {}, len(prompt), found, None, None, False, None, labels, slice(0))[1]
-    (shares,), read = answering.shares(model._head), answering.facts.prompts[0]
-    uses = shares * answering.writing.context.importance[0] * answering.writing.context.say
-    is_used = (uses >= _USED * uses.max()) & (uses > 0)
+    (shares,), words = answering.shares(model._head), answering.words
+    read, uses = words.facts.prompts[0], shares * words.importance[0] * answering.context.say
+    is_used, hashes = (uses >= _USED * uses.max()) & (uses > 0), words.hashes[0].tolist()
     # Of a word's mentions, one is enough.
-    order = [word for word in shares.argsort().tolist() if is_used[word]]
-    used = {read.words[int(found.word_places[0, word]), 1]: word for word in order}.values()
+    order = shares.argsort()
+    used = list(members) or {hashes[word]: word for word in order[is_used[order]].tolist()}.values()
     # Weight may meet in it from both ends of a path, each in a channel of its own.
     weights = found.word_log_weights[0].exp()
     ends = [
@@ -71,9 +79,18 @@ def explain_answer(model: Any, prompt: list[int], answer: list[int], found: Sear
     facts, questions = found.facts[0].tolist(), set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
     proof = _proof(ends, found.word_flows[0].tolist(), facts, questions)
 
-    text, cited = "".join(model.lexicon().pieces(prompt)), [facts[node] for node in proof]
+    cited = [facts[node] for node in proof]
     by_node = shares.new_zeros(len(facts)).index_add(0, found.word_sources[0].clamp_min(0), shares)
-    return Explanation(proof, cited, [text[slice(*read.facts[fact, 2:])] for fact in cited], by_node.tolist())
+    others = sorted({*range(len(read.facts)), *facts} - {-1, *questions, *cited})
+    return Explanation(proof, cited, [fact_text(model, read, fact) for fact in cited], by_node.tolist(), tuple(others))
+
+
+def fact_text(model: Any, prompt: Prompt, fact: int) -> str:
+    """By its number in `SearchOutput.facts`. A shared one comes with its file and line."""
+    if fact < len(prompt.facts):
+        return prompt.text[slice(*prompt.facts[fact, 2:])]
+    corpus, number = model.model.searcher.shared().corpus, fact - len(prompt.facts)
+    return f"{corpus.text(number)} [{corpus.place(number)}]"
 
 
 def _proof(ends: list[_Weight], flows: list[list[int]], facts: list[int], questions: set[int]) -> dict[int, list[int]]:

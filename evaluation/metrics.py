@@ -1,6 +1,7 @@
 """Scores of generated answers."""
 
 import math
+from collections import Counter
 from collections.abc import Mapping, Sequence
 from statistics import fmean
 from typing import Any
@@ -8,36 +9,59 @@ from typing import Any
 import numpy as np
 from transformers import PreTrainedTokenizerBase
 
+from ..data.answer_sets import ANSWERS, with_completion
 from ..data.rows import place_of, text_of
 from ..tasks import Task
 from ..tokenization.spacing import even_out
 from .answers import Answer, generate_answers
+from .sets import f1_score
 
 Rows = Sequence[Mapping[str, Any]]
 
 
-def expected_answers(rows: Rows) -> list[str]:
+def expected_answers(rows: Rows) -> list[list[str]]:
+    """Each row's `answers`, or its `completion` alone."""
     expected = []
     for index, row in enumerate(rows):
         place = place_of(row, index)
-        expected.append(even_out(text_of(row, "completion", place)))
-        if not expected[-1]:
+        row = with_completion(row, place)
+        expected.append(list(map(even_out, row.get(ANSWERS) or [text_of(row, "completion", place)])))
+        if not expected[-1][0]:
             raise ValueError(f"{place}: the row has no answer to score against. Write one, or remove the row.")
     return expected
+
+
+def commonest_count(rows: Rows) -> int:
+    """For how many rows the commonest answer is right."""
+    return max(Counter(answer for answers in expected_answers(rows) for answer in answers).values(), default=0)
+
+
+def set_scores(rows: Rows, answers: Sequence[Answer]) -> list[dict[str, float]]:
+    """Each row's Hits@1 and F1, if any row has `answers`. An answer with no set counts as a set of one."""
+    if all(row.get(ANSWERS) is None for row in rows):
+        return [{} for _ in rows]
+    return [
+        {
+            "hits_at_1": float(even_out(answer.text) in right),
+            "f1": f1_score(list(map(even_out, answer.answers or [answer.text])), right),
+        }
+        for answer, right in zip(answers, expected_answers(rows), strict=True)
+    ]
 
 
 def mark(rows: Rows, texts: Sequence[str], task: Task | None) -> list[bool]:
     """Whether each text is right: by the task's verifier, or without a task by exact match."""
     if task is None:
-        return [even_out(text) == expected for text, expected in zip(texts, expected_answers(rows), strict=True)]
+        return [even_out(text) in expected for text, expected in zip(texts, expected_answers(rows), strict=True)]
     return [task.score(row, text) for row, text in zip(rows, texts, strict=True)]
 
 
 def summarize(rows: Rows, answers: Sequence[Answer], task: Task | None) -> dict[str, float]:
-    texts = [answer.text for answer in answers]
+    texts, of_sets = [answer.text for answer in answers], set_scores(rows, answers)
     return {
         "accuracy": fmean(mark(rows, texts, task)),
         "exact_match": fmean(mark(rows, texts, None)),
+        **{name: fmean(scores[name] for scores in of_sets) for name in of_sets[0]},
         "num_nodes": fmean(answer.num_nodes for answer in answers),
         "cap_hit_rate": fmean(answer.hit_cap for answer in answers),
     }

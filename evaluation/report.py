@@ -2,7 +2,7 @@
 
 import math
 import random
-from collections import Counter, defaultdict
+from collections import defaultdict
 from collections.abc import Collection, Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from statistics import fmean
@@ -10,15 +10,15 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from ..checkpoint.parts import without_peft
 from ..configuration.checks import check_choice
 from ..data.chats import all_turns
-from ..facts import Role
 from ..tasks import Task
 from ..tokenization import TextCodec
 from .answers import Answer, answer_prompts, generate_answers, store_prompts, warn_of_losses
 from .explanations import can_explain
 from .flops import FlopMeter
-from .metrics import Rows, correlation_at_equal_length, expected_answers, mark, summarize, wilson_interval
+from .metrics import Rows, commonest_count, correlation_at_equal_length, mark, set_scores, summarize, wilson_interval
 
 CONTROLS = (
     *("cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes", "random_parent", "last_node"),
@@ -49,7 +49,7 @@ def evaluate_model(
     for name in wanted:
         check_choice("controls", name, CONTROLS)
     rows = list(all_turns(rows))
-    commonest = max(Counter(expected_answers(rows)).values(), default=0)
+    commonest = commonest_count(rows)
     codec = TextCodec(tokenizer)
     prompts = store_prompts(model, codec, rows, options.get("max_new_tokens"))
     ids = [prompt["ids"] for prompt in prompts]
@@ -117,12 +117,14 @@ def evaluate_model(
 
 def _without_facts(model: Any, prompts: Iterable[Any], answers: list[Answer], cited: bool) -> list[dict[str, Any]]:
     """The `prompts` without the facts that their `answers` cite, or without as many of the others."""
-    lexicon, rng, shorter = model.lexicon(), random.Random(0), []
+    searcher, rng, shorter = without_peft(model).model.searcher, random.Random(0), []
     for prompt, answer in zip(prompts, answers, strict=True):
-        facts, gone = lexicon.read(prompt["ids"], *model.config.cutting).facts, list(answer.cited_facts)
-        others = [fact for fact, role in enumerate(facts[:, 1]) if role != Role.QUESTION and fact not in gone]
-        gone = gone if cited else rng.sample(others, min(len(gone), len(others)))
-        shorter.append({**prompt, "ids": lexicon.without(prompt["ids"], facts[gone, 2:])})
+        facts, count = searcher.read_prompt(prompt["ids"]).facts, min(len(answer.cited_facts), len(answer.other_facts))
+        gone = answer.cited_facts if cited else rng.sample(answer.other_facts, count)
+        ids = searcher.lexicon().without(prompt["ids"], facts[[fact for fact in gone if fact < len(facts)], 2:])
+        # Shared facts are numbered after those that are left.
+        lost = len(facts) - len(searcher.read_prompt(ids).facts)
+        shorter.append({**prompt, "ids": ids, "hidden_facts": [fact - lost for fact in gone if fact >= len(facts)]})
     return shorter
 
 
@@ -169,7 +171,10 @@ def _has_difficulty(row: Any) -> bool:
 
 def _scores(rows: Rows, answers: Sequence[Answer], task: Task | None) -> dict[str, Any]:
     correct = mark(rows, [answer.text for answer in answers], task)
-    further = [task.further_scores(row, a.text) if task else {} for row, a in zip(rows, answers, strict=True)]
+    further: list[Any] = [
+        task.further_scores(row, a.text) if task else {} for row, a in zip(rows, answers, strict=True)
+    ]
+    further = [own | more for own, more in zip(further, set_scores(rows, answers), strict=True)]
 
     def rates(indices: Sequence[int]) -> dict[str, Any]:
         means = {name: fmean(further[index][name] for index in indices) for name in further[0]}

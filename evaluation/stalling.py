@@ -1,6 +1,5 @@
 """Tells a search that has learned nothing from one that has, and says what is likely to help."""
 
-from collections import Counter
 from typing import Any
 
 from transformers import PreTrainedTokenizerBase
@@ -8,7 +7,7 @@ from transformers import PreTrainedTokenizerBase
 from ..data.chats import all_turns
 from ..tasks import Task
 from .answers import generate_answers
-from .metrics import Rows, expected_answers, is_ahead, mark, with_wilson_interval
+from .metrics import Rows, commonest_count, is_ahead, mark, with_wilson_interval
 from .tables import percent
 
 _ROWS, _GOOD_ENOUGH = 256, 0.9
@@ -38,7 +37,7 @@ def advice_on_stalling(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Row
 
     if (own := scores())["accuracy"] >= _GOOD_ENOUGH:
         return None
-    commonest = with_wilson_interval(max(Counter(expected_answers(pairs)).values()), len(pairs))
+    commonest = with_wilson_interval(commonest_count(pairs), len(pairs))
     unsearched = scores(max_nodes=0, num_beams=1 if model.config.check_answers else None)
     for name, guess in {"the commonest answer": commonest, "the model with no nodes": unsearched}.items():
         if not is_ahead(own, guess):

@@ -21,7 +21,7 @@ from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
 from .answers import answer_length, encode_prompts, unknown_in, up_to_end, warn_of_losses
-from .explanations import explain_answer, token_texts
+from .explanations import explain_answer, fact_text, token_texts
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -98,6 +98,12 @@ def _fill_pointer_trace(
     prompt = tree.facts.prompts[0]
     trace.tokens, trace.facts = model.lexicon().pieces(prompt_ids), prompt.facts[:, 2:].tolist()
     trace.questions = (prompt.facts[:, 1] == Role.QUESTION).nonzero()[0].tolist()
+    # Each shared fact that became a node is one more token, on a line after the prompt.
+    shared, end = dict[int, tuple[int, int]](), len(prompt.text)
+    for fact in sorted(fact for fact in set(found.facts[0].tolist()) if fact >= len(prompt.facts)):
+        shared[fact] = len(trace.tokens), len(trace.facts)
+        trace.tokens.append(f"\n{fact_text(model, prompt, fact)}")
+        trace.facts.append([end + 1, end := end + len(trace.tokens[-1])])
     columns = (
         found.parents,
         found.utilities,
@@ -110,6 +116,7 @@ def _fill_pointer_trace(
     for parent, utility, position, log_prob, made, fact, premises in zip(
         *(each[0].tolist() for each in columns), strict=True
     ):
+        position, fact = shared.get(fact, (position, fact))
         node = TraceNode(parent, utility, None, codec.decode_answer(answers[made]), [], [], [], [], position)
         node.path_log_prob, node.step, node.fact = round(log_prob, 4), made, fact
         node.premises = sorted(premise for premise in premises if premise >= 0)

@@ -10,7 +10,7 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
-from reproduce import backbones
+from reproduce import backbones, shared_facts
 from reproduce.beyond_paths import beyond_runs
 from reproduce.default_recipe import MINUTES, babi_runs, default_runs, prosqa_runs, timed
 from reproduce.english_model import english_runs
@@ -23,6 +23,7 @@ from reproduce.tree import tree_runs
 
 # These share their runs.
 DEFAULT_TABLES = ("default", "babi", "prosqa", "tree")
+TIMED_TABLES = ("backbones", "beyond", "harder", "metaqa", "packages", *DEFAULT_TABLES)
 
 
 def main() -> None:
@@ -44,6 +45,8 @@ def main() -> None:
         "prosqa": lambda data: prosqa_runs(data, root),
         "blocksworld": blocksworld_runs,
         "maths": maths_runs,
+        "metaqa": lambda data: shared_facts.metaqa_runs(data, root, args.minutes or shared_facts.MINUTES),
+        "packages": lambda data: shared_facts.package_runs(data, root, args.minutes or shared_facts.MINUTES),
     }
     parser.add_argument("table", choices=[*public, *own])
     parser.add_argument("--data_dir", type=Path, help="A public benchmark's files, as docs/benchmarks.md describes.")
@@ -55,10 +58,8 @@ def main() -> None:
     if (args.table in public) != (args.data_dir is not None):
         parser.error(f"--data_dir is needed for {', '.join(public)}, and only there")
     is_default = args.table in DEFAULT_TABLES
-    if args.minutes is not None and not is_default and args.table not in ("backbones", "beyond", "harder"):
-        parser.error(
-            f"--minutes is for backbones, beyond, harder, {', '.join(DEFAULT_TABLES)}. Other recipes set their own time"
-        )
+    if args.minutes is not None and args.table not in TIMED_TABLES:
+        parser.error(f"--minutes is for {', '.join(TIMED_TABLES)}. Other recipes set their own time")
 
     root = args.output_dir / ("default" if is_default else args.table)
     minutes = MINUTES if args.minutes is None else args.minutes

@@ -1,22 +1,31 @@
 """Text as facts and words, and the index that links their mentions. It knows nothing of the model."""
 
 from .common import PromptSample, common_words
+from .corpus import Corpus
+from .hashing import find_sorted, name_hash, ranges, runs_of
 from .index import WordIndex, spread
 from .lexicon import Lexicon, Prompt
 from .roots import Role, find_roles
+from .shared import SharedFacts
 from .text import FACT_LENGTH, Fact, cut_facts, word_key
 
 __all__ = [
     "FACT_LENGTH",
+    "Corpus",
     "Fact",
     "Lexicon",
     "Prompt",
     "PromptSample",
     "Role",
+    "SharedFacts",
     "WordIndex",
     "common_words",
     "cut_facts",
     "find_roles",
+    "find_sorted",
+    "name_hash",
+    "ranges",
+    "runs_of",
     "spread",
     "word_key",
 ]

@@ -14,20 +14,26 @@ def spread(starts: torch.Tensor, sizes: torch.Tensor) -> tuple[torch.Tensor, tor
 
 @dataclass
 class WordIndex:
-    """A link is a word, or a run of words, that occurs more than once. Its mentions lie side by side, in order.
+    """A link is a word, or a run of words, that occurs more than once.
 
     Attributes:
         words: (mentions,). The place of each mention's first word.
         lengths: (mentions,). Its number of words.
         links, ranks, counts: (mentions,). Its link, its number within that link, and the link's number of mentions.
+        others: (mentions,). How many others it counts as having, with those in shared facts that are not yet fetched.
+        by_link, slots: The mentions in order of their links and ranks, and where each mention lies among those.
         by_word, word_starts, word_counts: The mentions in order of their words, and where those of each word lie.
     """
 
+    num_links: int
     words: torch.Tensor
     lengths: torch.Tensor
     links: torch.Tensor
     ranks: torch.Tensor
     counts: torch.Tensor
+    others: torch.Tensor
+    by_link: torch.Tensor
+    slots: torch.Tensor
     by_word: torch.Tensor
     word_starts: torch.Tensor
     word_counts: torch.Tensor
@@ -49,13 +55,20 @@ class WordIndex:
             places, runs = torch.stack([places, runs])[:, continues[places + length]]
             runs = runs * (keys.max() + 1) + keys[places + length]
         words, lengths, ranks, counts = torch.cat(found, dim=1)
-        sizes = words.bincount(minlength=len(keys))
-        links = (ranks == 0).cumsum(dim=0) - 1
-        return cls(words, lengths, links, ranks, counts, words.argsort(stable=True), sizes.cumsum(0) - sizes, sizes)
+        sizes, slots = words.bincount(minlength=len(keys)), torch.arange(len(words), device=keys.device)
+        of_links = (ranks == 0).cumsum(dim=0) - 1, ranks, counts, counts - 1.0, slots, slots
+        of_words = words.argsort(stable=True), sizes.cumsum(dim=0) - sizes, sizes
+        return cls(int((ranks == 0).sum()), words, lengths, *of_links, *of_words)
 
-    @property
-    def num_links(self) -> int:
-        return int((self.ranks == 0).sum())
+    @classmethod
+    def of_mentions(cls, mentions: torch.Tensor, others: torch.Tensor, num_links: int, num_words: int) -> Self:
+        """`mentions`, (4, mentions), are their `words`, in order, `lengths`, `links`, and what ranks them in those."""
+        words, lengths, links, order = mentions
+        by_link, by_word = ((links << 32) + order).argsort(), torch.arange(len(words), device=words.device)
+        slots, counts = torch.empty_like(by_link).index_copy(0, by_link, by_word), links.bincount(minlength=num_links)
+        ranks, sizes = slots - (counts.cumsum(dim=0) - counts)[links], words.bincount(minlength=num_words)
+        of_links = links, ranks, counts[links], others, by_link, slots
+        return cls(num_links, words, lengths, *of_links, by_word, sizes.cumsum(dim=0) - sizes, sizes)
 
     def mentions_at(self, words: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """The mentions that begin at the places `words`, and for each, which of `words` it begins at."""
@@ -66,4 +79,5 @@ class WordIndex:
         """For each of `mentions`, itself and at most `most` of its link on each side, and which each is near to."""
         ranks = self.ranks[mentions]
         before, after = ranks.clamp_max(most), (self.counts[mentions] - 1 - ranks).clamp_max(most)
-        return spread(mentions - before, before + after + 1)
+        slots, owners = spread(self.slots[mentions] - before, before + after + 1)
+        return self.by_link[slots], owners

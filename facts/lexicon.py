@@ -14,11 +14,15 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from .brackets import find_pairs, split_brackets
+from .corpus import Corpus
+from .hashing import word_hash
 from .roots import Role, find_roles
 from .text import Fact, cut_facts, word_key
 
 # So many prompts of up to so many tokens are kept, and a few longer ones.
-_KEPT_PROMPTS, _SHORT_PROMPT, _KEPT_LONG_PROMPTS = 2**14, 2**10, 8
+KEPT_PROMPTS, SHORT_PROMPT, _KEPT_LONG_PROMPTS = 2**14, 2**10, 8
+# Stands for a prompt that has no word.
+NO_FACT = Fact(0, 0, ["\ufffd"], [0], 0, False)
 
 
 @dataclass
@@ -31,17 +35,38 @@ class Prompt:
             the token under which the search learns about it or -1, and its first token's position.
         commonness: (words, 2). What `common_words` gives, or 0 and 1.
         facts: (facts, 4). Each one's number of words, its `Role`, and where it starts and ends in the text.
+        text: The prompt's.
+        hashes: (words,). Each one's `word_hash`, or a cell's `name_hash`.
+        fact_words: (words, 2). The places of the word and of its column in `Lexicon.fact_words`, or -1.
+        num_cells: So many of the first words are the cells of rows.
     """
 
     spellings: list[str]
     words: np.ndarray
     commonness: np.ndarray
     facts: np.ndarray
+    text: str
+    hashes: np.ndarray
+    fact_words: np.ndarray
+    num_cells: int = 0
 
 
 class Lexicon:
-    def __init__(self, tokenizer: str, common_words: dict[str, list[float]]) -> None:
-        self._stored, self.common_words = tokenizer, common_words
+    """
+    Args:
+        tokenizer: As JSON.
+        fact_words: The hashes of the columns and of the commonest words in the shared facts that training had.
+        tables: Those of each table's columns. None if training had no shared facts.
+    """
+
+    def __init__(
+        self,
+        tokenizer: str,
+        common_words: dict[str, list[float]],
+        fact_words: Sequence[int] = (),
+        tables: list[list[int]] | None = None,
+    ) -> None:
+        self.tokenizer, self.common_words, self.fact_words, self.tables = tokenizer, common_words, fact_words, tables
         self._tokenizer = Tokenizer.from_str(tokenizer)
         # The special tokens of a chat template stand between its sentences.
         added = self._tokenizer.get_added_tokens_decoder()
@@ -52,12 +77,29 @@ class Lexicon:
         )
         if self._unknown is not None:
             self._specials[self._unknown] = " \ufffd "
-        self._read_short = lru_cache(_KEPT_PROMPTS)(self._read)
+        self._read_short = lru_cache(KEPT_PROMPTS)(self._read)
         self._read_long = lru_cache(_KEPT_LONG_PROMPTS)(self._read)
-        self.forms, self._token_for = lru_cache(2**16)(self._forms), lru_cache(2**16)(self._find_token)
+        self.forms, self.token_for = lru_cache(2**16)(self._forms), lru_cache(2**16)(self._find_token)
+        self.packed_forms = lru_cache(2**16)(self._packed_forms)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return Lexicon, (self._stored, self.common_words)
+        return Lexicon, self.arguments
+
+    @property
+    def arguments(self) -> tuple[Any, ...]:
+        return self.tokenizer, self.common_words, self.fact_words, self.tables
+
+    def trained_on(self, corpus: Corpus, room: int) -> "Lexicon":
+        """With the columns of the `corpus`, and its commonest words. Some of the `room` stays for later columns."""
+        known = list(dict.fromkeys([*self.fact_words, *corpus.heading_keys[1:]]))
+        if len(known) > room:
+            raise ValueError(
+                f"The model has room for {room} columns and common words of shared facts, and these need {len(known)}. "
+                "Build it with a larger `num_fact_words`."
+            )
+        known = list(dict.fromkeys([*known, *corpus.frequent.tolist()]))[: max(len(known), 3 * room // 4)]
+        tables = [*(self.tables or ()), *(table for table in corpus.tables if table not in (self.tables or ()))]
+        return Lexicon(self.tokenizer, self.common_words, known, tables)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's part of the text. A character of several tokens goes to the last of them."""
@@ -65,7 +107,7 @@ class Lexicon:
         return [specials.get(token, piece) for token in ids for piece in [stream.step(tokenizer, token) or ""]]
 
     def read(self, ids: Sequence[int], fact_length: int, brackets_are_facts: bool = False) -> Prompt:
-        read = self._read_short if len(ids) <= _SHORT_PROMPT else self._read_long
+        read = self._read_short if len(ids) <= SHORT_PROMPT else self._read_long
         return read(array("i", ids).tobytes(), fact_length, brackets_are_facts)
 
     def without(self, ids: Sequence[int], spans: np.ndarray) -> list[int]:
@@ -76,35 +118,44 @@ class Lexicon:
         is_gone = ((spans[:, 0] <= last) & (last < spans[:, 1])).any(axis=1)
         return [token for token, gone in zip(ids, is_gone, strict=True) if not gone] or [min(self._specials, default=0)]
 
-    def _read(self, packed: bytes, fact_length: int, brackets_are_facts: bool) -> Prompt:
-        pieces = self.pieces(array("i", packed))
-        # Where each token's text ends. The first bytes of a character count as having it.
-        ends = list(accumulate(map(len, pieces)))
-        ends = list(accumulate((end + (not piece) for end, piece in zip(ends, pieces, strict=True)), max))
-        order, pairs = self._cut("".join(pieces), fact_length, brackets_are_facts)
+    def spell(self, ids: Sequence[int]) -> tuple[str, list[int]]:
+        """The text, and where each token's part of it ends. The first bytes of a character count as having it."""
+        pieces = self.pieces(ids)
+        ends = (end + (not piece) for end, piece in zip(accumulate(map(len, pieces)), pieces, strict=True))
+        return "".join(pieces), list(accumulate(ends, max))
+
+    def prompt_of(self, order: list[tuple[Role, Fact]], text: str, ends: list[int]) -> Prompt:
+        """Of these facts. The rest is what `spell` gave."""
         spellings, keys = dict[str, int](), dict[str, int]()
         spelled = [spellings.setdefault(word, len(spellings)) for _, fact in order for word in fact.words]
-        starts = [start for _, fact in order for start in fact.starts]
-        positions = [min(bisect_right(ends, start), len(ends) - 1) for start in starts]
+        positions = [min(bisect_right(ends, start), len(ends) - 1) for _, fact in order for start in fact.starts]
         own_keys = list(map(word_key, spellings))
-        table = np.array([(keys.setdefault(key, len(keys)), self._token_for(key)) for key in own_keys])[spelled]
-        commonness = np.array([self.common_words.get(key, (0, 1)) for key in own_keys], np.float32)[spelled]
-        if pairs:
-            # A bracket is a name that only its partner shares.
-            openings = np.array([pairs.get(start, -1) for start in starts])
-            table[:, 0] = np.unique(np.where(openings < 0, table[:, 0], len(keys) + openings), return_inverse=True)[1]
-            commonness[openings >= 0, 1] = 1
+        table = np.array([(keys.setdefault(key, len(keys)), self.token_for(key)) for key in own_keys])[spelled]
         return Prompt(
             list(spellings),
             np.column_stack([spelled, table, positions]).astype(np.int32),
-            commonness,
+            np.array([self.common_words.get(key, (0, 1)) for key in own_keys], np.float32)[spelled],
             np.array([(len(fact.words), role, fact.start, fact.end) for role, fact in order], np.int32),
+            text,
+            np.array(list(map(word_hash, spellings)), np.int64)[spelled],
+            np.full((len(spelled), 2), -1, np.int16),
         )
+
+    def _read(self, packed: bytes, fact_length: int, brackets_are_facts: bool) -> Prompt:
+        text, ends = self.spell(array("i", packed))
+        order, pairs = self._cut(text, fact_length, brackets_are_facts)
+        prompt = self.prompt_of(order, text, ends)
+        if pairs:
+            # A bracket is a name that only its partner shares.
+            openings = np.array([pairs.get(start, -1) for _, fact in order for start in fact.starts])
+            keys = np.where(openings < 0, prompt.words[:, 1], len(prompt.spellings) + openings)
+            prompt.words[:, 1], prompt.commonness[openings >= 0, 1] = np.unique(keys, return_inverse=True)[1], 1
+        return prompt
 
     def _cut(self, text: str, most: int, brackets_are_facts: bool) -> tuple[list[tuple[Role, Fact]], dict[int, int]]:
         """The facts with their roles, the questions last, and the brackets that link them."""
-        facts = cut_facts(text, len(text) if brackets_are_facts else most) or [Fact(0, 0, ["\ufffd"], [0], 0, False)]
-        roles = find_roles(facts, lambda word: self._token_for(word_key(word)) >= 0)
+        facts = cut_facts(text, len(text) if brackets_are_facts else most) or [NO_FACT]
+        roles = find_roles(facts, lambda word: self.token_for(word_key(word)) >= 0)
         found, pairs = list(zip(roles, facts, strict=True)), dict[int, int]()
         if brackets_are_facts:
             pairs = {start: opening for fact in facts for start, opening in find_pairs(fact).items()}
@@ -113,7 +164,7 @@ class Lexicon:
         return sorted(found, key=lambda each: each[0] == Role.QUESTION), pairs
 
     @cached_property
-    def _first_tokens(self) -> dict[str, int]:
+    def first_tokens(self) -> dict[str, int]:
         """The first token that spells each word in some case. Later ones come first, and are replaced."""
         tokens = sorted(set(self._tokenizer.get_vocab().values()) - self._specials.keys(), reverse=True)
         texts = self._tokenizer.decode_batch([[token] for token in tokens])
@@ -121,8 +172,8 @@ class Lexicon:
 
     def _find_token(self, key: str) -> int:
         """A word of several tokens goes by the longest. One that is spelled letter by letter is new."""
-        if key in self._first_tokens:
-            return self._first_tokens[key]
+        if key in self.first_tokens:
+            return self.first_tokens[key]
         tokens = self._encode("a", f" {key}")
         lengths = [len(self._tokenizer.decode([token]).strip()) for token in tokens]
         return tokens[lengths.index(max(lengths))] if max(lengths, default=0) > 2 else -1
@@ -135,6 +186,11 @@ class Lexicon:
         other, own = word.lower() if word != word.lower() else word.capitalize(), self._encode("a", f" {word}")
         changed = self._encode("a", f" {other}") or own
         return own, self._encode("(", word) or own, changed, self._encode("(", other) or changed
+
+    def _packed_forms(self, word: str) -> tuple[np.ndarray, np.ndarray]:
+        """The tokens of all its forms, and how many each has."""
+        forms = self._forms(word)
+        return np.array([token for form in forms for token in form], np.int32), np.array(list(map(len, forms)))
 
     def _encode(self, before: str, text: str) -> list[int]:
         """`text` as it is encoded after `before`, since a text's start has rules of its own. Empty if it cannot be."""

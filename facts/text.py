@@ -51,11 +51,20 @@ def word_key(word: str) -> str:
     return unicodedata.normalize("NFKC", folded).translate(_PLAIN_MARKS)
 
 
-def cut_facts(text: str, fact_length: int = FACT_LENGTH) -> list[Fact]:
-    """In the text's order. A sentence of more than `fact_length` words gives several facts."""
+def cut_words(text: str) -> tuple[list[str], list[int]]:
+    """The words, and where each starts."""
+    return _words(text, 0, len(text))
+
+
+def cut_facts(text: str, fact_length: int = FACT_LENGTH, lists: bool = True) -> list[Fact]:
+    """In the text's order. A sentence of more than `fact_length` words gives several facts.
+
+    Args:
+        lists: A text of one line with no full stop is cut at its commas.
+    """
     text = _PARAGRAPH.sub(lambda found: _unwrapped(found[0]), text)
     lines = [line.span(1) for line in _LINE.finditer(text)]
-    is_list = len(lines) == 1 and _is_list(text[slice(*lines[0])])
+    is_list = lists and len(lines) == 1 and _is_list(text[slice(*lines[0])])
     spans = _split(_COMMA, text, *lines[0]) if is_list else (each for line in lines for each in _sentences(text, *line))
     facts = []
     for number, (start, end) in enumerate(spans):

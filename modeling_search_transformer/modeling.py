@@ -159,7 +159,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
                 cache = answering.fill(cache)
                 cache._made_by = self._cache_kind
         hidden_states = _chosen_layers(answering, output_hidden_states) if all_layers else None
-        last = None if remembered is not None else answering.states(keep)
+        last = None if isinstance(keep, slice) and keep == slice(0) else answering.states(keep)
         return SearchModelOutput(last, cache, hidden_states, nodes), answering, clip
 
     @property

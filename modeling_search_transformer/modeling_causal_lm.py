@@ -87,6 +87,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         skip_logits: bool = False,
         num_items_in_batch: torch.Tensor | int | None = None,
         backbone_states: torch.Tensor | None = None,
+        answers: torch.Tensor | None = None,
         **options: Any,
     ) -> SearchCausalLMOutput:
         """The arguments are those of `SearchTransformerModel.forward`, and these:
@@ -98,6 +99,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             skip_logits: Return no logits. The OT then does not encode prompts that `prompt_dropout` hides.
             num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
             backbone_states: What `read_backbone` gave for these rows, to use in place of running the backbone.
+            answers: All that are right, as `DataCollatorForSearch` packs them. A latent search learns the labelled one.
         """
         if self.training:
             # Emptied in place too, since a replica of DataParallel shares it with the model.
@@ -121,7 +123,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         self._check_gate_can_open(layout.length.device)
         warn_of_guessed_boundary(self, layout, keep)
         if layout.labels is not None:
-            rows = answering.losses(self._head)
+            rows = answering.losses(self._head, answers)
             if self.config.check_answers and self.training:
                 rows["loss"] = rows["loss"] + check_losses(self, inputs, layout)
             fields["answer_correct"] = rows.pop("answer_correct")

@@ -23,15 +23,16 @@ class SearchOutput(ModelOutput):
         codes: (batch, n + 1, num_codes), if the nodes are discrete. -1 for the root and for padding.
         code_losses: (batch, n + 1), if the nodes are discrete. Each one's codebook and commitment loss.
         positions: (batch, n + 1). Where each node's loudest word starts, in tokens without padding. Wording counts
-            little. -1 for the root and for padding, as in the next two.
+            little. -1 for a shared fact, and as in the next two for the root and for padding.
         token_ids: (batch, n + 1). The token there.
-        facts: (batch, n + 1). Numbers each row's facts. A node replaces the earlier nodes of its fact.
+        facts: (batch, n + 1). Numbers each row's facts, and after them the shared ones. A node replaces the earlier
+            nodes of its fact.
         path_log_probs: (batch, n + 1). The logarithm of that word's weight, up to 1. 0 for the root.
         steps: (batch, n + 1). The step that made the node; 0 for the root and -1 for padding.
         premises: (batch, n + 1, most). Each one's parent and the nodes that it joins to it, the latest first, then -1.
         word_states: (batch, words, node_width). The words of the latest node of each fact, which the OT reads.
         word_log_weights: (batch, words, channels).
-        word_places, word_nodes: (batch, words). Each one's number in its prompt, and its node. -1 for padding.
+        word_places, word_nodes: (batch, words). Each one's number, counted as in `facts`, and its node. -1 pads.
         word_sources: (batch, words). The first node in which it had about as much weight as it has.
         word_flows: (batch, flows, 5). Each is a node, one of its words and a channel, and then a node and a word from
             which that word has weight in that channel. -1 for padding.

@@ -19,3 +19,11 @@ def warnings_log(caplog, monkeypatch):
     """The transformers logger keeps its records to itself unless told otherwise."""
     monkeypatch.setattr(logging.getLogger("transformers"), "propagate", True)
     return caplog
+
+
+@pytest.fixture(autouse=True, scope="session")
+def _indices_in_a_folder_of_their_own(tmp_path_factory):
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setenv("HF_ASSETS_CACHE", folder := str(tmp_path_factory.mktemp("assets")))
+        patch.setattr("huggingface_hub.constants.HF_ASSETS_CACHE", folder)
+        yield

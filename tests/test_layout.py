@@ -16,7 +16,7 @@ MAY_IMPORT = {
     "tokenization": {"facts"},
     "tasks": set(),
     MODEL: {"facts", "configuration"},
-    "data": {"tokenization", "tasks"},
+    "data": {"facts", "tokenization", "tasks"},
     "baselines": {"configuration", MODEL},
     "evaluation": BELOW_EVALUATION,
     "training": {*BELOW_EVALUATION, "evaluation"},

@@ -132,7 +132,10 @@ def _count_words(
     previous: Any = None
     for index, item in enumerate(items):
         row = item if isinstance(item, Mapping) else {"text": item}
-        prompt = row.get("prompt")
+        prompt, answers = row.get("prompt"), row.get("answers")
+        if row.get("completion") is None and isinstance(answers, list):
+            # The others are copied, and may be names from facts that are not to be shared.
+            row = {**row, "completion": answers[0] if answers else "none"}
         # A chat gives a row for each answer, and each of them repeats the earlier turns.
         texts = _texts(row, f"Item {index}")
         if not (isinstance(previous, list) and isinstance(prompt, list) and previous == prompt[:-1][: len(previous)]):

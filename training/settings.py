@@ -4,7 +4,7 @@ import json
 import re
 from typing import Any
 
-from ..checkpoint.parts import is_peft
+from ..checkpoint.parts import is_peft, shared_facts_of
 from ..configuration.checks import MAX_NODES
 from ..data.survey import Survey
 from ..tasks import Task
@@ -48,6 +48,8 @@ def run_settings(model: Any, args: SearchTrainingArguments, survey: Survey | Non
     )
     settings["task"] = None if task is None else str(task)
     settings["training data checksum"] = None if survey is None else survey.fingerprint
+    shared = shared_facts_of(model)
+    settings["facts checksum"] = shared and shared.corpus.checksum
     if task is not None:
         settings.pop("train_max_nodes", None)
         settings["use of a node budget"] = has_node_budget(model)

@@ -10,6 +10,7 @@ from trl import SFTConfig, SFTTrainer
 
 from ..configuration.legacy import is_legacy
 from ..data import DataCollatorForSearch
+from ..data.answer_sets import ANSWERS
 from ..data.chats import split_turns
 from .plain_text import allow_plain_text, is_text
 from .prompts import prompts_among
@@ -70,6 +71,8 @@ class SearchSFTTrainer(SFTHooks, UploadingTrainer, SFTTrainer):
                     row = {"text": formatting_func(row)}
                 elif args.dataset_text_field in row:
                     row["text"] = row.pop(args.dataset_text_field)
+                if row.get(ANSWERS) is not None:
+                    raise ValueError(f"{place}: TRL has no place for `answers`. Use `SearchTrainer` or `Trainer`.")
                 encoded += [collator.encode(turn, place) for turn in split_turns(row, place)]
             return {"input_ids": [ids for ids, _ in encoded], "labels": [labels for _, labels in encoded]}
 

@@ -18,7 +18,7 @@ from transformers.trainer_utils import EvalLoopOutput, has_length
 from transformers.utils import logging
 
 from ..blocks.lockstep import is_sharded
-from ..checkpoint.parts import is_peft, is_search_model, without_peft
+from ..checkpoint.parts import is_peft, is_search_model, shared_facts_of, without_peft
 from ..configuration.checks import check_node_count
 from ..configuration.legacy import refuse_legacy
 from ..data import DataCollatorForSearch
@@ -181,6 +181,8 @@ class SearchTrainer(ResumingTrainer):
 
     def describe_run(self) -> dict[str, Any]:
         data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}
+        if (shared := shared_facts_of(self.model)) is not None:
+            data["shared facts"] = len(shared.corpus)
         data["training steps"] = self.state.global_step
         if (task := self._generating_task) is not None:
             size = final_size(self.args, task)
@@ -232,7 +234,7 @@ class SearchTrainer(ResumingTrainer):
     def _align_with_data(self, survey: Survey | None) -> None:
         """Check that the model suits the data, and let `generate()` on the saved model work with no arguments."""
         config, generation = self.model.config, self.model.generation_config
-        check_node_count("max_nodes", config.max_nodes, minimum=1)
+        check_node_count("max_nodes", config.max_nodes, minimum=1, config=config)
         marker_id = prepare_tokenizer(self.tokenizer)["prompt_end_token_id"]
         if len(self.tokenizer) > config.vocab_size:
             raise ValueError(

@@ -6,7 +6,7 @@ from typing import Any
 from search_transformer.evaluation.report import CONTROLS
 from search_transformer.evaluation.tables import filled_columns, markdown_table, percent, with_interval
 
-FURTHER = ("optimal", "invented")
+FURTHER = ("f1", "optimal", "invented")
 
 
 def hardest_third(result: dict[str, Any]) -> str:

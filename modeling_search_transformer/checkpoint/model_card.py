@@ -33,11 +33,14 @@ _USAGE = """from transformers import AutoModelForCausalLM, AutoTokenizer
 name = {name!r}
 model = AutoModelForCausalLM.from_pretrained(name, trust_remote_code=True)
 tokenizer = AutoTokenizer.from_pretrained(name, trust_remote_code=True)
-
+{facts}
 inputs = {encode}
 output = model.generate(**inputs, max_new_tokens={max_new_tokens})
 print(tokenizer.decode(output[0, inputs.input_ids.shape[1] :], skip_special_tokens=True))
 print(model.search(**inputs).num_nodes)"""
+_LOAD_FACTS = (
+    'model.load_facts("facts.tsv")  # Your own, like those of training. This needs the search-transformer package.\n'
+)
 _ENCODE_TEXT = 'tokenizer({!r}, return_tensors="pt")'
 _ENCODE_CHAT = """tokenizer.apply_chat_template(
     [{{"role": "user", "content": {!r}}}], add_generation_prompt=True, return_tensors="pt"
@@ -65,6 +68,7 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
     settings |= model._with_generation_defaults({})
     usage = _USAGE.format(
         name=name,
+        facts=_LOAD_FACTS * ("shared facts" in summary.get("data", {})),
         encode=(_ENCODE_CHAT if summary.get("is_chat") else _ENCODE_TEXT).format(summary.get("prompt", "Your prompt")),
         max_new_tokens=min(model.generation_config.max_new_tokens or 32, config.max_sequence_length // 4),
     )

@@ -9,6 +9,7 @@ from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_choice
 from ..configuration.configuration_search_transformer import USER_ACTION_SPACES
 from ..configuration.legacy import refuse_legacy
+from ..facts import SharedFacts
 from ..search.latent.space import LatentSpace
 from ..search.pointer.space import PointerSpace
 from ..search.pointer.vocabulary import Vocabulary
@@ -39,6 +40,12 @@ def is_quantised(model: Any) -> bool:
 
 def without_peft(model: Any) -> Any:
     return model.get_base_model() if is_peft(model) else model
+
+
+def shared_facts_of(model: Any) -> SharedFacts | None:
+    """Those that `load_facts` gave it. A baseline, and a search of an earlier format, take none."""
+    searcher = getattr(without_peft(model).base_model, "searcher", None)
+    return searcher.shared() if hasattr(searcher, "shared") else None
 
 
 def part_modules(model: Any, part: str) -> list[nn.Module]:

@@ -3,8 +3,9 @@
 import json
 import os
 from collections.abc import Iterable
+from importlib import import_module
 from pathlib import Path
-from typing import Any
+from typing import Any, Self
 
 from safetensors import SafetensorError
 from torch import nn
@@ -164,8 +165,39 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
             or tokenizer.init_kwargs.get("common_words")
             or common_words(prompts, min_rows=10)
         )
+        plain = {**json.loads(tokenizer.backend_tokenizer.to_str()), "truncation": None, "padding": None}
+        lexicon = Lexicon(json.dumps(plain), quiet, *(known.arguments[2:] if known else ()))
         for vocabulary in self._vocabularies():
-            vocabulary.store(tokenizer.backend_tokenizer, quiet)
+            vocabulary.store(lexicon)
+
+    def load_facts(self, facts: Any, tokenizer: Any = None, *, add: bool = False, **options: Any) -> Self:
+        """Give a pointer search facts that all its prompts share. They are not saved with the model.
+
+        Args:
+            facts: A file, a `datasets.Dataset`, or a list of sentences or of rows. None takes the facts away.
+            tokenizer: Needed if the model has not read its own yet.
+            add: Keep the facts that it has, and do not replace them.
+            options: `header`, `encoding`, `cache_dir` and `progress`, which `docs/facts.md` explains.
+        """
+        searcher: Any = self.base_model.searcher
+        if not self.config.has_pointers:
+            raise ValueError("A latent search reads its prompt alone. For shared facts, use `action_space='pointer'`.")
+        if self.config.searches_forward or self.config.brackets_are_facts:
+            raise ValueError("Shared facts cannot go with `searches_forward` or `brackets_are_facts`. Leave those out.")
+        if tokenizer is not None and searcher.vocabulary() is None:
+            self.read_vocabulary(tokenizer)
+        if facts is None:
+            searcher.use_facts(None)
+            return self
+        try:
+            # By its name, since the code that a checkpoint carries has no readers of files.
+            indexing = import_module("search_transformer.data.fact_index")
+        except ModuleNotFoundError as error:
+            raise ImportError("`load_facts` needs the search-transformer package. Install it.") from error
+        earlier = searcher.shared() if add else None
+        sizes = self.config.fact_length, self.config.link_length, self.lexicon().tables or []
+        searcher.use_facts(indexing.index_facts(facts, earlier and earlier.corpus, *sizes, **options))
+        return self
 
     def resize_token_embeddings(self, *args: Any, **kwargs: Any) -> Any:
         embeddings = super().resize_token_embeddings(*args, **kwargs)

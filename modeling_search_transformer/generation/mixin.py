@@ -118,7 +118,9 @@ class SearchGenerationMixin(StacksGenerationMixin):
 
         groups = like_lengths(arguments["attention_mask"].sum(dim=1).tolist())
         # Shards must all make the same number of calls.
-        is_whole = logits_processor or "gumbel_noise" in options or is_sharded(self.model.searcher)
+        is_whole = (
+            logits_processor or options.keys() & {"gumbel_noise", "hidden_facts"} or is_sharded(self.model.searcher)
+        )
         if len(groups) == 1 or is_whole or not can_regroup(arguments, used):
             return answer(slice(None))
         return rejoin([answer(rows) for rows in groups], groups, used)

@@ -83,8 +83,8 @@ class Answering:
         """Put what `resume` needs into an empty `cache`, or a new one."""
         raise NotImplementedError
 
-    def losses(self, head: Head) -> dict[str, torch.Tensor]:
-        """Each loss by its name in the output, and `answer_correct`. All are (batch,)."""
+    def losses(self, head: Head, answers: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
+        """Each loss by its name in the output, and `answer_correct`. All are (batch,). `answers` are `forward`'s."""
         raise NotImplementedError
 
     def classify(self, head: Head) -> tuple[torch.Tensor, dict[str, torch.Tensor] | None]:

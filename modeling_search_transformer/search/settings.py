@@ -38,6 +38,7 @@ class SearchSettings:
         gumbel_noise: (batch, max_nodes, max_nodes), to use in place of random draws: a row for each step. For a
             pointer search, a column for each fact of the prompt.
         nodes_per_step: The most nodes that one step of a pointer search makes.
+        hidden_facts: (batch, any). Shared facts that each row is not to find, numbered as in `SearchOutput.facts`.
     """
 
     config: SearchTransformerConfig
@@ -50,12 +51,13 @@ class SearchSettings:
     search_strategy: str = None  # type: ignore[assignment]
     gumbel_noise: torch.Tensor | None = None
     nodes_per_step: int = None  # type: ignore[assignment]
+    hidden_facts: torch.Tensor | None = None
 
     def __post_init__(self) -> None:
         config, is_drawn = self.config, self.training and self.max_nodes is None
         self._fill_from_config()
         check_positive("utility_threshold", self.utility_threshold)
-        check_node_count("max_nodes", self.max_nodes, minimum=0)
+        check_node_count("max_nodes", self.max_nodes, minimum=0, config=config)
         check_choice("node_selection", self.node_selection, (*TEST_NODE_SELECTIONS, *TRAIN_NODE_SELECTIONS))
         check_strategy(self.search_strategy)
         config.check_tree_limits()

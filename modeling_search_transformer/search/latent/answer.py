@@ -46,7 +46,7 @@ class LatentAnswering(Answering):
     def fill(self, cache: Cache | None) -> Cache:
         return self.reader.fill(cache, self.positions.shape[1])
 
-    def losses(self, head: Head) -> dict[str, torch.Tensor]:
+    def losses(self, head: Head, answers: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         lm, correct = answer_loss(self.layers[-1], self.layout, head)
         utility = torch.zeros_like(lm) if self.found.utilities is None else self._utility_loss(head)
         losses = {"loss": lm + self.config.utility_loss_weight * utility, "lm_loss": lm, "utility_loss": utility}

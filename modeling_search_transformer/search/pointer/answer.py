@@ -1,9 +1,11 @@
 """Runs the search over facts and its OT, on whole rows or from a cache."""
 
+from functools import cached_property
 from typing import Any
 
 import torch
 import torch.nn.functional as F
+from torch.nn.utils.rnn import pad_sequence
 from transformers import Cache
 
 from ...answer.cache import add_answer_slots, prepare_cache
@@ -15,7 +17,9 @@ from ..answering import Answering, Call, Columns
 from .backbone import summarise
 from .context import Context
 from .copying import safe_log
-from .loss import word_shares, word_utility_loss
+from .loss import sending_loss, word_shares, word_utility_loss
+from .node_words import NodeWords
+from .sets import Reached, unpack_answers
 from .writing import Drafts, Writing
 
 # Tokens of which the OT is about sure count alike, and not by the noise in how sure it is.
@@ -69,6 +73,7 @@ class PointerAnswering(Continuing):
     """
     Attributes:
         tree: The `FactTree`, unless the nodes were given.
+        words, context: Those of all the latest nodes, and what the OT is given of them.
     """
 
     tree: Any
@@ -88,13 +93,18 @@ class PointerAnswering(Continuing):
 
         prompts = prompts_alone(layout, summary, ids)
         self.found, self.tree = call.search(prompts) if call.found is None else (call.found, None)
-        self.facts = searcher.facts_of(prompts[2], prompts[1]) if self.tree is None else self.tree.facts
-        context = Context.of(searcher, self.facts, self.found, layout)
+        facts = searcher.facts_of(prompts[2], prompts[1])[0] if self.tree is None else self.tree.own_facts
+        self.words = NodeWords(facts, searcher.shared(), self.found)
+        self.context = Context.of(searcher, self.words, self.found, layout)
         if summary is None:
-            self._read_prompts(context, ids, call)
-        answer = ids.gather(1, tail).masked_fill(~layout.tail_mask, -1)[:, 1:]
-        summary = None if summary is None else gather_tokens(summary, tail)
-        self.writing = Writing(model, context, answer, summary, call.all_layers)
+            self._read_prompts(self.context, ids, call)
+        self._answer = ids.gather(1, tail).masked_fill(~layout.tail_mask, -1)[:, 1:]
+        self._summary, self._all_layers = None if summary is None else gather_tokens(summary, tail), call.all_layers
+
+    @cached_property
+    def writing(self) -> Writing:  # type: ignore[override]
+        """Not needed where the loss is for another of a row's answers."""
+        return Writing(self.model, self.context, self._answer, self._summary, self._all_layers)
 
     def _read_prompts(self, context: Context, ids: torch.Tensor, call: Call) -> None:
         """An OT that does not read the prompt takes each of its tokens alone, and only if their states are needed."""
@@ -127,8 +137,8 @@ class PointerAnswering(Continuing):
         else:
             cache = self.reader.fill(cache, self.positions.shape[1], keeps_answer=True)
         # Beams share it, and each finds its own by the row that the cache keeps for it.
-        cache._drafts, rows = Drafts(self.writing.context), torch.arange(len(self.done), device=self.done.device)
-        add_answer_slots(cache, F.pad(self.writing.answer, (1, 0)), self.layout.tail_mask, self.theirs, rows)
+        cache._drafts, rows = Drafts(self.context), torch.arange(len(self.done), device=self.done.device)
+        add_answer_slots(cache, F.pad(self._answer, (1, 0)), self.layout.tail_mask, self.theirs, rows)
         return cache
 
     @classmethod
@@ -150,20 +160,48 @@ class PointerAnswering(Continuing):
         cache._drafts.keep(result.writing)
         return result
 
-    def losses(self, head: Head) -> dict[str, torch.Tensor]:
-        known, head_mask = self._known_log_probs(head), self.layout.head_mask
-        log_probs, is_likeliest, shares = self._of_labels(head, known)
-        in_prompt = known[:, : head_mask.shape[1]].nan_to_num(neginf=0) * head_mask
+    def losses(self, head: Head, answers: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
+        known, head_mask, labels = self._known_log_probs(head), self.layout.head_mask, self.layout.tail_labels
+        total = known[:, : head_mask.shape[1]].nan_to_num(neginf=0).mul(head_mask).sum(dim=1)
+        if answers is None:
+            log_probs, is_likeliest, shares = self._of_labels(head, known, self.writing, labels)
+            success = chances = log_probs.exp()
+        else:
+            sets, logits = unpack_answers(answers), self.model.searcher.reader.members(self.found)
+            reached, is_set = Reached.of(sets, self.words), answers[:, 0] >= 0
+            drawn = self._with_drawn(labels, sets, reached.draw(logits, self.model.training))
+            log_probs, is_likeliest, shares = self._of_labels(head, known, *drawn)
+            total = total - reached.losses(logits, self.words)
+            # A set is whole only when nothing new is heard, so no node is reason to halt.
+            success, chances = torch.where(is_set, reached.recall(logits), log_probs.exp()), log_probs.exp() * ~is_set
         count = (self.layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
-        return self._with_utility(-(log_probs + in_prompt.sum(dim=1)) / count, log_probs, is_likeliest, shares)
+        losses = self._with_utility(-(total + log_probs) / count, chances, is_likeliest, shares)
+        if self.tree is not None and self.words.shared is not None:
+            losses["loss"] = losses["loss"] + sending_loss(self.tree, success.detach()) / count
+        return losses
+
+    def _with_drawn(
+        self, labels: torch.Tensor, sets: list[list[str]], drawn: dict[int, str]
+    ) -> tuple[Writing, torch.Tensor]:
+        """The `labels` spell each row's first answer. The `drawn` ones replace them, unless a backbone read them."""
+        if self._summary is not None or (labels[:, 0] == IGNORE_INDEX).any():
+            return self.writing, labels
+        forms, rows = self.model.lexicon().forms, [row[row != IGNORE_INDEX] for row in labels]
+        for row, answer in drawn.items():
+            # With or without a space before it. A chat template may write more than the answer.
+            if (tokens := rows[row][:-1].tolist()) in (first := forms(sets[row][0])[:2]):
+                rows[row] = torch.cat([labels.new_tensor(forms(answer)[first.index(tokens)] or tokens), rows[row][-1:]])
+        labels = pad_sequence(rows, batch_first=True, padding_value=IGNORE_INDEX)
+        return Writing(self.model, self.context, labels[:, :-1].clamp_min(-1), None, False), labels
 
     def shares(self, head: Head) -> torch.Tensor:
         """(batch, words). What `word_shares` gives for the labelled answers."""
-        return self._of_labels(head, self._known_log_probs(head))[2]
+        return self._of_labels(head, self._known_log_probs(head), self.writing, self.layout.tail_labels)[2]
 
-    def _of_labels(self, head: Head, known: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def _of_labels(
+        self, head: Head, known: torch.Tensor, writing: Writing, labels: torch.Tensor
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Each answer's log-probability and whether it is the likeliest, both (batch,), and its `shares`."""
-        writing, labels = self.writing, self.layout.tail_labels
         theirs = known.gather(1, self.layout.tail_positions) if writing.has_backbone else None
         own, counted = writing.predict(head, theirs), labels != IGNORE_INDEX
         # A search that is learning must have its say, or it would never earn one.
@@ -173,14 +211,17 @@ class PointerAnswering(Continuing):
         # The end token says nothing of the answer, unless it is the only one.
         is_told = counted & (counted.cumsum(dim=1) < counted.sum(dim=1, keepdim=True).clamp_min(2))
         shares = word_shares(writing, own, (_LEAST_SURPRISE - log_probs.detach()) * is_told)
-        return (log_probs * counted).sum(dim=1), (is_likeliest | ~counted).all(dim=1), shares
+        return (log_probs * counted).sum(dim=1), (is_likeliest | ~counted).all(dim=1), self._of_all_words(shares)
+
+    def _of_all_words(self, shares: torch.Tensor) -> torch.Tensor:
+        return shares.new_zeros(self.words.mask.shape).scatter_add(1, self.context.columns, shares)
 
     def _known_log_probs(self, head: Head) -> torch.Tensor:
         """(batch, positions). Of all labels in a backbone. Without one, of those in the prompt, as in plain text."""
         labels: Any = self.layout.labels
         if self._remembered is not None:
             return self._remembered
-        if not self.writing.has_backbone:
+        if self._summary is None:
             labels = labels[:, : self.layout.head_mask.shape[1]].masked_fill(~self.layout.head_mask, IGNORE_INDEX)
         return label_log_probs(self.layers[-1], labels, head) if self.layers else torch.zeros_like(labels).float()
 
@@ -191,13 +232,14 @@ class PointerAnswering(Continuing):
             return log_probs, None
         labels = self.layout.tail_labels[:, :1]
         chosen, correct = log_probs[:, 0].gather(1, labels)[:, 0], (log_probs.argmax(dim=2) == labels)[:, 0]
-        return log_probs, self._with_utility(-chosen, chosen, correct, reading.attention[:, 0])
+        return log_probs, self._with_utility(
+            -chosen, chosen.exp(), correct, self._of_all_words(reading.attention[:, 0])
+        )
 
     def _with_utility(
-        self, lm: torch.Tensor, log_probs: torch.Tensor, correct: torch.Tensor, shares: torch.Tensor
+        self, lm: torch.Tensor, chances: torch.Tensor, correct: torch.Tensor, shares: torch.Tensor
     ) -> dict[str, Any]:
-        chances = log_probs.detach().exp()
-        utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, shares, chances)
+        utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, shares, chances.detach())
         loss = lm + self.model.config.utility_loss_weight * utility
         return {"loss": loss, "lm_loss": lm, "utility_loss": utility, "answer_correct": correct}
 

@@ -5,14 +5,13 @@ from typing import Any
 
 import torch
 
-from ...batch import Layout
+from ...batch import Layout, gather_tokens, true_columns
 from ...blocks.stack import KeysValues
-from ...facts import Role
 from ...outputs import SearchOutput
 from ..tree import ByRow
 from .backbone import say_of_search
 from .copying import Forms
-from .prompts import Facts
+from .node_words import NodeWords
 
 
 @dataclass
@@ -20,8 +19,8 @@ class Context(ByRow):
     """The first attributes are (batch, words, ...).
 
     Attributes:
-        importance: As in `Facts`.
-        continues: The word before it is of the same fact.
+        columns: Where each stands among the words of the `SearchOutput`.
+        importance, continues, asks: As in `NodeWords`.
         keys_values: (batch, words, layers, 2, heads, head_dim).
         prompt_length: (batch,).
         say: (batch,). From 0 to 1, how far the search answers in a backbone's place.
@@ -29,6 +28,7 @@ class Context(ByRow):
         prompt_keys_values, prompt_mask: Those of the prompt's other tokens, if the OT reads them.
     """
 
+    columns: torch.Tensor
     states: torch.Tensor
     log_weights: torch.Tensor
     mask: torch.Tensor
@@ -44,31 +44,30 @@ class Context(ByRow):
     prompt_mask: torch.Tensor | None = None
 
     @classmethod
-    def of(cls, searcher: Any, facts: Facts, found: SearchOutput, layout: Layout) -> "Context":
-        if found.word_places is None or (found.word_places.amax(dim=1) >= facts.word_rows.bincount()).any():
-            raise ValueError(
-                "`search_output` must come from a pointer search of these prompts. Get it from `model.search`."
-            )
-        mask = (found.word_places >= 0) & found.node_mask.bool().gather(1, found.word_nodes.clamp_min(0))
-        words = found.word_places.clamp_min(0) + facts.first_words[:, None]
-        owners, say = facts.word_facts[words], facts.loudness.new_ones(len(words))
-        in_question = facts.roles[owners] == Role.QUESTION
+    def of(cls, searcher: Any, words: NodeWords, found: SearchOutput, layout: Layout) -> "Context":
+        config, facts = searcher.config, words.facts
+        columns = torch.arange(words.mask.shape[1], device=words.mask.device).expand_as(words.mask)
+        if words.shared is not None and int(found.num_nodes.max()) > config.train_max_nodes:
+            columns, is_real = _of_loudest_nodes(found, words, config.train_max_nodes)
+            words = NodeWords(facts, words.shared, found, (columns, is_real))
         # An OT that saw the other nodes would do their work for short problems, and they would never learn it.
-        mask = mask & in_question if searcher.config.searches_forward else mask
-        if searcher.config.corrects_backbone:
+        mask = words.mask & words.in_question if config.searches_forward else words.mask
+        states, say = gather_tokens(found.word_states, columns), facts.loudness.new_ones(len(columns))
+        if config.corrects_backbone:
             say = say_of_search(facts, searcher.reading.has_seen(facts.tokens))
         return cls(
-            found.word_states,
-            found.word_log_weights,
+            columns,
+            states,
+            gather_tokens(found.word_log_weights, columns),
             mask,
-            facts.importance[words],
-            continues=words != facts.starts[owners],
-            asks=mask & in_question & facts.is_telling[words],
-            forms=Forms.of(searcher.lexicon(), facts, words, mask),
-            keys_values=searcher.reader.project(found.word_states),
+            words.importance,
+            words.continues,
+            asks=mask & words.asks,
+            forms=Forms.of(searcher.lexicon(), words, mask),
+            keys_values=searcher.reader.project(states),
             prompt_length=layout.prompt_length,
             say=say,
-            last_tokens=torch.full_like(words[:, :1], -1),
+            last_tokens=torch.full_like(columns[:, :1], -1),
         )
 
     @property
@@ -85,3 +84,12 @@ class Context(ByRow):
             layout.head_mask,
             ids.gather(1, last.clamp_min(0)).masked_fill(last < 0, -1),
         )
+
+
+def _of_loudest_nodes(found: SearchOutput, words: NodeWords, count: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """The words of the root and of so many nodes. A search of shared facts may make far more than the OT learned on."""
+    weights, nodes = found.word_log_weights.detach().exp().sum(dim=2) * words.mask, found.word_nodes.clamp_min(0)
+    by_node = weights.new_zeros(found.node_mask.shape).scatter_reduce(1, nodes, weights * words.importance, "amax")
+    loudest = by_node[:, 1:].argsort(dim=1, descending=True, stable=True)[:, :count] + 1
+    is_kept = torch.zeros_like(found.node_mask, dtype=torch.bool).scatter(1, loudest, True)
+    return true_columns((is_kept.gather(1, nodes) | (nodes == 0)) & words.mask)

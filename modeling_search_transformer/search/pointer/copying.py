@@ -13,7 +13,7 @@ import torch.nn.functional as F
 
 from ...facts import Lexicon
 from ..tree import ByRow
-from .prompts import Facts
+from .node_words import NodeWords
 
 # With a space before it and with none, and the same in the other case.
 NUM_FORMS = 4
@@ -34,19 +34,17 @@ class Forms(ByRow):
     lengths: torch.Tensor
 
     @classmethod
-    def of(cls, lexicon: Lexicon, facts: Facts, words: torch.Tensor, mask: torch.Tensor) -> Self:
-        """`words`, (batch, count), are places in the `facts`."""
+    def of(cls, lexicon: Lexicon, words: NodeWords, mask: torch.Tensor) -> Self:
         pools, spans = [], []
-        # The padding stands for the row's first word.
-        for prompt, spellings in zip(facts.prompts, facts.spellings[words].tolist(), strict=True):
-            used, which = np.unique(spellings, return_inverse=True)
-            forms = [form for spelling in list(used) for form in lexicon.forms(prompt.spellings[spelling])]
-            sizes = np.array(list(map(len, forms))).reshape(-1, NUM_FORMS)
-            pools.append([-1, *(token for form in forms for token in form)])
-            spans.append(np.stack([(sizes.cumsum().reshape(sizes.shape) - sizes + 1) * (sizes > 0), sizes])[:, which])
+        for spellings, which in words.spellings():
+            tokens, sizes = map(np.concatenate, zip(*map(lexicon.packed_forms, spellings), strict=True))
+            pools.append(np.append(-1, tokens))
+            starts = (sizes.cumsum() - sizes + 1) * (sizes > 0)
+            spans.append(np.stack([starts, sizes]).reshape(2, -1, NUM_FORMS)[:, which])
         width = max(map(len, pools))
         starts, lengths = torch.from_numpy(np.stack(spans, axis=1)).to(mask.device) * mask[..., None]
-        return cls(words.new_tensor([pool + [-1] * (width - len(pool)) for pool in pools]), starts, lengths)
+        tokens = np.stack([np.append(pool, [-1] * (width - len(pool))) for pool in pools])
+        return cls(torch.from_numpy(tokens).to(starts), starts, lengths)
 
     @property
     def first_tokens(self) -> torch.Tensor:

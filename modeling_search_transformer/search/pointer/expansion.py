@@ -25,7 +25,7 @@ class FactExpansion(FactBlocks):
         """Node and action selection (a1). Returns the mentions that send, their messages, and their nodes."""
         states = self.read(nodes.states, facts.sizes[nodes.facts])[0]
         mentions, owners = facts.index.mentions_at(nodes.words)
-        others = facts.index.counts[mentions] - 1.0
+        others = facts.index.others[mentions]
         share = (
             _FIRST_SHARE * facts.loudness[nodes.words[owners]] / others.sqrt() / (1 + (others / _MANY_MENTIONS) ** 2)
         )

@@ -1,4 +1,4 @@
-"""The utilities' targets: each word's share in the OT's attention, as far as that led to the right answer."""
+"""The losses that end a search: that of the utilities, whose targets are the OT's attention, and that of sending."""
 
 import math
 
@@ -17,6 +17,8 @@ _ENOUGH = 0.9
 _SETTLED = 0.99
 # A written token counts as much as the copy of a name with this weight.
 _WRITTEN = 0.01
+# Sending costs this much in a row that is surely right, and with this power of its chance in another.
+_SENDING_WEIGHT, _SUCCESS_POWER = 0.01, 6
 
 
 @torch.no_grad()
@@ -64,3 +66,12 @@ def word_utility_loss(tree: FactTree, shares: torch.Tensor, chances: torch.Tenso
     losses = F.binary_cross_entropy_with_logits(tree.joined("utility_logits"), targets.clamp(0, 1), reduction="none")
     in_root = len(tree.steps[0].words)
     return add_up_by(losses[in_root:], facts.word_rows[words[in_root:]], tree.batch_size)
+
+
+def sending_loss(tree: FactTree, success: torch.Tensor) -> torch.Tensor:
+    """(batch,). Shared facts have no end, so weight that the answer does not need must learn to stop.
+
+    Args:
+        success: (batch,). The chance of the right answer. While that is a guess, the search must be free to explore.
+    """
+    return _SENDING_WEIGHT * success**_SUCCESS_POWER * tree.messages.costs()

@@ -7,12 +7,14 @@ the channels. The later mentions alone hear the last but one, and the earlier on
 import torch
 
 from ...configuration import SearchTransformerConfig
-from .prompts import Facts, add_up_by, take
+from .prompts import Facts, add_up_by, grown, take
 
 # News counts if it is at least this much weight, and at least this share of all that the mention hears.
-_LEAST_NEWS, _LEAST_CHANGE = 1e-4, 0.1
+LEAST_NEWS, _LEAST_CHANGE = 1e-4, 0.1
 # Of the weight that is heard in order, each mention in between takes this share away.
 _DECAY = 0.5
+# Up to this weight, the cost of sending grows in step with it.
+_CHEAP = 0.03
 
 
 class Messages:
@@ -27,6 +29,17 @@ class Messages:
         self._ordered = wholes.new_zeros(count, 2, self.size)
         # Each mention's weight now, and the news that it has not heard.
         self._weights, self._news = wholes.new_zeros(2, count).unbind()
+        # All the news that each link has had, which a mention that is fetched later has not heard.
+        self.link_news = wholes.new_zeros(self.num_links)
+
+    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
+        """The `facts` have more mentions and links, after those that they had."""
+        self.facts, self.wholes, self.num_links = facts, wholes, facts.index.num_links
+        self._totals, self.link_news = grown(self._totals, self.num_links), grown(self.link_news, self.num_links)
+        self._news = torch.cat([self._news, self.link_news[facts.index.links[len(self._news) :]]])
+        self._sent, self._ordered, self._weights = (
+            grown(each, len(wholes)) for each in (self._sent, self._ordered, self._weights)
+        )
 
     def post(self, mentions: torch.Tensor, messages: torch.Tensor) -> None:
         """The `mentions` have heard all that there was, and send (mentions, heads, size)."""
@@ -39,19 +52,27 @@ class Messages:
         with torch.no_grad():
             news = change[..., -1].abs().sum(dim=1) + change[..., :-1].abs().mean(dim=2).sum(dim=1)
             self._news[mentions] = -news
-            self._news += add_up_by(news, links[mentions], self.num_links)[links]
+            news = add_up_by(news, links[mentions], self.num_links)
+            self._news += news[links]
+            self.link_news += news
             self._weights[mentions] = sent[..., -1].sum(dim=1)
 
     @torch.no_grad()
-    def offers(self) -> torch.Tensor:
-        """(facts,). How much news each would hear."""
+    def offers(self, least: float) -> torch.Tensor:
+        """(facts,). How much news each would hear, in the mentions that would hear more than the `least`."""
         links, news = self.facts.index.links, self._news * self.wholes
         heard = add_up_by(self._weights, links, self.num_links)[links] - self._weights
-        counts = (news > _LEAST_NEWS) & (self._news > _LEAST_CHANGE * heard)
+        counts = (news > least) & (self._news > _LEAST_CHANGE * heard)
         return add_up_by(news * counts, self.facts.word_facts[self.facts.index.words], len(self.facts.sizes))
+
+    def costs(self) -> torch.Tensor:
+        """(batch,). It grows with the number of mentions that send, and slowly with how loudly."""
+        rows, weights = self.facts.word_rows[self.facts.index.words], self._sent[..., -1].sum(dim=1)
+        return add_up_by((weights / _CHEAP).log1p(), rows, len(self.facts.prompts))
 
     def forget_news(self) -> None:
         self._news.zero_()
+        self.link_news.zero_()
 
     def hear(self, words: torch.Tensor) -> torch.Tensor:
         """(words, heads, size). What the words' other mentions have sent. A word never hears itself."""
@@ -60,7 +81,7 @@ class Messages:
         near, hearers = index.neighbours(mentions, self.window)
         kept = ((near != mentions[hearers]) & (self._weights[near] > 0)).nonzero()[:, 0]
         near, hearers = near[kept], hearers[kept]
-        distances = near - mentions[hearers]
+        distances = index.ranks[near] - index.ranks[mentions[hearers]]
         sides = (distances > 0).long()
         ordered = take(self._ordered.flatten(0, 1), 2 * near + sides) * _DECAY ** (distances.abs() - 1.0)[:, None]
         ordered = add_up_by(ordered, 2 * hearers + sides, 2 * len(mentions)).unflatten(0, (len(mentions), 2))

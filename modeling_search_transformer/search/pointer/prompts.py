@@ -1,7 +1,7 @@
 """The facts of a batch of prompts, as flat lists: a row costs what its own words cost, whatever its neighbours'."""
 
-from dataclasses import dataclass
-from typing import Self
+from dataclasses import dataclass, replace
+from typing import Any, Self
 
 import numpy as np
 import torch
@@ -20,6 +20,17 @@ def lay_out(sizes: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
     return ((sizes.cumsum(dim=0) - sizes)[:, None] + torch.arange(mask.shape[1], device=sizes.device)) * mask, mask
 
 
+def lay_out_rows(rows: torch.Tensor, batch: int) -> tuple[torch.Tensor, torch.Tensor]:
+    """As `lay_out`, for things that belong to the `rows` in any order."""
+    slots, mask = lay_out(rows.bincount(minlength=batch))
+    return rows.argsort(stable=True)[slots], mask
+
+
+def grown(values: torch.Tensor, count: int, fill: int = 0) -> torch.Tensor:
+    """With more entries at its end, so that it has `count`."""
+    return torch.cat([values, values.new_full((count - len(values), *values.shape[1:]), fill)])
+
+
 def take(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     """`values[index]`, whose backward pass is several times slower on a CPU."""
     return values.index_select(0, index.flatten()).unflatten(0, index.shape)
@@ -36,11 +47,19 @@ def largest_by(values: torch.Tensor, groups: torch.Tensor, count: int) -> tuple[
     return most, groups.new_full((count,), -1).scatter_reduce_(0, groups, indices, "amax")
 
 
+def importance_of(loudness: torch.Tensor) -> torch.Tensor:
+    """How far a word's weight says what an answer rests on. Wording is heard from everywhere."""
+    return torch.where(loudness < WORDING, _WORDING_IMPORTANCE, 1.0)
+
+
 @dataclass
 class Facts:
-    """
+    """The prompts' facts, row by row, and then any shared ones that have been fetched.
+
     Attributes:
-        spellings, tokens, positions, shares, loudness: (words,). As in `Prompt`.
+        spellings: (words of the prompts,). As in `Prompt`, like the next.
+        tokens, positions, shares, loudness, fact_words: (words, ...). A shared word's position is -1.
+        places, numbers: (words,) and (facts,). Each one's number in its prompt, or after that in the shared facts.
         word_facts, word_rows: (words,). What each word belongs to.
         first_words: (batch,). Where each row's words start.
         sizes, starts, roles, rows: (facts,). Each fact's number of words, its first word, its `Role` and its row.
@@ -53,6 +72,8 @@ class Facts:
     positions: torch.Tensor
     shares: torch.Tensor
     loudness: torch.Tensor
+    fact_words: torch.Tensor
+    places: torch.Tensor
     word_facts: torch.Tensor
     word_rows: torch.Tensor
     first_words: torch.Tensor
@@ -60,6 +81,7 @@ class Facts:
     starts: torch.Tensor
     roles: torch.Tensor
     rows: torch.Tensor
+    numbers: torch.Tensor
     slots: torch.Tensor
     mask: torch.Tensor
     index: WordIndex
@@ -80,8 +102,19 @@ class Facts:
         is_name = loudness >= WORDING
         continues = (is_name & is_name.roll(1)).index_fill(0, starts, False)
         index = WordIndex.of(keys + first_words[word_rows], continues, link_length)
-        of_words = spellings, tokens, positions, shares, loudness, word_facts, word_rows, first_words
-        return cls(prompts, *of_words, sizes, starts, roles, rows, *lay_out(fact_counts), index)
+        places = torch.arange(len(tokens), device=device) - first_words[word_rows]
+        of_words = spellings, tokens, positions, shares, loudness, joined("fact_words")[0].T.long(), places
+        slots, mask = lay_out(fact_counts)
+        numbers = torch.arange(len(rows), device=device) - slots[rows, 0]
+        of_facts = sizes, starts, roles, rows, numbers, slots, mask
+        return cls(prompts, *of_words, word_facts, word_rows, first_words, *of_facts, index)
+
+    def extended(self, index: WordIndex, **more: np.ndarray) -> Self:
+        """With `more` words and facts, by the names of the attributes."""
+        known = {name: getattr(self, name) for name in more}
+        joined: Any = {name: torch.cat([each, torch.from_numpy(more[name]).to(each)]) for name, each in known.items()}
+        slots, mask = lay_out_rows(joined["rows"], len(self.prompts))
+        return replace(self, **joined, slots=slots, mask=mask, index=index)
 
     def words_of(self, facts: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Their words, and which of `facts` each is from."""
@@ -89,8 +122,7 @@ class Facts:
 
     @property
     def importance(self) -> torch.Tensor:
-        """(words,). How far a word's weight says what an answer rests on. Wording is heard from everywhere."""
-        return torch.where(self.loudness < WORDING, _WORDING_IMPORTANCE, 1.0)
+        return importance_of(self.loudness)
 
     @property
     def is_linked(self) -> torch.Tensor:

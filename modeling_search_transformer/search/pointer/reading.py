@@ -11,7 +11,7 @@ from ...blocks.token_mixing import TokenMixing
 from ...configuration import SearchTransformerConfig
 from ...facts import Role
 from .blocks import Gate
-from .prompts import Facts, add_up_by, take
+from .prompts import Facts, add_up_by, grown, take
 
 # The first and the last fact mostly do not ask, so their logits start this low.
 _END_BIAS = -3.0
@@ -28,11 +28,13 @@ class Words:
         states: (words, node_width).
         seeds: (words, channels). Each one's first weight. It is 0 outside the root, or going forward, in a question.
         wholes: (mentions,). How far each is a whole name. `Mary Ann` in `Mary Ann O'Neil` should neither tell nor hear.
+        asked: (batch, node_width). What each word is told of its row's question.
     """
 
     states: torch.Tensor
     seeds: torch.Tensor
     wholes: torch.Tensor
+    asked: torch.Tensor
 
 
 class WordReading(nn.Module):
@@ -45,6 +47,8 @@ class WordReading(nn.Module):
         # Common words also start apart. `north` and `south` may differ only together with a second thing, and from
         # zeros they would never be told apart.
         self.common = nn.Embedding(_COMMON_ROWS, width)
+        # For the columns and the wording of shared facts, which no tokenizer is to hold.
+        self.fact_words = ZeroEmbedding(config.num_fact_words, width)
         self.marks, self.asks = ZeroEmbedding(2 * len(Role), width), nn.Embedding(2, width)
         self.token_mixing = TokenMixing(width, config.token_mixing_width, config.token_mixing_lookahead)
         self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
@@ -61,21 +65,7 @@ class WordReading(nn.Module):
 
     def forward(self, facts: Facts, added: torch.Tensor | None) -> Words:
         """`added`, (words, node_width), is what a backbone made of each word."""
-        roles, rows, index = facts.roles[facts.word_facts], facts.word_rows, facts.index
-        states = self.embed(facts.tokens) + through(self.marks, 2 * roles + facts.is_linked)
-        common = through(self.common, facts.tokens % _COMMON_ROWS) * (facts.shares * (facts.tokens >= 0))[:, None]
-        states = (
-            states
-            + common.to(states.dtype)
-            + through(self.asks, (roles == Role.QUESTION).long())
-            + (0 if added is None else added)
-        )
-        # Zeros between the facts keep each from seeing the next.
-        places = torch.arange(len(states), device=rows.device) + self.gap * facts.word_facts
-        apart = states.new_zeros(int(places[-1]) + 1, states.shape[1]).index_copy(0, places, states)
-        states = (states + take(through(self.token_mixing, apart[None])[0], places)) / 2
-        states = normalize(states + through(self.feed_forward, normalize(states)))
-
+        roles, rows, states = facts.roles[facts.word_facts], facts.word_rows, self._states(facts, 0, added)
         in_root = roles != Role.PLAIN
         roots = (in_root | self.searches_forward).nonzero()[:, 0]
         logits = through(self.seed, take(states, roots)).float() + _END_BIAS * (roles[roots, None] != Role.QUESTION)
@@ -86,8 +76,33 @@ class WordReading(nn.Module):
             add_up_by(each, rows[roots], len(facts.prompts)) for each in (take(states, roots) * shares, shares)
         )
         asked = through(self.question, (sums / totals).to(states.dtype))
+        return Words(states + take(asked, rows), seeds, self._wholes(facts, states, 0, 0), asked)
 
+    def more(self, facts: Facts, read: Words) -> Words:
+        """With the facts that were fetched since these words were `read`."""
+        first = len(read.states)
+        states = self._states(facts, first, None)
+        wholes = torch.cat([read.wholes, self._wholes(facts, states, first, len(read.wholes))])
+        states = torch.cat([read.states, states + take(read.asked, facts.word_rows[first:])])
+        return Words(states, grown(read.seeds, len(states)), wholes, read.asked)
+
+    def _states(self, facts: Facts, first: int, added: torch.Tensor | None) -> torch.Tensor:
+        """Of the words from the `first` on."""
+        tokens, owners, rows = facts.tokens[first:], facts.word_facts[first:], facts.fact_words[first:]
+        roles = facts.roles[owners]
+        states = self.embed(tokens) + through(self.marks, 2 * roles + facts.is_linked[first:])
+        states = states + (through(self.fact_words, rows.clamp_min(0)) * (rows >= 0)[..., None]).sum(dim=1)
+        common = through(self.common, tokens % _COMMON_ROWS) * (facts.shares[first:] * (tokens >= 0))[:, None]
+        states = states + common.to(states.dtype) + through(self.asks, (roles == Role.QUESTION).long())
+        states = states if added is None else states + added
+        # Zeros between the facts keep each from seeing the next.
+        places = torch.arange(len(states), device=states.device) + self.gap * (owners - owners[0])
+        apart = states.new_zeros(int(places[-1]) + 1, states.shape[1]).index_copy(0, places, states)
+        states = (states + take(through(self.token_mixing, apart[None])[0], places)) / 2
+        return normalize(states + through(self.feed_forward, normalize(states)))
+
+    def _wholes(self, facts: Facts, states: torch.Tensor, first: int, first_mention: int) -> torch.Tensor:
+        words, lengths = facts.index.words[first_mention:] - first, facts.index.lengths[first_mention:]
         wholes = through(self.whole, states).float()
-        wholes = take(wholes.flatten(), index.words * wholes.shape[1] + index.lengths - 1)
-        wholes = (2 * wholes + torch.where(index.lengths == 1, *_WHOLE_BIAS)).sigmoid()
-        return Words(states + take(asked, rows), seeds, wholes)
+        wholes = take(wholes.flatten(), words * wholes.shape[1] + lengths - 1)
+        return (2 * wholes + torch.where(lengths == 1, *_WHOLE_BIAS)).sigmoid()

@@ -6,7 +6,7 @@ for each word and each channel apart.
 
 import torch
 
-from .prompts import Facts, largest_by
+from .prompts import Facts, grown, largest_by
 from .transition import Readings
 
 # A later node takes over as the source of a weight if it has this many times as much.
@@ -21,6 +21,12 @@ class Sources:
         # For each mention and channel: the weight that it sends, the first node to send about as much, and that much.
         self._weights, self._first_weights = self.wholes.new_zeros(2, len(wholes), channels).unbind()
         self._first_nodes = torch.zeros_like(self._weights, dtype=torch.long)
+
+    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
+        self.facts, self.wholes = facts, wholes.detach()
+        self._weights, self._first_weights, self._first_nodes = (
+            grown(each, len(wholes)) for each in (self._weights, self._first_weights, self._first_nodes)
+        )
 
     @torch.no_grad()
     def post(self, mentions: torch.Tensor, weights: torch.Tensor, nodes: torch.Tensor) -> None:
@@ -56,7 +62,7 @@ class Sources:
         )
         weights = self._weights.flatten()
         first = largest_by(weights, links, index.num_links * count)[1]
-        second = largest_by(weights.index_fill(0, first, 0), links, len(first))[1]
+        second = largest_by(weights.index_fill(0, first[first >= 0], 0), links, len(first))[1]
         senders = torch.where(first[links[own]] == own, second[links[own]], first[links[own]])
         heard = weights[senders] * self.wholes[own // count] * (senders != own)
         most, loudest = largest_by(heard, owners, len(words) * count)

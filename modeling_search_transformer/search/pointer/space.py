@@ -8,13 +8,16 @@ import torch.nn.functional as F
 from torch import nn
 
 from ...configuration import SearchTransformerConfig
-from ...facts import Lexicon, Role
+from ...facts import Corpus, Lexicon, Prompt, Role, SharedFacts
 from ..loop import ActionSpace
+from ..noise import draw_noise
 from ..settings import SearchSettings
 from .answer import PointerAnswering
 from .backbone import BackboneBridge
+from .blocks import SILENCE
 from .expansion import FactExpansion
-from .messages import Messages
+from .fetching import Fetcher
+from .messages import LEAST_NEWS, Messages
 from .output import NodeReader
 from .prompts import Facts
 from .reading import WordReading, Words
@@ -28,12 +31,14 @@ from .vocabulary import Vocabulary
 _LOG_GAINS = -1.3, 0.4
 # And each batch has up to this many steps more or fewer. Else a model may be right after that number of steps alone.
 _SPARE_STEPS = 2
+_LEAST_SHARED_NEWS = SILENCE
 
 
 @dataclass
 class FactMemory:
     words: Words
     messages: Messages
+    fetcher: Fetcher | None
     gains: torch.Tensor | None = None
     spare_steps: int = 0
 
@@ -43,6 +48,7 @@ class PointerSpace(ActionSpace):
 
     answering = PointerAnswering
     shared_inputs: tuple[str, ...] = ("reading",)
+    _shared: SharedFacts | None = None
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
@@ -63,6 +69,40 @@ class PointerSpace(ActionSpace):
             )
         return lexicon
 
+    def use_facts(self, corpus: Corpus | None) -> None:
+        self._shared = None if corpus is None else SharedFacts(corpus, self.lexicon(), self.config.fact_length)
+
+    def shared(self) -> SharedFacts | None:
+        """The shared facts, as they are read with the lexicon that is stored now."""
+        if self._shared is not None and self._shared.lexicon is not self.lexicon():
+            self.use_facts(self._shared.corpus)
+        return self._shared
+
+    def _shared_for_search(self) -> SharedFacts | None:
+        shared, lexicon = self.shared(), self.lexicon()
+        if shared is None:
+            if lexicon.tables is not None:
+                raise ValueError(
+                    "This model was trained with shared facts, and has none, so it could only guess. Name them with "
+                    "--facts_file, or call `model.load_facts`."
+                )
+        elif lexicon.tables is None or shared.unknown_columns:
+            if self.training and torch.is_grad_enabled():
+                # Here, since the stock Trainer tells a model of its training in no other way.
+                for vocabulary in (each for each in self.modules() if isinstance(each, Vocabulary)):
+                    vocabulary.store(lexicon.trained_on(shared.corpus, self.config.num_fact_words))
+                return self.shared()
+            if lexicon.tables is not None:
+                raise ValueError(
+                    f"The facts have columns that this model was not trained on: {shared.unknown_columns!r:.200}. Give "
+                    "them the headings that training had, leave them out, or train the model further on these facts."
+                )
+        return shared
+
+    def read_prompt(self, ids: list[int]) -> Prompt:
+        shared = self.shared()
+        return self.lexicon().read(ids, *self.config.cutting) if shared is None else shared.read(ids)
+
     def resize(self, vocab_size: int) -> None:
         """A new token starts as a new word does."""
         self.vocabulary.resize(vocab_size)
@@ -71,34 +111,43 @@ class PointerSpace(ActionSpace):
             weight = F.pad(table.weight.detach(), (0, 0, 0, vocab_size - len(table.weight)))
             table.weight = nn.Parameter(weight, table.weight.requires_grad)
 
-    def facts_of(self, token_ids: torch.Tensor, mask: torch.Tensor) -> Facts:
-        """Of right-padded prompts, (batch, length)."""
-        lexicon, rows = self.lexicon(), zip(token_ids.tolist(), mask.sum(dim=1).tolist(), strict=True)
-        prompts = [lexicon.read(ids[:length], *self.config.cutting) for ids, length in rows]
-        return Facts.of(prompts, self.config.link_length, mask.device)
+    def facts_of(self, token_ids: torch.Tensor, mask: torch.Tensor) -> tuple[Facts, Fetcher | None]:
+        """Of right-padded prompts, (batch, length), and what fetches the shared ones."""
+        shared, rows = self._shared_for_search(), zip(token_ids.tolist(), mask.sum(dim=1).tolist(), strict=True)
+        facts = Facts.of([self.read_prompt(ids[:length]) for ids, length in rows], self.config.link_length, mask.device)
+        fetcher = None if shared is None else Fetcher(shared, facts, self.config.link_length)
+        return facts if fetcher is None else fetcher.facts, fetcher
 
     def plant(self, prompt: Any, mask: torch.Tensor, token_ids: Any = None) -> tuple[FactTree, FactMemory]:
         """`prompt` is a summary of each token's state in a backbone, or None."""
-        facts = self.facts_of(token_ids, mask)
+        facts, fetcher = self.facts_of(token_ids, mask)
         words = self.reading(facts, None if prompt is None else self.backbone.for_words(prompt, facts))
-        memory = FactMemory(words, Messages(facts, words.wholes, self.config))
+        memory = FactMemory(words, Messages(facts, words.wholes, self.config), fetcher)
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
-        return FactTree(facts, token_ids, root, Sources(facts, words.wholes, self.config.num_channels)), memory
+        sources = Sources(facts, words.wholes, self.config.num_channels)
+        return FactTree(facts, token_ids, root, sources, memory.messages), memory
 
-    def expand(self, tree: FactTree, memory: FactMemory) -> tuple[torch.Tensor, FactMemory]:
-        """The newest nodes send their messages. Returns how much news each fact would hear."""
+    def expand(self, tree: FactTree, memory: FactMemory) -> FactMemory:
+        """The newest nodes send their messages."""
         mentions, messages, nodes = self.expansion(tree.facts, tree.steps[-1])
         memory.messages.post(mentions, messages)
         tree.sources.post(mentions, messages[:, : self.config.num_channels, -1], nodes)
-        offers = memory.messages.offers()
-        return offers + (tree.is_unread if self.config.searches_forward else 0), memory
+        return memory
 
     def select(
-        self, proposals: Any, tree: FactTree, settings: SearchSettings, noise: torch.Tensor | None
+        self, memory: FactMemory, tree: FactTree, settings: SearchSettings, noise: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The facts that would hear most, and their nodes' numbers."""
-        (offers, memory), facts = proposals, tree.facts
+        least = LEAST_NEWS
+        if memory.fetcher is not None:
+            # Training must explore. Later, faint news would only spread through the whole body of facts.
+            least = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS
+            noise = draw_noise(tree, settings) if self._fetch(memory, tree, settings, least) else noise
+        elif settings.hidden_facts is not None:
+            raise ValueError("`hidden_facts` has no effect, because there are no shared facts. Leave it out.")
+        offers = memory.messages.offers(least) + (tree.is_unread if self.config.searches_forward else 0)
+        facts = tree.facts
         if settings.search_strategy == "depth_first":
             memory.messages.forget_news()
         if settings.training and memory.gains is None and noise is not None and settings.gumbel_noise is None:
@@ -112,6 +161,17 @@ class PointerSpace(ActionSpace):
         numbers = tree.num_nodes[:, None] + 1 + torch.arange(best.shape[1], device=best.device)
         is_chosen = best.isfinite() & (numbers <= settings.max_nodes)
         return facts.slots.gather(1, slots)[is_chosen], numbers[is_chosen]
+
+    def _fetch(self, memory: FactMemory, tree: FactTree, settings: SearchSettings, least: float) -> bool:
+        """Bring in the shared facts that would hear most, and say whether there were any."""
+        fetcher: Any = memory.fetcher
+        room = (settings.max_nodes - tree.num_nodes).clamp_max(settings.nodes_per_step) * tree.searching
+        news = memory.messages.link_news
+        if has_more := fetcher.fetch(news * (news > least), tree.steps[-1], room, settings):
+            memory.words = self.reading.more(fetcher.facts, memory.words)
+            memory.messages.grow(fetcher.facts, memory.words.wholes)
+            tree.grow(fetcher.facts, memory.words.wholes)
+        return has_more
 
     def transit(self, tree: FactTree, memory: FactMemory, proposals: Any, chosen: Any) -> Readings:
         return self._read(tree.facts, memory, *chosen)

@@ -8,7 +8,8 @@ from ...outputs import SearchOutput
 from ..halting import reaches_threshold
 from ..settings import SearchSettings
 from ..tree import TreeBase
-from .prompts import Facts, add_up_by, largest_by, lay_out, take
+from .messages import Messages
+from .prompts import Facts, add_up_by, grown, largest_by, lay_out, lay_out_rows, take
 from .sources import LOUDER, Sources
 from .transition import Readings
 
@@ -19,22 +20,34 @@ _SURE = 3.0
 class FactTree(TreeBase):
     """
     Attributes:
+        facts, own_facts: All that the search has, and those of the prompts alone.
         steps: The nodes of each step. Those of the first are the root.
         latest: (words,). Where each word's latest state is among those of all steps, or -1.
         num_nodes: (batch,).
     """
 
-    def __init__(self, facts: Facts, token_ids: torch.Tensor, root: Readings, sources: Sources) -> None:
+    def __init__(
+        self, facts: Facts, token_ids: torch.Tensor, root: Readings, sources: Sources, messages: Messages
+    ) -> None:
         super().__init__(len(facts.prompts), facts.rows.device)
-        self.facts, self.token_ids, self.steps = facts, token_ids, list[Readings]()
+        self.facts, self.own_facts, self.token_ids, self.steps = facts, facts, token_ids, list[Readings]()
         self.latest, self.num_nodes = torch.full_like(facts.tokens, -1), torch.zeros_like(self.rows)
         self._fact_utilities, self._utilities = torch.zeros_like(facts.rows, dtype=torch.float32), list[torch.Tensor]()
-        self.sources, self._flows = sources, list[tuple[torch.Tensor, torch.Tensor]]()
+        self.sources, self.messages, self._flows = sources, messages, list[tuple[torch.Tensor, torch.Tensor]]()
         # For each word, the first node in which it had about as much weight as it has, and that weight.
         self._first_nodes, self._first_weights = torch.zeros_like(facts.tokens), torch.zeros_like(facts.loudness)
         # The last step in which a word of each row got such a node.
         self._last_gains = torch.zeros_like(self.rows)
         self._record(root)
+
+    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
+        """More facts have been fetched."""
+        self.facts, self.latest = facts, grown(self.latest, len(facts.tokens), -1)
+        self._fact_utilities = grown(self._fact_utilities, len(facts.rows))
+        self._first_nodes, self._first_weights = (
+            grown(each, len(facts.tokens)) for each in (self._first_nodes, self._first_weights)
+        )
+        self.sources.grow(facts, wholes)
 
     @property
     def num_steps(self) -> int:
@@ -88,7 +101,7 @@ class FactTree(TreeBase):
     def live_words(self) -> tuple[torch.Tensor, torch.Tensor]:
         """Each row's words that are in a node, (batch, most), and their mask."""
         words = (self.latest >= 0).nonzero()[:, 0]
-        slots, mask = lay_out(self.facts.word_rows[words].bincount())
+        slots, mask = lay_out_rows(self.facts.word_rows[words], self.batch_size)
         return words[slots], mask
 
     def output(self) -> SearchOutput:
@@ -107,14 +120,14 @@ class FactTree(TreeBase):
 
         mask = length_mask(self.num_nodes + 1, size)
         is_child = F.pad(mask[:, 1:], (1, 0))
-        own_facts = (node_facts - facts.slots[facts.rows[node_facts], 0]).repeat_interleave(sizes)
+        own_facts = facts.numbers[node_facts].repeat_interleave(sizes)
         positions = facts.positions[self.joined("words")[loudest]].view_as(mask)
-        token_ids = self.token_ids.gather(1, positions * is_child)
+        token_ids = self.token_ids.gather(1, positions.clamp_min(0) * is_child).masked_fill(positions < 0, -1)
         indices = {"positions": positions, "token_ids": token_ids, "facts": own_facts[loudest], "parents": parents}
         words, word_mask = self.live_words()
         slots = self.latest[words]
         of_words = {
-            "word_places": words - facts.first_words[:, None],
+            "word_places": facts.places[words],
             "word_nodes": owners[slots] % size,
             "word_sources": self._first_nodes[words],
         }
@@ -134,9 +147,8 @@ class FactTree(TreeBase):
         )
 
     def _by_row(self, flows: torch.Tensor) -> torch.Tensor:
-        rows, order = self.facts.word_rows[flows[:, 1]].sort(stable=True)
-        slots, mask = lay_out(rows.bincount(minlength=self.batch_size))
-        flows = flows[order] - self.facts.first_words[rows, None] * flows.new_tensor([0, 1, 0, 0, 1])
+        slots, mask = lay_out_rows(self.facts.word_rows[flows[:, 1]], self.batch_size)
+        flows = flows.slice_scatter(self.facts.places[flows[:, 1::3]], dim=1, start=1, step=3)
         return flows[slots].masked_fill(~mask[..., None], -1)
 
     def _premises(self, flows: torch.Tensor, amounts: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:

@@ -7,7 +7,6 @@ import zlib
 from weakref import WeakValueDictionary
 
 import torch
-from tokenizers import Tokenizer
 from torch import nn
 from transformers import initialization as init
 
@@ -40,9 +39,8 @@ class Vocabulary(nn.Module):
         if size <= len(self.stored):
             self.stored[:size] = kept[:size]
 
-    def store(self, tokenizer: Tokenizer, common_words: dict[str, list[float]]) -> None:
-        plain = {**json.loads(tokenizer.to_str()), "truncation": None, "padding": None}
-        packed = zlib.compress(json.dumps([json.dumps(plain), common_words]).encode())
+    def store(self, lexicon: Lexicon) -> None:
+        packed = zlib.compress(json.dumps(lexicon.arguments).encode())
         data = _HEADER.pack(hashlib.sha256(packed).digest(), len(packed)) + packed
         if len(data) > len(self.stored):
             raise ValueError(

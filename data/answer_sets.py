@@ -1,0 +1,47 @@
+"""Rows with `answers`, all of which are right."""
+
+import ast
+from collections.abc import Mapping, Sequence
+from contextlib import suppress
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+ANSWERS = "answers"
+# What a model learns to write for a row whose list is empty.
+NO_ANSWER = "none"
+
+
+def answer_list(value: Any, column: str, place: str) -> list[str]:
+    """Without repeats. A cell may hold the list as JSON or as Python prints it, and SQuAD has it under `text`."""
+    if isinstance(value, str) and value.strip().startswith("["):
+        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
+            parsed: Any = ast.parse(value.strip(), mode="eval").body
+            # A number stays as it was typed.
+            value = [
+                each.value if isinstance(ast.literal_eval(each), str) else ast.get_source_segment(value.strip(), each)
+                for each in getattr(parsed, "elts", [ast.Constant(value)])
+            ]
+    value = value.get("text", value) if isinstance(value, Mapping) else value
+    items = value if isinstance(value, list | tuple) else [value]
+    if not all(isinstance(item, str) and item.strip() and "\0" not in item for item in items):
+        raise ValueError(f"{place}: {column!r} must be a list of answers, each some text, but is {value!r:.60}.")
+    return list(dict.fromkeys(item.strip() for item in items))
+
+
+def with_completion(row: Mapping[str, Any], place: str) -> Mapping[str, Any]:
+    """The row's `completion` is the first of its `answers`, if it has those."""
+    if row.get(ANSWERS) is None or row.get("prompt") is None:
+        return row
+    given = [row["completion"].strip()] if isinstance(row.get("completion"), str) and row["completion"].strip() else []
+    answers = list(dict.fromkeys([*given, *answer_list(row[ANSWERS], ANSWERS, place)])) or [NO_ANSWER]
+    return {**row, "completion": answers[0], ANSWERS: answers}
+
+
+def pack_answers(rows: Sequence[Mapping[str, Any]]) -> dict[str, torch.Tensor]:
+    """The model's argument, if a row has `answers`: each in UTF-8 and closed by a zero, and then -100."""
+    packed = ["".join(f"{answer}\0" for answer in row.get(ANSWERS) or ()).encode() for row in rows]
+    if not any(packed):
+        return {}
+    return {ANSWERS: pad_sequence([torch.tensor(list(row), dtype=torch.int16) for row in packed], True, -100)}

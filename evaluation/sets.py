@@ -1,0 +1,42 @@
+"""The whole set of answers that a pointer search has found, and its score."""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+import torch
+from torch.nn.utils.rnn import pad_sequence
+
+from ..checkpoint.parts import without_peft
+from ..facts import name_hash
+from ..outputs import SearchOutput
+from ..search.pointer.node_words import NodeWords
+from ..search.pointer.sets import Reached, members
+
+
+@torch.no_grad()
+def answer_sets(
+    model: Any, prompts: list[list[int]], texts: Sequence[str], found: SearchOutput
+) -> list[dict[str, int]] | None:
+    """Each row's answers, with the word at which each is mentioned, or None if the model has learned no sets.
+
+    The text that the OT wrote comes first, unless it is no name of the nodes.
+    """
+    searcher = without_peft(model).model.searcher
+    if not searcher.reader.gives_sets(found.nodes[:1, :1]):
+        return None
+    ids = pad_sequence([torch.tensor(prompt, device=model.device) for prompt in prompts], True, -1)
+    words = NodeWords(searcher.facts_of(ids, ids >= 0)[0], searcher.shared(), found)
+    logits, written = searcher.reader.members(found), Reached.of([[text] for text in texts], words)
+    order = logits[..., 0].flatten()[written.words].argsort()
+    mentions = dict(
+        zip(written.answers[order].tolist(), (written.words[order] % logits.shape[1]).tolist(), strict=True)
+    )
+    return [
+        ({text: mentions[row]} if row in mentions else {})
+        | {name: word for name, word in names.items() if name_hash(name) != name_hash(text)}
+        for row, (text, names) in enumerate(zip(texts, members(logits, words), strict=True))
+    ]
+
+
+def f1_score(given: Collection[str], right: Collection[str]) -> float:
+    return 2 * len({*given} & {*right}) / (len({*given}) + len({*right}))

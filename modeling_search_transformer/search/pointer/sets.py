@@ -1,0 +1,110 @@
+"""Questions with several right answers. Each mention says whether it is one, so a set holds only names of the facts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Self
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+
+from ...facts import find_sorted, name_hash, runs_of
+from .node_words import NodeWords
+from .prompts import add_up_by
+
+
+def unpack_answers(packed: torch.Tensor) -> list[list[str]]:
+    """`packed` is (batch, bytes): each row's answers in UTF-8, each closed by a zero, and then -100."""
+    if packed.ndim != 2 or packed.is_floating_point():
+        raise ValueError("`answers` must be as `DataCollatorForSearch` packs them. Pass its batch as it is.")
+    return [row[row >= 0].astype(np.uint8).tobytes().decode().split("\0")[:-1] for row in packed.cpu().numpy()]
+
+
+@dataclass
+class Reached:
+    """The mentions of right answers among the nodes' words.
+
+    Attributes:
+        texts: The answers of all rows.
+        rows: (answers,). The row of each.
+        words, lengths, answers: (mentions,). Its first word in the flattened batch, its words, and which it spells.
+    """
+
+    texts: list[str]
+    rows: torch.Tensor
+    words: torch.Tensor
+    lengths: torch.Tensor
+    answers: torch.Tensor
+
+    @classmethod
+    def of(cls, answers: list[list[str]], words: NodeWords) -> Self:
+        texts, rows = [text for row in answers for text in row], np.arange(len(answers)).repeat(list(map(len, answers)))
+        wanted, lengths = np.array(list(map(name_hash, texts)), np.int64).reshape(-1, 2).T
+        hashes, continues = (each.flatten().cpu().numpy() for each in (words.hashes, words.continues & ~words.is_cell))
+        firsts, lengths, runs = runs_of(hashes, continues, lengths.max(initial=1))
+        order = (wanted + rows).argsort()
+        found = find_sorted((wanted + rows)[order], runs + firsts // words.mask.shape[1])
+        kept = (found >= 0) & words.mask.flatten().cpu().numpy()[firsts]
+        tensors = (torch.from_numpy(each) for each in (rows, firsts[kept], lengths[kept], order[found[kept]]))
+        return cls(texts, *(each.to(words.mask.device) for each in tensors))
+
+    def beliefs(self, logits: torch.Tensor) -> torch.Tensor:
+        """(answers,). The odds of all its mentions together. `logits` is what `NodeReader.members` gives."""
+        return add_up_by(logits[..., 0].flatten()[self.words].clamp(-30, 30).exp(), self.answers, len(self.texts))
+
+    def recall(self, logits: torch.Tensor) -> torch.Tensor:
+        """(batch,). The share of its answers that the model is expected to give."""
+        odds, counts = self.beliefs(logits), self.rows.bincount(minlength=len(logits))
+        return add_up_by(odds / (1 + odds), self.rows, len(logits)) / counts.clamp_min(1)
+
+    def draw(self, logits: torch.Tensor, samples: bool) -> dict[int, str]:
+        """For the rows that have reached an answer, one by the model's belief. An unreached one would be noise."""
+        odds = self.beliefs(logits.detach())
+        odds = odds / torch.empty_like(odds).exponential_().clamp_min(1e-20) if samples else odds
+        rows = self.rows.tolist()
+        return {rows[answer]: self.texts[answer] for answer in odds.argsort()[int((odds == 0).sum()) :].tolist()}
+
+    def losses(self, logits: torch.Tensor, words: NodeWords) -> torch.Tensor:
+        """(batch,). Some mention of each answer is to be a member, and no other word. A member ends with its name."""
+        (batch, width), odds = words.mask.shape, self.beliefs(logits)
+        begins, goes_on = logits.flatten(0, 1).unbind(dim=1)
+        is_other = words.mask.flatten().index_fill(0, self.words, False)
+        of_answers = add_up_by((1 / (odds + 1e-30)).log1p() * (odds > 0), self.rows, batch)
+        total = (F.softplus(begins) * is_other).view(batch, width).sum(dim=1) + of_answers
+
+        offsets = torch.arange(1, int(F.pad(self.lengths, (1, 0)).max()) + 1, device=logits.device)
+        later = (self.words[:, None] + offsets).clamp_max(len(begins) - 1)
+        errors = F.softplus(torch.where(offsets < self.lengths[:, None], -goes_on[later], goes_on[later]))
+        errors = errors * (offsets <= self.lengths[:, None]) * (words.continues & ~words.is_cell).flatten()[later]
+        shares = (begins[self.words].clamp(-30, 30).exp() / odds[self.answers]).detach()
+        total = total + add_up_by(errors.sum(dim=1) * shares, self.words // width, batch)
+        counts = add_up_by((odds > 0).float(), self.rows, batch).clamp_min(1)
+        return total / counts.sqrt() * (self.rows.bincount(minlength=batch) > 0)
+
+
+def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
+    """Each row's answers, the surest first, each with the word at which its surest mention starts."""
+    continues, goes_on = words.continues.tolist(), (words.continues & ~words.is_cell & (logits[..., 1] > 0)).tolist()
+    for row, (spellings, which) in enumerate(words.spellings()):
+        scores, names = logits[row, :, 0].masked_fill(~words.mask[row], 0), dict[int, tuple[str, int]]()
+        for word in scores.argsort(descending=True, stable=True)[: int((scores > 0).sum())].tolist():
+            last = word
+            while last + 1 < len(which) and goes_on[row][last + 1]:
+                last += 1
+            name = spellings[which[word]]
+            if last > word:
+                first = next(each for each in range(word, -1, -1) if not continues[row][each])
+                name = _span(
+                    words.fact_text(row, word), [spellings[each] for each in which[first : last + 1]], word - first
+                )
+            names.setdefault(name_hash(name)[0], (name, word))
+        yield dict(names.values())
+
+
+def _span(text: str, words: list[str], first: int) -> str:
+    """The part of `text` from the word `first` to the last. `words` are the first ones of the text."""
+    starts, end = [], 0
+    for word in words:
+        starts.append(text.index(word, end))
+        end = starts[-1] + len(word)
+    return text[starts[first] : end]
