@@ -15,7 +15,7 @@ from search_transformer.data.sources import STANDARD_INPUT
 from search_transformer.data.store import RowStore
 from search_transformer.evaluation import trace_search
 from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
-from search_transformer.evaluation.explanations import check_can_explain
+from search_transformer.evaluation.explanations import can_explain, check_can_explain
 from search_transformer.search.halting import warn_of_cap
 from search_transformer.tokenization import TextCodec
 from search_transformer.tokenization.chat_template import split_reasoning
@@ -112,4 +112,9 @@ def _traced_answers(
         if args.trace_file:
             trace.save(args.trace_file)
         reasoning, text = split_reasoning(trace.nodes[trace.num_nodes].answer, codec.reasoning_marks(prompt))
-        yield Answer(text, trace.num_nodes, explanation=tuple(trace.explanation), reasoning=reasoning)
+        answer = Answer(text, trace.num_nodes, explanation=tuple(trace.explanation), reasoning=reasoning)
+        if can_explain(model):
+            # A trace holds one answer, and no set.
+            (whole,) = generate_answers(model, tokenizer, [row], explain=args.explain, **knobs)
+            answer = answer if whole.answers is None else whole
+        yield answer

@@ -188,7 +188,7 @@ def answer_prompts(
             members = None if sets is None or allowed_answers is not None else sets[index]
             ended = up_to_end(answers[index], codec)
             yield Answer(
-                text=texts[index],
+                text=next(iter(members)) if members else texts[index],
                 reasoning=reasonings[index],
                 finished=codec.end_id in answers[index],
                 unknown_tokens=codec.count_unknown(batch[index]),

@@ -19,7 +19,7 @@ def answer_sets(
 ) -> list[dict[str, int]] | None:
     """Each row's answers, with the word at which each is mentioned, or None if the model has learned no sets.
 
-    The text that the OT wrote comes first, unless it is no name of the nodes.
+    The text that the OT wrote comes first if it is one of them. If none is marked, it stands alone, if it is a name.
     """
     searcher = without_peft(model).model.searcher
     if not searcher.reader.gives_sets(found.nodes[:1, :1]):
@@ -31,11 +31,11 @@ def answer_sets(
     mentions = dict(
         zip(written.answers[order].tolist(), (written.words[order] % logits.shape[1]).tolist(), strict=True)
     )
-    return [
-        ({text: mentions[row]} if row in mentions else {})
-        | {name: word for name, word in names.items() if name_hash(name) != name_hash(text)}
-        for row, (text, names) in enumerate(zip(texts, members(logits, words), strict=True))
-    ]
+    sets = []
+    for row, (text, names) in enumerate(zip(texts, members(logits, words), strict=True)):
+        ranked = dict(sorted(names.items(), key=lambda each: name_hash(each[0]) != name_hash(text)))
+        sets.append(ranked or ({text: mentions[row]} if row in mentions else {}))
+    return sets
 
 
 def f1_score(given: Collection[str], right: Collection[str]) -> float:

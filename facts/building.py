@@ -8,13 +8,12 @@ from typing import Any, NamedTuple
 import numpy as np
 from tqdm.auto import tqdm
 
-from .corpus import SAMPLE_SIZE, Corpus
+from .corpus import SAMPLE_SIZE, Corpus, is_wording
 from .hashing import longer_runs, name_hash, word_hash
 from .text import cut_facts
 
 MAX_FACTS, MAX_WORDS = 20_000_000, 2**27
-# A word is part of the wording around another if it has this many mentions, and this many for each fact.
-_LEAST_MENTIONS, _LEAST_SHARE = 32, 0.01
+# So many words on each side of a mention decide its role.
 _CONTEXT = 2
 _NUM_FREQUENT, _LEAST_FREQUENT = 1024, 10
 # Mentions are sorted about this many at a time, which bounds the memory.
@@ -112,8 +111,8 @@ class CorpusBuilder:
         keys, of_strings = np.unique(string_hashes, return_inverse=True)
         counts = np.bincount(of_strings, np.bincount(words, minlength=len(string_hashes)))
         frequent = np.argsort(-counts, kind="stable")[: min((counts >= _LEAST_FREQUENT).sum(), _NUM_FREQUENT)]
-        is_wording = (counts >= max(_LEAST_MENTIONS, _LEAST_SHARE * len(starts)))[of_strings]
-        linker = _Linker(words, columns, starts, string_hashes, np.where(is_wording, string_hashes, 1))
+        wording = np.where(is_wording(counts, len(self))[of_strings], string_hashes, 1)
+        linker = _Linker(words, columns, starts, string_hashes, wording)
         return Corpus(
             [heading.name for heading in self._headings],
             [heading.key for heading in self._headings],

@@ -9,6 +9,12 @@ from .hashing import find_sorted, ranges
 
 # A link's sample has this many mentions of each role.
 SAMPLE_SIZE = 8
+_WORDING_MENTIONS, _WORDING_SHARE = 32, 0.01
+
+
+def is_wording(mentions: np.ndarray, num_facts: int) -> np.ndarray:
+    """Whether a word with so many `mentions` counts as part of the wording around another."""
+    return mentions >= max(_WORDING_MENTIONS, _WORDING_SHARE * num_facts)
 
 
 @dataclass(repr=False, eq=False)

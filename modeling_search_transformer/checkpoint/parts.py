@@ -44,7 +44,7 @@ def without_peft(model: Any) -> Any:
 
 def shared_facts_of(model: Any) -> SharedFacts | None:
     """Those that `load_facts` gave it. A baseline, and a search of an earlier format, take none."""
-    searcher = getattr(without_peft(model).base_model, "searcher", None)
+    searcher: Any = getattr(without_peft(model).base_model, "searcher", None)
     return searcher.shared() if hasattr(searcher, "shared") else None
 
 

@@ -59,7 +59,7 @@ def run_search(
     return tree.output()
 
 
-def for_gathering(found: SearchOutput, space: ActionSpace, size: int) -> SearchOutput:
+def for_gathering(found: SearchOutput, space: Any, size: int) -> SearchOutput:
     """DataParallel joins its replicas' outputs, so all must have one shape: that of `size` nodes, with no words."""
     if not is_replica(space):
         return found
@@ -69,7 +69,8 @@ def for_gathering(found: SearchOutput, space: ActionSpace, size: int) -> SearchO
         if name == "expansion_probs":
             return F.pad(values, (0, extra, 0, extra))
         if name == "premises":
-            return F.pad(values, (0, size - values.shape[2], 0, extra), value=-1)
+            # A node has at most a premise for each of its words.
+            return F.pad(values, (0, min(size, space.config.fact_length) - values.shape[2], 0, extra), value=-1)
         fill = -1 if values.dtype == torch.long else 0
         return values if values.ndim == 1 else F.pad(values, (0, 0) * (values.ndim - 2) + (0, extra), value=fill)
 

@@ -48,12 +48,25 @@ def run(tmp_path_factory):
     return str(folder / "run")
 
 
-def test_a_model_answers_from_new_facts_with_whole_sets_and_cites_their_lines(run, tmp_path, capsys):
+@pytest.mark.parametrize("more", [[], ["--show_tree"]])
+def test_a_model_answers_from_new_facts_with_whole_sets_and_cites_their_lines(run, tmp_path, capsys, more):
     (facts, _), (table, rows) = save(tmp_path, 1), staff(1)
     row = next(row for row in rows if len(row["answers"]) == 3)
 
     assert (
-        main(["generate", "--model_name_or_path", run, "--facts_file", facts, "--prompt", row["prompt"], "--explain"])
+        main(
+            [
+                "generate",
+                "--model_name_or_path",
+                run,
+                "--facts_file",
+                facts,
+                "--prompt",
+                row["prompt"],
+                "--explain",
+                *more,
+            ]
+        )
         == 0
     )
 

@@ -84,7 +84,9 @@ def test_a_trace_draws_the_path_and_the_dead_ends():
 
 
 def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path):
-    trace, file = trace_search(*scrambled(), "a b . c a . b d", max_new_tokens=2), tmp_path / "trace.json"
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA)
+    prompt = "Tom is a wumpus. Every wumpus is a zumpus. Max is a impus. Is Tom a zumpus or impus?"
+    trace, file = trace_search(model, tokenizer, prompt), tmp_path / "trace.json"
     trace.save(file)
     saved = json.loads(file.read_text())
 

@@ -154,7 +154,8 @@ def test_generate_gives_the_logits_that_training_scored(settings, options, marke
 @each_output
 @torch.no_grad()
 def test_the_loss_is_that_of_the_logits_and_a_row_is_correct_if_they_say_so(settings):
-    model, prompts = model_for_rows(**settings), [prompt for prompt, _ in random_rows()]
+    # `generate` would pass over a marker, even where it is the likeliest token.
+    model, prompts = model_for_rows(**settings, prompt_end_token_id=None), [prompt for prompt, _ in random_rows()]
     answers = model.generate(**prompt_batch(prompts), max_new_tokens=3)[:, -3:].tolist()
     answers[1][2] = 21 if answers[1][2] == 20 else 20
     batch = pair_batch(list(zip(prompts, answers, strict=True)))

@@ -169,7 +169,7 @@ def node_words(model, prompts):
 
 def test_the_loss_of_sets_equals_its_plain_form():
     model = with_gates(model_with([*sentences(0), *TABLE]), 2)
-    sets = [["ann lee", "Bo", "Salt. Wind", "Never Reached"], [], ["Di Lee", "Ann"]]
+    sets = [["ann lee", "Bo", "Salt. Wind", "Never Reached"], ["yes"], ["Di Lee", "Ann"]]
     words = node_words(model, ["who knows Ann Lee?", "Bo?", "Ed sees Di Lee. who sees Ed?"])
     logits = torch.randn(*words.mask.shape, 2, requires_grad=True)
 
@@ -189,7 +189,7 @@ def test_the_loss_of_sets_equals_its_plain_form():
                 total, starts = total + errors * (each / sum(odds)).detach(), starts | {i}
             total, reached = total + ((1 / sum(odds)).log1p() if own else 0), reached + bool(own)
         total = total + sum(F.softplus(begins[i]) for i in range(count) if i not in starts)
-        expected.append(total / max(reached, 1) ** 0.5 * bool(sets[row]))
+        expected.append(total / max(reached, 1) ** 0.5)
         assert reached == [3, 0, 2][row]
     torch.testing.assert_close(losses, torch.stack(expected), **CLOSE)
     torch.testing.assert_close(*(torch.autograd.grad(sum(each), logits)[0] for each in (losses, expected)), **CLOSE)
@@ -215,3 +215,26 @@ def test_of_several_answers_one_that_was_reached_is_learned():
 
     assert loss("Never Reached", "Bo") == pytest.approx(loss("Bo"), rel=1e-4)
     assert loss("Never Reached") > 2 * loss("Bo")
+
+
+def test_a_common_name_starts_out_loud_and_an_equally_common_part_of_a_name_quiet():
+    facts = [f"app{number} likes {name}." for number in range(40) for name in ("libc", f"Ann Lee{number}")]
+    searcher = model_with([*facts, "libc likes gcc.", "Ann Bo likes gcc."]).model.searcher
+    inputs = TOKENIZER("libc or Ann Bo?", return_tensors="pt")
+
+    index = searcher.facts_of(inputs.input_ids, inputs.attention_mask)[0].index
+
+    others = dict(
+        zip(zip(index.words.tolist(), index.lengths.tolist(), strict=True), index.others.tolist(), strict=True)
+    )
+    assert others == {(0, 1): 2, (2, 1): 41, (2, 2): 1, (3, 1): 1}
+
+
+def test_a_row_with_one_answer_beside_sets_learns_that_its_other_names_are_no_answers():
+    model = model_with(TABLE)
+    with_set, alone = {"prompt": "Bo?", "answers": ["Salt"]}, {"prompt": "who likes Ann Lee?"}
+
+    def loss(**answer):
+        return model(**DataCollatorForSearch(TOKENIZER)([with_set, alone | answer]), **WIDE).lm_loss
+
+    torch.testing.assert_close(loss(completion="yes"), loss(answers=["yes"]))

@@ -167,7 +167,10 @@ class PointerAnswering(Continuing):
             log_probs, is_likeliest, shares = self._of_labels(head, known, self.writing, labels)
             success = chances = log_probs.exp()
         else:
-            sets, logits = unpack_answers(answers), self.model.searcher.reader.members(self.found)
+            spell, logits = self.model.lexicon().spell, self.model.searcher.reader.members(self.found)
+            # A row with one answer is a set of one, or `yes` would come with a set of stray names.
+            rows = zip(unpack_answers(answers), labels.tolist(), strict=True)
+            sets = [own or [spell([each for each in row if each != IGNORE_INDEX][:-1])[0].strip()] for own, row in rows]
             reached, is_set = Reached.of(sets, self.words), answers[:, 0] >= 0
             drawn = self._with_drawn(labels, sets, reached.draw(logits, self.model.training))
             log_probs, is_likeliest, shares = self._of_labels(head, known, *drawn)

@@ -11,7 +11,7 @@ import numpy as np
 import torch
 
 from ...facts import Role, SharedFacts, WordIndex, find_sorted, ranges, runs_of
-from ...facts.corpus import SAMPLE_SIZE
+from ...facts.corpus import SAMPLE_SIZE, is_wording
 from ..settings import SearchSettings
 from .prompts import WORDING, Facts, grown
 from .transition import Readings
@@ -175,14 +175,25 @@ class Fetcher:
 
         own, shared, by_rarest_role, are_cells = self._counts[:, links]
         # A name that is mentioned everywhere may have a role in which it is rare, and a path may lead through that.
-        crowd = np.where((shared > SAMPLE_SIZE) & is_name, by_rarest_role, shared)
-        crowd = np.where((crowd > _CROWDED) & is_name, _CROWDED * (crowd / _CROWDED) ** 0.2, crowd)
+        is_whole = is_name & self._are_whole(words, lengths, shared)
+        crowd = np.where((shared > SAMPLE_SIZE) & is_whole, by_rarest_role, shared)
+        crowd = np.where((crowd > _CROWDED) & is_whole, _CROWDED * (crowd / _CROWDED) ** 0.2, crowd)
         is_linked = (own + shared > 1) & ((lengths == 1) | is_name | (are_cells > 0))
         mentions = np.stack([first + words, lengths, links, order[words]])[:, is_linked]
         self._mentions = np.hstack([self._mentions, mentions])
         self._others = np.append(self._others, (own + crowd - 1).clip(min=1)[is_linked].astype(np.float32))
         tensors = (torch.from_numpy(each).to(facts.rows.device) for each in (self._mentions, self._others))
         return WordIndex.of_mentions(next(tensors), next(tensors), self._counts.shape[1], first + len(rows))
+
+    def _are_whole(self, words: np.ndarray, lengths: np.ndarray, counts: np.ndarray) -> np.ndarray:
+        """For runs with these `counts` in the corpus. `Thomas` and `by Thomas` are none in `by Thomas Harris`."""
+        table = np.zeros((words[-1] + 2, self.link_length + 2), np.int64)
+        table[words, lengths] = counts
+        is_plain = ~is_wording(table[:, 1], len(self.corpus))
+        wording = np.append(0, (~is_plain).cumsum())
+        goes_back = (table[words - 1, lengths + 1] > 0) & is_plain[words - 1]
+        goes_on = (table[words, lengths + 1] > 0) & is_plain[words + lengths]
+        return ~goes_back & ~goes_on & ((lengths == 1) | (wording[words + lengths] == wording[words]))
 
 
 def _take(queues: np.ndarray, loudness: np.ndarray, wanted: np.ndarray) -> np.ndarray:

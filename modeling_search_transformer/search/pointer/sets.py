@@ -79,7 +79,7 @@ class Reached:
         shares = (begins[self.words].clamp(-30, 30).exp() / odds[self.answers]).detach()
         total = total + add_up_by(errors.sum(dim=1) * shares, self.words // width, batch)
         counts = add_up_by((odds > 0).float(), self.rows, batch).clamp_min(1)
-        return total / counts.sqrt() * (self.rows.bincount(minlength=batch) > 0)
+        return total / counts.sqrt()
 
 
 def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
