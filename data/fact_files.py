@@ -18,10 +18,10 @@ from .cells import CellReader
 from .columns import Columns, plain_name
 from .encoding import File, refuse_encoding
 from .json_files import json_records
-from .markdown import has_rule, markdown_lines
+from .markdown import lines_above_table, markdown_lines
 from .rows import Records, listed, logger
 from .sources import JSON_EXTENSIONS, TABLE_EXTENSIONS, TEXT_EXTENSIONS, first_line, starts_json, unknown_format
-from .tables import DELIMITERS, Line, delimited_lines, first_lines
+from .tables import DELIMITERS, HEADER_SEARCH_ROWS, Line, delimited_lines, filled, first_lines
 from .workbooks import workbook_sheets
 
 # A first row is taken for a header if none of its cells comes again in so many rows.
@@ -74,8 +74,10 @@ class FactReader:
             yield self._of_records(parquet_records(file))
         elif (by_line := starts_json(first_line(file))) is not None or file.extension in JSON_EXTENSIONS:
             yield self._of_records(json_records(file, _AnyColumns(), bool(by_line)))
-        elif has_rule(file):
-            yield self._of_lines(markdown_lines(file), header=True)
+        elif (above := lines_above_table(file)) is not None:
+            if above:
+                logger.warning(f"{file.name}: the {above} line(s) above the table are not read.")
+            yield self._of_lines(islice(markdown_lines(file), above, None), header=True)
         elif file.extension not in (*TABLE_EXTENSIONS, *TEXT_EXTENSIONS):
             raise unknown_format(file)
         elif (dialect := _dialect(file)) is not None:
@@ -94,11 +96,12 @@ class FactReader:
         self, lines: Iterator[Line], header: bool | None = None, is_delimited: bool = False
     ) -> Iterator[Entry]:
         """`header` is what the format says. In delimited text, a cell too many may mean that one was split in two."""
-        if not (start := list(islice(lines, _HEADER_ROWS))):
+        if not (start := self._without_title(list(islice(lines, _HEADER_ROWS)))):
             return
         first, widths = start[0][1], [_width(cells) for _, cells in start]
         width = min(max(widths), mode(len(cells) for _, cells in start)) if is_delimited else max(widths)
-        if has_header := self._has_header(start, width, header):
+        has_header, is_sure = self._has_header(start, width, header)
+        if has_header:
             width = max(width, widths[0]) if not is_delimited else min(max(widths), len(first))
             names = [str(cell).strip() for cell in [*first, *[""] * width][:width]]
             # Columns with no name, or with the same one, are told apart by their numbers.
@@ -114,36 +117,42 @@ class FactReader:
                     f"{place}: the row has more cells than the table's {width}. Put quotes around a cell that holds "
                     "the delimiter, or give each kind of row a file of its own."
                 )
-            if not (has_header and cells == first):
+            if not (has_header and is_sure and cells == first):
                 values = [(heading, cells[index] if index < len(cells) else "") for index, heading in columns]
                 yield from self._row(place, values)
 
-    def _has_header(self, start: list[Line], width: int, by_format: bool | None) -> bool:
+    def _without_title(self, start: list[Line]) -> list[Line]:
+        """Rows of one cell above a header."""
+        above = next((at for at, (_, cells) in enumerate(start[:HEADER_SEARCH_ROWS]) if len(filled(cells)) > 1), 0)
+        if not above or self.header is False or not (self.header or _rows_like_a_header(start[above:]) == 0):
+            return start
+        logger.warning(f"{start[above][0]} is the header. The {above} row(s) above it are not read.")
+        return start[above:]
+
+    def _has_header(self, start: list[Line], width: int, by_format: bool | None) -> tuple[bool, bool]:
+        """And whether that is sure. A first row that may be a fact is kept as one."""
         (place, first), known = start[0], {key for table in self.known for key in table}
         if self.header is not None:
-            return self.header
+            return self.header, True
         if by_format or any(_heading(str(cell)).key in known for cell in first):
-            return True
-        if by_format is not None or _positions(width) in self.known or not _looks_like_header(start):
-            return False
-        logger.warning(f"{place} is read as the header: {listed(first)}. If it is a fact, set --facts_header false.")
-        return True
+            return True, True
+        if by_format is not None or _positions(width) in self.known or (alike := _rows_like_a_header(start)) is None:
+            return False, True
+        if alike and (width == 1 or any(len(table) == width for table in self.known)):
+            return False, True
+        logger.warning(
+            f"{place} is read as the header{', and as a fact too' * bool(alike)}: {listed(first)}. To settle that, set "
+            "--facts_header to true or false."
+        )
+        return True, not alike
 
     def _row(self, place: str, values: list[tuple[Heading, Any]]) -> Iterator[Entry]:
         """A table of one column holds sentences."""
-        if len(values) != 1:
-            yield (
-                place,
-                [
-                    (heading, " ".join(text.split()))
-                    for heading, value in values
-                    for text in self._texts(value, heading.name, place)
-                ],
-            )
+        cells = [(heading, text) for heading, value in values for text in self._texts(value, heading.name, place)]
+        if len(values) == 1:
+            yield from (each for _, text in cells for each in _sentences(place, text))
         else:
-            yield from (
-                each for text in self._texts(values[0][1], values[0][0].name, place) for each in _sentences(place, text)
-            )
+            yield place, [(heading, " ".join(text.split())) for heading, text in cells]
 
     def _named(self, names: list[str]) -> dict[str, Heading]:
         """In the order that the model knows. If it learned these columns with no header, they go by their places."""
@@ -188,14 +197,22 @@ def _positions(width: int) -> list[int]:
     return [word_hash(f"column {index + 1} of {width}") for index in range(width)]
 
 
-def _looks_like_header(start: list[Line]) -> bool:
-    (_, first), *others = start
-    below = {plain_name(cell) for _, cells in others if cells != first for cell in cells}
-    names = [plain_name(cell) for cell in first if str(cell).strip()]
-    is_sentence = len(names) == 1 and len(names[0].split()) > 2
-    return (
-        bool(others) and not is_sentence and not any(name in below or not any(map(str.isalpha, name)) for name in names)
-    )
+def _rows_like_a_header(start: list[Line]) -> int | None:
+    """How many other rows look as much like one as the first does. None if it does not.
+
+    No cell of a header is a number, or comes again.
+    """
+    first, *others = ([str(cell).strip() for cell in cells] for _, cells in start)
+    others = [cells for cells in others if cells != first]
+    counts = Counter(plain_name(cell) for cells in [first, *others] for cell in cells)
+
+    def shape(cells: list[str]) -> list[tuple[bool, bool]] | None:
+        names = list(filter(None, cells))
+        is_header = all(counts[plain_name(name)] == 1 and any(map(str.isalpha, name)) for name in names)
+        return [(name.islower(), len(name.split()) > 2) for name in names] if is_header else None
+
+    is_sentence = len(first) == 1 and len(first[0].split()) > 2
+    return None if not others or is_sentence or not (own := shape(first)) else list(map(shape, others)).count(own)
 
 
 def _dialect(file: File) -> dict[str, Any] | None:

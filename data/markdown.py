@@ -18,9 +18,10 @@ def is_markdown_table(file: File, columns: Columns) -> bool:
     return any(_is_rule(below) and columns.find(_cells(line), place) for (place, line), (_, below) in pairwise(start))
 
 
-def has_rule(file: File) -> bool:
-    """Whether a table starts on its first line."""
-    return any(_is_rule(line) for _, line in islice(_lines(file), 1, 2))
+def lines_above_table(file: File) -> int | None:
+    """Those that are not blank. None if no table starts near the top."""
+    start = islice(_lines(file), 1, HEADER_SEARCH_ROWS + 1)
+    return next((index for index, (_, line) in enumerate(start) if _is_rule(line)), None)
 
 
 def markdown_records(file: File, columns: Columns) -> Records:

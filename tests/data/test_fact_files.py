@@ -21,6 +21,7 @@ WRITERS = {
     "excel.csv": lambda path: FRAME.to_csv(path, index=False, sep=";", encoding="cp1252", lineterminator="\r\n"),
     "marked.csv": lambda path: FRAME.to_csv(path, index=False, encoding="utf-8-sig"),
     "joined.csv": lambda path: path.write_text(FRAME[:1].to_csv(index=False) + FRAME[1:].to_csv(index=False), "utf-8"),
+    "titled.csv": lambda path: path.write_text(f"sep=,\nFilms,,\n{FRAME.to_csv(index=False)}", "utf-8"),
     "a.tsv.gz": lambda path: FRAME.to_csv(path, index=False, sep="\t"),
     "unicode.txt": lambda path: FRAME.to_csv(path, index=False, sep="\t", encoding="utf-16"),
     "bars.txt": lambda path: FRAME.to_csv(path, index=False, sep="|"),
@@ -30,6 +31,7 @@ WRITERS = {
     "a.parquet": FRAME.to_parquet,
     "a.xlsx": lambda path: FRAME.to_excel(path, index=False),
     "a.md": lambda path: path.write_text(MARKDOWN, "utf-8"),
+    "titled.md": lambda path: path.write_text(f"# Films\n\n{MARKDOWN}", "utf-8"),
     "saved": lambda path: Dataset.from_pandas(FRAME).save_to_disk(path),
 }
 
@@ -66,6 +68,16 @@ def test_a_first_row_is_a_header_only_if_none_of_its_cells_comes_again(tmp_path,
     assert "line 1 is read as the header" in warnings_log.text
     assert texts(headed, header=False) == list(map(" | ".join, [HEADER, *ROWS]))
     assert len(texts(bare, header=True)) == 2
+
+
+def test_a_first_row_that_looks_like_the_others_is_never_lost(tmp_path, warnings_log):
+    (file := tmp_path / "pairs.csv").write_text("Ann,Bo\nCy,Di\nEd,Flo\n")
+
+    corpus = index_facts(file)
+
+    assert list(map(corpus.string, corpus.words)) == ["Ann", "Bo", "Cy", "Di", "Ed", "Flo"]
+    assert "read as the header, and as a fact too" in warnings_log.text
+    assert texts(file, known_tables=index_facts([{"a": 1, "b": 2}]).tables) == ["Ann | Bo", "Cy | Di", "Ed | Flo"]
 
 
 def test_columns_are_those_that_the_model_knows_in_any_order_and_with_no_header(tmp_path):
