@@ -10,7 +10,7 @@ from ..checkpoint.parts import without_peft
 from ..facts import name_hash
 from ..outputs import SearchOutput
 from ..search.pointer.node_words import NodeWords
-from ..search.pointer.sets import Reached, members
+from ..search.pointer.sets import Reached, member_logits, members
 
 
 @torch.no_grad()
@@ -21,12 +21,12 @@ def answer_sets(
 
     The text that the OT wrote comes first if it is one of them. If none is marked, it stands alone, if it is a name.
     """
-    searcher = without_peft(model).model.searcher
-    if not searcher.reader.gives_sets(found.nodes[:1, :1]):
+    if not found.word_marks.any():
         return None
+    searcher = without_peft(model).model.searcher
     ids = pad_sequence([torch.tensor(prompt, device=model.device) for prompt in prompts], True, -1)
     words = NodeWords(searcher.facts_of(ids, ids >= 0)[0], searcher.shared(), found)
-    logits, written = searcher.reader.members(found), Reached.of([[text] for text in texts], words)
+    logits, written = member_logits(found), Reached.of([[text] for text in texts], words)
     order = logits[..., 0].flatten()[written.words].argsort()
     mentions = dict(
         zip(written.answers[order].tolist(), (written.words[order] % logits.shape[1]).tolist(), strict=True)

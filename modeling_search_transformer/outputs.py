@@ -32,6 +32,7 @@ class SearchOutput(ModelOutput):
         premises: (batch, n + 1, most). Each one's parent and the nodes that it joins to it, the latest first, then -1.
         word_states: (batch, words, node_width). The words of the latest node of each fact, which the OT reads.
         word_log_weights: (batch, words, channels).
+        word_marks: (batch, words, 2). What `member_logits` starts from. All 0 unless the model has learned sets.
         word_places, word_nodes: (batch, words). Each one's number, counted as in `facts`, and its node. -1 pads.
         word_sources: (batch, words). The first node in which it had about as much weight as it has.
         word_flows: (batch, flows, 5). Each is a node, one of its words and a channel, and then a node and a word from
@@ -55,6 +56,7 @@ class SearchOutput(ModelOutput):
     facts: torch.Tensor = None  # type: ignore[assignment]
     word_states: torch.Tensor = None  # type: ignore[assignment]
     word_log_weights: torch.Tensor = None  # type: ignore[assignment]
+    word_marks: torch.Tensor = None  # type: ignore[assignment]
     word_places: torch.Tensor = None  # type: ignore[assignment]
     word_nodes: torch.Tensor = None  # type: ignore[assignment]
     word_sources: torch.Tensor = None  # type: ignore[assignment]

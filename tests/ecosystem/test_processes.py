@@ -50,8 +50,9 @@ def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_pa
         assert first["eval"]["eval_num_nodes"] == one["eval"]["eval_num_nodes"]
         weights = [AutoModelForCausalLM.from_pretrained(tmp_path / run / case).state_dict() for run in ("one", "two")]
         torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
-    for case in ("noisy", "checked"):
+    for case in ("noisy", "checked", "shared"):
         assert len(json.loads((tmp_path / "two" / f"{case}-0.json").read_text())["losses"]) == 3
+    assert len(list(tmp_path.glob("two/index/*/index.json"))) == 1
 
 
 @pytest.mark.parametrize("path", sorted(CONFIGS.glob("*.yaml")), ids=lambda path: path.name)

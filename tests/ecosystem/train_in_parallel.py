@@ -23,9 +23,10 @@ ROWS = [
 ]
 CASES = {
     # Noise is off, so that the split of a batch among processes changes nothing.
-    "exact": {"train_node_selection": "average", "train_utility_threshold": 1.6, "train_max_nodes": 5},
-    "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5},
+    "exact": {"train_node_selection": "average", "train_utility_threshold": 1.8, "train_max_nodes": 5},
+    "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5, "train_max_nodes": 40},
     "checked": {"check_answers": True},
+    "shared": {},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
 
@@ -33,7 +34,7 @@ CASES = {
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS, min_rows=1)
-    kind = {"pointer": "pointer", "checked": "pointer"}.get(case, "latent")
+    kind = "pointer" if case in ("pointer", "checked", "shared") else "latent"
     clip = 0.25 if kind == "latent" else None
     model = scrambled(
         kind, tokenizer, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=clip, **CASES[case]
@@ -46,6 +47,9 @@ def train(folder, case, processes, method="ddp"):
 
     model.register_forward_hook(note_nodes)
     rows = Dataset.from_list(ROWS)
+    if case == "shared":
+        model.load_facts(Dataset.from_dict({"from": list("abcdx"), "to": list("bxyzh")}), cache_dir=f"{folder}/index")
+        rows = [{**row, "answers": ["y", "z"]} if index % 3 else row for index, row in enumerate(ROWS)]
     if case == "noisy":
         rows = rows.to_iterable_dataset()
     if case in ("noisy", "checked"):

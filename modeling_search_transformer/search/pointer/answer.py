@@ -19,7 +19,7 @@ from .context import Context
 from .copying import safe_log
 from .loss import sending_loss, word_shares, word_utility_loss
 from .node_words import NodeWords
-from .sets import Reached, unpack_answers
+from .sets import Reached, member_logits, unpack_answers
 from .writing import Drafts, Writing
 
 # Tokens of which the OT is about sure count alike, and not by the noise in how sure it is.
@@ -167,7 +167,7 @@ class PointerAnswering(Continuing):
             log_probs, is_likeliest, shares = self._of_labels(head, known, self.writing, labels)
             success = chances = log_probs.exp()
         else:
-            spell, logits = self.model.lexicon().spell, self.model.searcher.reader.members(self.found)
+            spell, logits = self.model.lexicon().spell, member_logits(self.found)
             # A row with one answer is a set of one, or `yes` would come with a set of stray names.
             rows = zip(unpack_answers(answers), labels.tolist(), strict=True)
             sets = [own or [spell([each for each in row if each != IGNORE_INDEX][:-1])[0].strip()] for own, row in rows]

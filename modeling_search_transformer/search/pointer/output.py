@@ -9,7 +9,6 @@ from torch import nn
 
 from ...blocks.stack import Stack, ZeroLinear, repeat_heads, through
 from ...configuration import SearchTransformerConfig
-from ...outputs import SearchOutput
 from ..tree import ByRow
 from .blocks import Gate
 from .context import Context
@@ -24,8 +23,6 @@ _COPY_BIAS, _BY_WEIGHT = 3.0, 0.5
 _BY_ANSWER = 1.0, 0.5, -0.3, 0.0
 # Writing a word that a node offers starts this far down. Else the OT learns to guess it, and the search learns nothing.
 _OFFERED_BIAS = -6.0
-# A word's logit for being one of a set starts at this, plus the logarithm of its weight.
-_MEMBER_BIAS = -1.0
 _FORM_BIAS = 0.0, -3.0, -3.0, -5.0
 
 
@@ -68,7 +65,7 @@ class NodeReader(nn.Module):
         # Else the OT tells that it has copied a word by that word's state, and an odd one is copied again and again.
         self.has_copied = nn.Embedding(2, width)
         self.query, self.key = Gate(width, own), nn.Linear(own, own, bias=False)
-        # The logit for copying a word, and the two of `members`.
+        # The logit for copying a word, and the two of `mark`.
         self.copy, self.mix = ZeroLinear(own, 3), Gate(width, self.channels + len(_BY_ANSWER))
         self.form = ZeroLinear(width, NUM_FORMS, initial_bias=0.0)
 
@@ -76,15 +73,9 @@ class NodeReader(nn.Module):
         """`Context.keys_values`. Nodes need not attend to each other again, so they skip the blocks."""
         return through(self.keys_values, states).unflatten(-1, self.shape)
 
-    def members(self, found: SearchOutput) -> torch.Tensor:
-        """(batch, words, 2). The logits of each word's starting an answer of a set, and of its going on with one."""
-        begins, goes_on = (2 * through(self.copy, found.word_states)[..., 1:].float()).unbind(dim=2)
-        return torch.stack([begins + found.word_log_weights.logsumexp(dim=2) + _MEMBER_BIAS, goes_on], dim=2)
-
-    @torch.no_grad()
-    def gives_sets(self, like: torch.Tensor) -> bool:
-        """Whether it has been trained on any. `like` is a state."""
-        return bool(through(self.copy, torch.ones_like(like))[..., 1].any())
+    def mark(self, states: torch.Tensor) -> torch.Tensor:
+        """`SearchOutput.word_marks`."""
+        return 2 * through(self.copy, states)[..., 1:].float()
 
     def read(
         self,

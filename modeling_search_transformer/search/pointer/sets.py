@@ -9,8 +9,18 @@ import torch
 import torch.nn.functional as F
 
 from ...facts import find_sorted, name_hash, runs_of
+from ...outputs import SearchOutput
 from .node_words import NodeWords
 from .prompts import add_up_by
+
+# A word's logit for being one of a set starts at this, plus the logarithm of its weight.
+_MEMBER_BIAS = -1.0
+
+
+def member_logits(found: SearchOutput) -> torch.Tensor:
+    """(batch, words, 2). For each word's starting an answer of a set, and for its going on with one."""
+    begins, goes_on = found.word_marks.unbind(dim=2)
+    return torch.stack([begins + found.word_log_weights.logsumexp(dim=2) + _MEMBER_BIAS, goes_on], dim=2)
 
 
 def unpack_answers(packed: torch.Tensor) -> list[list[str]]:
@@ -49,7 +59,7 @@ class Reached:
         return cls(texts, *(each.to(words.mask.device) for each in tensors))
 
     def beliefs(self, logits: torch.Tensor) -> torch.Tensor:
-        """(answers,). The odds of all its mentions together. `logits` is what `NodeReader.members` gives."""
+        """(answers,). The odds of all its mentions together. `logits` is what `member_logits` gives."""
         return add_up_by(logits[..., 0].flatten()[self.words].clamp(-30, 30).exp(), self.answers, len(self.texts))
 
     def recall(self, logits: torch.Tensor) -> torch.Tensor:

@@ -126,7 +126,7 @@ class PointerSpace(ActionSpace):
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
         sources = Sources(facts, words.wholes, self.config.num_channels)
-        return FactTree(facts, token_ids, root, sources, memory.messages), memory
+        return FactTree(facts, token_ids, root, sources, memory.messages, self.reader.mark), memory
 
     def expand(self, tree: FactTree, memory: FactMemory) -> FactMemory:
         """The newest nodes send their messages."""

@@ -1,5 +1,7 @@
 """The nodes of a search over facts. A fact that hears news is read again, and its new node replaces the old."""
 
+from collections.abc import Callable
+
 import torch
 import torch.nn.functional as F
 
@@ -27,7 +29,13 @@ class FactTree(TreeBase):
     """
 
     def __init__(
-        self, facts: Facts, token_ids: torch.Tensor, root: Readings, sources: Sources, messages: Messages
+        self,
+        facts: Facts,
+        token_ids: torch.Tensor,
+        root: Readings,
+        sources: Sources,
+        messages: Messages,
+        mark: Callable[[torch.Tensor], torch.Tensor],
     ) -> None:
         super().__init__(len(facts.prompts), facts.rows.device)
         self.facts, self.own_facts, self.token_ids, self.steps = facts, facts, token_ids, list[Readings]()
@@ -38,6 +46,7 @@ class FactTree(TreeBase):
         self._first_nodes, self._first_weights = torch.zeros_like(facts.tokens), torch.zeros_like(facts.loudness)
         # The last step in which a word of each row got such a node.
         self._last_gains = torch.zeros_like(self.rows)
+        self._mark = mark
         self._record(root)
 
     def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
@@ -126,6 +135,7 @@ class FactTree(TreeBase):
         indices = {"positions": positions, "token_ids": token_ids, "facts": own_facts[loudest], "parents": parents}
         words, word_mask = self.live_words()
         slots = self.latest[words]
+        word_states = take(states, slots) * word_mask[..., None]
         of_words = {
             "word_places": facts.places[words],
             "word_nodes": owners[slots] % size,
@@ -141,7 +151,8 @@ class FactTree(TreeBase):
             premises=premises,
             **{name: each.view_as(mask).masked_fill(~is_child, -1) for name, each in indices.items()},
             **{name: each.masked_fill(~word_mask, -1) for name, each in of_words.items()},
-            word_states=take(states, slots) * word_mask[..., None],
+            word_states=word_states,
+            word_marks=self._mark(word_states),
             word_log_weights=take(log_weights, slots) * word_mask[..., None],
             word_flows=self._by_row(flows),
         )
