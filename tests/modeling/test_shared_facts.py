@@ -238,3 +238,16 @@ def test_a_row_with_one_answer_beside_sets_learns_that_its_other_names_are_no_an
         return model(**DataCollatorForSearch(TOKENIZER)([with_set, alone | answer]), **WIDE).lm_loss
 
     torch.testing.assert_close(loss(completion="yes"), loss(answers=["yes"]))
+
+
+def test_facts_that_would_hear_nothing_do_not_end_a_search_before_the_others_are_fetched():
+    model = with_gates(model_with(["Ann Lee sees Bo.", *(f"Cy likes n{number}." for number in range(8))]), -20)
+    reading, wholes = model.model.searcher.reading, model.model.searcher.reading._wholes
+
+    def deaf_to_ann_lee(facts, states, first, first_mention):
+        is_deaf = facts.numbers[facts.word_facts[facts.index.words[first_mention:]]] == 1
+        return wholes(facts, states, first, first_mention) * ~is_deaf
+
+    reading._wholes = deaf_to_ann_lee
+
+    assert len(facts_read(model, "Ann Lee or Cy?", nodes_per_step=1)) == 8

@@ -86,14 +86,13 @@ class Fetcher:
             loudness = loudness / torch.empty(len(loudness)).exponential_().clamp_min(1e-20).numpy()
         queues, wanted = np.hstack([self._samples, self._rest_queues]), room.cpu().numpy()
         found, num_facts = [], len(self._shifts)
-        hidden = np.zeros(0, np.int64) if settings.hidden_facts is None else settings.hidden_facts.cpu().numpy()
-        if hidden.size:
-            hidden = np.sort((hidden + np.arange(len(wanted))[:, None] * _ROW_KEY).flatten())
+        hidden = np.zeros((1, 0), np.int64) if settings.hidden_facts is None else settings.hidden_facts.cpu().numpy()
+        hidden = np.sort(hidden + np.arange(len(wanted))[:, None] * _ROW_KEY, axis=None)
         while (mentions := _take(queues, loudness, wanted)).size:
             rows, places = mentions
             words = self.corpus.mentions[places].astype(np.int64)
             facts = self.corpus.facts_at(words)
-            kept = find_sorted(hidden.flatten(), self._own_sizes[rows, 1] + facts + rows * _ROW_KEY) < 0
+            kept = find_sorted(hidden, self._own_sizes[rows, 1] + facts + rows * _ROW_KEY) < 0
             rows, places, words, facts = rows[kept], places[kept], words[kept], facts[kept]
             numbers, new = self._facts.add(rows, facts)
             found.append((np.stack([rows, places, words, numbers]), np.stack([rows, facts])[:, new]))

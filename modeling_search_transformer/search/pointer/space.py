@@ -19,7 +19,7 @@ from .expansion import FactExpansion
 from .fetching import Fetcher
 from .messages import LEAST_NEWS, Messages
 from .output import NodeReader
-from .prompts import Facts
+from .prompts import Facts, add_up_by
 from .reading import WordReading, Words
 from .sources import Sources
 from .transition import FactTransition, Readings
@@ -31,6 +31,7 @@ from .vocabulary import Vocabulary
 _LOG_GAINS = -1.3, 0.4
 # And each batch has up to this many steps more or fewer. Else a model may be right after that number of steps alone.
 _SPARE_STEPS = 2
+# Training must explore. After it, fainter news would only spread through the whole body of shared facts.
 _LEAST_SHARED_NEWS = SILENCE
 
 
@@ -139,14 +140,12 @@ class PointerSpace(ActionSpace):
         self, memory: FactMemory, tree: FactTree, settings: SearchSettings, noise: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The facts that would hear most, and their nodes' numbers."""
-        least = LEAST_NEWS
         if memory.fetcher is not None:
-            # Training must explore. Later, faint news would only spread through the whole body of facts.
-            least = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS
-            noise = draw_noise(tree, settings) if self._fetch(memory, tree, settings, least) else noise
+            offers, noise = self._fetch(memory, memory.fetcher, tree, settings), draw_noise(tree, settings)
         elif settings.hidden_facts is not None:
             raise ValueError("`hidden_facts` has no effect, because there are no shared facts. Leave it out.")
-        offers = memory.messages.offers(least) + (tree.is_unread if self.config.searches_forward else 0)
+        else:
+            offers = memory.messages.offers(LEAST_NEWS) + (tree.is_unread if self.config.searches_forward else 0)
         facts = tree.facts
         if settings.search_strategy == "depth_first":
             memory.messages.forget_news()
@@ -162,16 +161,22 @@ class PointerSpace(ActionSpace):
         is_chosen = best.isfinite() & (numbers <= settings.max_nodes)
         return facts.slots.gather(1, slots)[is_chosen], numbers[is_chosen]
 
-    def _fetch(self, memory: FactMemory, tree: FactTree, settings: SearchSettings, least: float) -> bool:
-        """Bring in the shared facts that would hear most, and say whether there were any."""
-        fetcher: Any = memory.fetcher
+    def _fetch(self, memory: FactMemory, fetcher: Fetcher, tree: FactTree, settings: SearchSettings) -> torch.Tensor:
+        """Bring in the shared facts that would hear most. Returns how much news each fact would then hear."""
+        least, messages = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS, memory.messages
         room = (settings.max_nodes - tree.num_nodes).clamp_max(settings.nodes_per_step) * tree.searching
-        news = memory.messages.link_news
-        if has_more := fetcher.fetch(news * (news > least), tree.steps[-1], room, settings):
-            memory.words = self.reading.more(fetcher.facts, memory.words)
-            memory.messages.grow(fetcher.facts, memory.words.wholes)
-            tree.grow(fetcher.facts, memory.words.wholes)
-        return has_more
+        while True:
+            if has_more := fetcher.fetch(
+                messages.link_news * (messages.link_news > least), tree.steps[-1], room, settings
+            ):
+                memory.words = self.reading.more(fetcher.facts, memory.words)
+                messages.grow(fetcher.facts, memory.words.wholes)
+                tree.grow(fetcher.facts, memory.words.wholes)
+            offers = messages.offers(least)
+            # A row whose new facts would hear nothing must not halt while others are waiting.
+            room = room * (add_up_by(offers, tree.facts.rows, tree.batch_size) == 0)
+            if not (has_more and room.any()):
+                return offers
 
     def transit(self, tree: FactTree, memory: FactMemory, proposals: Any, chosen: Any) -> Readings:
         return self._read(tree.facts, memory, *chosen)
