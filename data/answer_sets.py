@@ -1,6 +1,8 @@
 """Rows with `answers`, all of which are right."""
 
 import ast
+import json
+import re
 from collections.abc import Mapping, Sequence
 from contextlib import suppress
 from typing import Any
@@ -11,18 +13,21 @@ from torch.nn.utils.rnn import pad_sequence
 ANSWERS = "answers"
 # What a model learns to write for a row whose list is empty.
 NO_ANSWER = "none"
+_ITEM = r"""'(?:\\.|[^'\\])*+'|"(?:\\.|[^"\\])*+"|[-+.\d][-+.\deE]*+"""
+# numpy, and so pandas, prints a list with no commas.
+_LIST = re.compile(rf"\[\s*+(?:(?:{_ITEM})[\s,]*+)*+\]")
+
+
+def _unquoted(item: str) -> str:
+    """A number stays as it was typed."""
+    return json.loads(item) if item[0] == '"' else ast.literal_eval(item) if item[0] == "'" else item
 
 
 def answer_list(value: Any, column: str, place: str) -> list[str]:
     """Without repeats. A cell may hold the list as JSON or as Python prints it, and SQuAD has it under `text`."""
-    if isinstance(value, str) and value.strip().startswith("["):
-        with suppress(ValueError, SyntaxError, MemoryError, RecursionError):
-            parsed: Any = ast.parse(value.strip(), mode="eval").body
-            # A number stays as it was typed.
-            value = [
-                each.value if isinstance(ast.literal_eval(each), str) else ast.get_source_segment(value.strip(), each)
-                for each in getattr(parsed, "elts", [ast.Constant(value)])
-            ]
+    if isinstance(value, str) and _LIST.fullmatch(value.strip()):
+        with suppress(ValueError, SyntaxError):
+            value = list(map(_unquoted, re.findall(_ITEM, value)))
     value = value.get("text", value) if isinstance(value, Mapping) else value
     items = value if isinstance(value, list | tuple) else [value]
     if not all(isinstance(item, str) and item.strip() and "\0" not in item for item in items):

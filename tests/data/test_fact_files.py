@@ -3,6 +3,7 @@
 import gzip
 import json
 
+import numpy as np
 import pandas as pd
 import pytest
 from datasets import Dataset
@@ -151,10 +152,14 @@ def test_what_is_no_body_of_facts_is_refused(facts, message):
         index_facts(facts)
 
 
-@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "python.csv", "json.csv", "squad.jsonl"])
+@pytest.mark.parametrize("name", ["a.jsonl", "a.parquet", "python.csv", "json.csv", "numpy.csv", "squad.jsonl"])
 def test_a_list_of_answers_is_read_from_each_format(tmp_path, name):
     lists, path = [["O'Neil", "007", "O'Neil"], ["Bo"], []], tmp_path / name
-    cells = {"json.csv": map(json.dumps, lists), "squad.jsonl": ({"text": each} for each in lists)}.get(name, lists)
+    cells = {
+        "json.csv": map(json.dumps, lists),
+        "numpy.csv": map(np.array, lists),
+        "squad.jsonl": ({"text": each} for each in lists),
+    }.get(name, lists)
     frame = pd.DataFrame({"question": ["a?", "b?", "c?"], "answers": list(cells)})
     {".csv": lambda: frame.to_csv(path, index=False), ".parquet": lambda: frame.to_parquet(path)}.get(
         path.suffix, lambda: write_jsonl(path, frame.to_dict("records"))
