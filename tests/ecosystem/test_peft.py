@@ -10,7 +10,13 @@ from transformers import AutoModelForCausalLM, AutoTokenizer, BitsAndBytesConfig
 
 from backbones import perturb_trainable, save_backbone, tiny_backbone
 from helpers import each_action_space, lookup_rows, scramble_pointers, scrambled
-from search_transformer import SearchTrainer, SearchTrainingArguments, SearchTransformerForCausalLM, build_tokenizer
+from search_transformer import (
+    DataCollatorForSearch,
+    SearchTrainer,
+    SearchTrainingArguments,
+    SearchTransformerForCausalLM,
+    build_tokenizer,
+)
 from search_transformer_cli import main
 
 convert = SearchTransformerForCausalLM.from_backbone
@@ -179,3 +185,26 @@ def test_a_quantised_backbone_trains_with_lora_and_its_run_loads(action_space, f
     loaded = AutoModelForCausalLM.from_pretrained(tmp_path / "run")
     assert type(loaded.model.output.blocks.layers[0].mlp.up_proj).__module__.startswith("bitsandbytes")
     torch.testing.assert_close(logits(loaded), logits(model), atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("kind", ["converted pointer", "pointer"])
+def test_an_adapter_that_was_trained_with_shared_facts_needs_them_and_answers_from_them(kind, tmp_path):
+    table = [{"room": f"room{number}", "floor": f"floor{number % 2}"} for number in range(6)]
+    model = perturb_trainable(adapted(base_model(kind, tmp_path / "base")))
+    tokenizer = AutoTokenizer.from_pretrained(tmp_path / "base")
+    model.read_vocabulary(tokenizer)
+    model.load_facts(table)
+    batch = DataCollatorForSearch(tokenizer)([{"prompt": PROMPT, "answers": ["floor1"]}])
+
+    model.train()(**batch).loss.backward()
+    model.save_pretrained(tmp_path / "adapter")
+
+    trained = model.eval()(**batch)
+    for loader in (AutoModelForCausalLM, AutoPeftModelForCausalLM):
+        loaded = loader.from_pretrained(tmp_path / "adapter")
+        with pytest.raises(ValueError, match="trained with shared facts, and has none"):
+            loaded(**batch)
+        loaded.load_facts(table)
+        torch.testing.assert_close(loaded(**batch).logits, trained.logits)
+        loaded.load_facts(table[:3])
+        assert loaded(**batch).loss != trained.loss
