@@ -86,14 +86,14 @@ def dot_product_attention(
 class ZeroLinear(nn.Linear):
     """A projection that starts at zero, with an optional constant bias."""
 
-    def __init__(self, in_features: int, out_features: int, initial_bias: float | None = None) -> None:
+    def __init__(self, in_features: int, out_features: int, initial_bias: float | list[float] | None = None) -> None:
         self.initial_bias = initial_bias
         super().__init__(in_features, out_features, bias=initial_bias is not None)
 
     def reset_parameters(self) -> None:
         init.zeros_(self.weight)
         if self.initial_bias is not None:
-            init.constant_(self.bias, self.initial_bias)
+            init.copy_(self.bias, torch.tensor(self.initial_bias, device=self.bias.device))
 
 
 class ZeroEmbedding(nn.Embedding):

@@ -16,8 +16,8 @@ _GROUP_LENGTHS = (8, 16)
 class Gate(ZeroLinear):
     """It decides where weight goes. `SearchTrainer` trains it slowly, or it would shut before the answer can use it."""
 
-    def __init__(self, in_features: int, out_features: int) -> None:
-        super().__init__(in_features, out_features, initial_bias=0.0)
+    def __init__(self, in_features: int, out_features: int, initial_bias: float | list[float] = 0.0) -> None:
+        super().__init__(in_features, out_features, initial_bias)
 
 
 class FactBlocks(nn.Module):

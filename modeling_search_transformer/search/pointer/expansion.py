@@ -10,15 +10,17 @@ from .blocks import FactBlocks, Gate
 from .prompts import Facts, take
 from .transition import Readings
 
-# At first a word with one other mention sends this share of its weight, and one with this many sends far less.
+# With its gate at 0, a word with one other mention sends this share of its weight, and one with this many far less.
 _FIRST_SHARE, _MANY_MENTIONS = 0.73, 16
+# The gates start at half those odds. A louder search takes longer to learn where its weight should go.
+_FIRST_BIAS = -0.7
 
 
 class FactExpansion(FactBlocks):
     def __init__(self, config: SearchTransformerConfig) -> None:
         blocks, self.channels = config.expansion_config, config.num_channels
         super().__init__(Stack(blocks, config.node_width), blocks.num_attention_heads, config.attention_reach)
-        self.send = Gate(self.stack.width, self.channels + 2)
+        self.send = Gate(self.stack.width, self.channels + 2, [_FIRST_BIAS] * self.channels + [0, 0])
         self.value = nn.Linear(self.stack.width, (self.channels + 2) * config.message_width)
 
     def forward(self, facts: Facts, nodes: Readings) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
