@@ -33,6 +33,7 @@ _POINTER_SIZES = {
     "train_max_depth": 1,
     "num_angles": 0,
     "num_fact_words": 1,
+    "shared_nodes_per_step": 1,
 }
 _FROM_SCRATCH = ("output_reads_prompt", "output_mixing_width", "check_answers")
 
@@ -75,6 +76,7 @@ class SearchTransformerConfig(StacksConfig):
         train_max_depth: After about this many steps, a pointer search in training goes on only to unread facts.
         num_angles: The TT of a pointer search adds up this many features of a fact's words as angles, for calculations.
         num_fact_words: How many columns and common words of its shared facts a pointer search can tell apart.
+        shared_nodes_per_step: The `nodes_per_step` of a search of shared facts outside training.
         searches_forward: Weight starts at every fact but the question, and the OT reads only what the question heard.
         brackets_are_facts: What a pair of brackets holds is a fact, and the pair is a word of the fact around it.
         output_reads_prompt: The OT of a pointer search reads the whole prompt, and not only the question and the nodes.
@@ -162,6 +164,7 @@ class SearchTransformerConfig(StacksConfig):
     train_max_depth: int = 7
     num_angles: int = 0
     num_fact_words: int = 256
+    shared_nodes_per_step: int = 256
     searches_forward: bool = False
     brackets_are_facts: bool = False
     output_reads_prompt: bool = False

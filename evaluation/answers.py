@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 from transformers.utils import logging
 
 from ..answer.reader import reading_once
+from ..checkpoint.parts import without_peft
 from ..configuration.checks import check_integer
 from ..data.chats import prompt_of
 from ..data.rows import place_of
@@ -32,6 +33,8 @@ logger = logging.get_logger(f"transformers.{__name__}")
 _DEFAULT_MAX_NEW_TOKENS = 64
 # Beams share their prompt, so this many count as one row of a batch.
 _BEAMS_AS_A_ROW = 4
+# A search of shared facts may fetch thousands, and each step then costs all its rows that much. It counts as so many.
+_ROWS_OF_SHARED_FACTS = 4
 
 # Arguments for `generate`, and a (batch,) tensor for some fields of `Answer`.
 _Thinking = tuple[dict[str, Any], dict[str, Any]]
@@ -158,8 +161,11 @@ def answer_prompts(
         settings["num_votes"] = num_votes
     num_beams = (model.generation_config.num_beams or 1) if num_beams is None else num_beams
     check_integer("num_beams", num_beams, minimum=1)
-    batch_size = max(batch_size // (max(num_votes, 1) * math.ceil(num_beams / _BEAMS_AS_A_ROW)), 1)
+    has_facts = can_explain(model) and without_peft(model).model.searcher.shared() is not None
+    cost = max(num_votes, 1) * math.ceil(num_beams / _BEAMS_AS_A_ROW) * (_ROWS_OF_SHARED_FACTS if has_facts else 1)
+    batch_size = max(batch_size // cost, 1)
     only = {"allowed_answers": allowed_answers, "tokenizer": codec.tokenizer, "max_new_tokens": max_new_tokens}
+    has_sets = can_explain(model) and allowed_answers is None
 
     def answer(rows: list[int]) -> Iterator[Answer]:
         indices = [index for index in rows for _ in range(num_votes)]
@@ -183,9 +189,9 @@ def answer_prompts(
         answers = sequences[:, max(lengths) :].tolist()
         parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in stored))
         reasonings, texts = zip(*parts, strict=True)
-        sets = answer_sets(model, batch, texts, thoughts["search_output"]) if can_explain(model) else None
+        sets = answer_sets(model, batch, texts, thoughts["search_output"]) if has_sets else None
         for index in winners(texts, num_votes):
-            members = None if sets is None or allowed_answers is not None else sets[index]
+            members = None if sets is None else sets[index]
             ended = up_to_end(answers[index], codec)
             yield Answer(
                 text=next(iter(members)) if members else texts[index],

@@ -10,7 +10,7 @@ from ..checkpoint.parts import without_peft
 from ..facts import name_hash
 from ..outputs import SearchOutput
 from ..search.pointer.node_words import NodeWords
-from ..search.pointer.sets import Reached, member_logits, members
+from ..search.pointer.sets import member_logits, members
 
 
 @torch.no_grad()
@@ -19,23 +19,17 @@ def answer_sets(
 ) -> list[dict[str, int]] | None:
     """Each row's answers, with the word at which each is mentioned, or None if the model has learned no sets.
 
-    The text that the OT wrote comes first if it is one of them. If none is marked, it stands alone, if it is a name.
+    The text that the OT wrote comes first if it is one of them.
     """
     if not found.word_marks.any():
         return None
     searcher = without_peft(model).model.searcher
     ids = pad_sequence([torch.tensor(prompt, device=model.device) for prompt in prompts], True, -1)
     words = NodeWords(searcher.facts_of(ids, ids >= 0)[0], searcher.shared(), found)
-    logits, written = member_logits(found), Reached.of([[text] for text in texts], words)
-    order = logits[..., 0].flatten()[written.words].argsort()
-    mentions = dict(
-        zip(written.answers[order].tolist(), (written.words[order] % logits.shape[1]).tolist(), strict=True)
-    )
-    sets = []
-    for row, (text, names) in enumerate(zip(texts, members(logits, words), strict=True)):
-        ranked = dict(sorted(names.items(), key=lambda each: name_hash(each[0]) != name_hash(text)))
-        sets.append(ranked or ({text: mentions[row]} if row in mentions else {}))
-    return sets
+    return [
+        dict(sorted(names.items(), key=lambda each: name_hash(each[0]) != name_hash(text)))
+        for text, names in zip(texts, members(member_logits(found), words), strict=True)
+    ]
 
 
 def f1_score(given: Collection[str], right: Collection[str]) -> float:

@@ -81,6 +81,7 @@ class Lexicon:
         self._read_long = lru_cache(_KEPT_LONG_PROMPTS)(self._read)
         self.forms, self.token_for = lru_cache(2**16)(self._forms), lru_cache(2**16)(self._find_token)
         self.packed_forms = lru_cache(2**16)(self._packed_forms)
+        self._ids = lru_cache(16)(lambda text: self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
         return Lexicon, self.arguments
@@ -194,5 +195,5 @@ class Lexicon:
 
     def _encode(self, before: str, text: str) -> list[int]:
         """`text` as it is encoded after `before`, since a text's start has rules of its own. Empty if it cannot be."""
-        start, whole = (self._tokenizer.encode(each, add_special_tokens=False).ids for each in (before, before + text))
+        start, whole = self._ids(before), self._ids(before + text)
         return whole[len(start) :] if whole[: len(start)] == start and self._unknown not in whole[len(start) :] else []

@@ -61,7 +61,7 @@ def read_words(model, ids):
 
 
 def read_facts(reading, config, words, facts):
-    """Gives each word its `base` state, its `seed`, and how `whole` each of its mentions is."""
+    """Gives each word its `base` state, its `seed`, its `hearing`, and how `whole` each of its mentions is."""
     total, count = 0, 0
     for span, role in facts:
         alone = []
@@ -88,6 +88,10 @@ def read_facts(reading, config, words, facts):
                 total, count = total + share * word.base, count + share
     for word in words:
         word.base = word.base + reading.question(total / count)
+    for span, _ in facts:
+        mean = sum(words[place].base for place in span) / len(span)
+        for word in (words[place] for place in span):
+            word.hearing = (2 * reading.listen(torch.cat([word.base, mean]))[0] + 2).sigmoid()
 
 
 def within_fact(part, inputs, held=None):
@@ -124,7 +128,7 @@ def hear(config, word, sent):
             shares = torch.tensor(
                 [other != rank] * config.num_channels + [decay * (other < rank), decay * (other > rank)]
             )
-            heard = heard + word.whole[link] * shares[:, None] * message
+            heard = heard + word.hearing * word.whole[link] * shares[:, None] * message
     return heard
 
 
@@ -200,7 +204,7 @@ def search(model, ids, max_nodes, nodes_per_step, utility_threshold, noise=None,
         for word in words:
             for link, rank in word.mentions:
                 loudness = sum(each[:channels, -1].sum().item() for other, each in sent[link].items() if other != rank)
-                offer = news[link, rank] * word.whole[link].item()
+                offer = news[link, rank] * (word.hearing * word.whole[link]).item()
                 is_late = model.training and step >= config.train_max_depth and word.state is not None
                 if offer > 1e-4 and news[link, rank] > 0.1 * loudness and not is_late:
                     offers[word.fact] += offer

@@ -86,18 +86,26 @@ def all_that_it_needs(graph: Graph, split: str) -> Iterator[dict[str, Any]]:
 
 
 def does_it_need(graph: Graph, split: str) -> Iterator[dict[str, Any]]:
-    """Pairs of a yes and a no about the same needed package, so that its name alone tells nothing."""
+    """Each name is in as many rows with a yes as with a no, so that neither name alone tells anything."""
     rng, packages, needs = random.Random(split), askable(graph, split), cache(partial(distances, graph))
-    while True:
+
+    def draw() -> tuple[str, str]:
         hops, wanted = rng.randint(1, MOST_HOPS), []
         while not wanted:
             package = rng.choice(packages)
             wanted = [each for each, distance in needs(package).items() if distance == hops and is_in(split, each)]
-        needed = rng.choice(wanted)
-        others = (each for each in rng.choices(packages, k=100) if each != needed and needed not in needs(each))
-        for other in islice(others, 1):
-            yield {"prompt": f"Does {package} need {needed}?", "completion": "yes", "difficulty": hops}
-            yield {"prompt": f"Does {other} need {needed}?", "completion": "no", "difficulty": hops}
+        return package, rng.choice(wanted)
+
+    def lacks(package: str, other: str) -> bool:
+        return other != package and other not in needs(package)
+
+    while True:
+        first, draws = draw(), (draw() for _ in range(100))
+        for second in islice((each for each in draws if lacks(first[0], each[1]) and lacks(each[0], first[1])), 1):
+            for (package, needed), (_, other) in ((first, second), (second, first)):
+                hops = needs(package)[needed]
+                yield {"prompt": f"Does {package} need {needed}?", "completion": "yes", "difficulty": hops}
+                yield {"prompt": f"Does {package} need {other}?", "completion": "no", "difficulty": hops}
 
 
 def shared(name: str, facts: Path, train: Path, test: Path, root: Path, minutes: float) -> list[Run]:

@@ -89,6 +89,9 @@ class SearchSettings:
             self.node_selection = config.train_node_selection if training else "argmax"
         if self.search_strategy is None:
             self.search_strategy = config.search_strategy
+        self.shared_nodes_per_step = self.nodes_per_step or (
+            config.nodes_per_step if training else config.shared_nodes_per_step
+        )
         if self.nodes_per_step is None:
             self.nodes_per_step = config.nodes_per_step
 

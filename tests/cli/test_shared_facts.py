@@ -89,6 +89,23 @@ def test_a_second_file_and_a_row_in_the_prompt_add_facts(run, tmp_path, capsys):
     assert sorted(json.loads(capsys.readouterr().out)["answers"]) == ["Ann Lee", "Bo Ek"]
 
 
+@pytest.mark.parametrize(
+    ("prompt", "answers"),
+    [
+        ("What genres are the films that share a director with Low Tide at Noon?", ["Mystery"]),
+        ("Who directed Unknown Picture?", []),
+        ("What language is Nine Lanterns in?", []),
+    ],
+)
+def test_the_shipped_model_gives_a_set_only_of_what_its_facts_say(prompt, answers, capsys):
+    examples = Path(__file__).parents[2] / "examples"
+    flags = ["--model_name_or_path", examples / "checkpoints" / "films", "--facts_file", examples / "films.tsv"]
+
+    assert main(["generate", *map(str, flags), "--prompt", prompt]) == 0
+
+    assert json.loads(capsys.readouterr().out)["answers"] == answers
+
+
 def test_evaluate_gives_hits_and_f1_and_the_answers_need_their_cited_facts(run, tmp_path, capsys):
     facts, rows = save(tmp_path, 2)
 
@@ -153,6 +170,9 @@ def test_compare_gives_the_baseline_the_facts_that_bm25_finds(tmp_path, capsys):
         patch.setattr("search_transformer_cli.generate.generate_answers", watched)
         assert main([*asking, "--facts_file", facts]) == 0
     assert f"name: {table[0][0]} | team: {table[0][1]}" in asked[0]["prompt"]
+    capsys.readouterr()
+    assert main(["evaluate", *asking[1:3], "--facts_file", facts, "--test_file", rows, "--max_new_tokens", "2"]) == 0
+    assert json.loads(capsys.readouterr().out)["num_examples"] == len(questions)
 
 
 def test_the_stock_trainer_and_a_pipeline_take_a_model_with_facts(tmp_path):

@@ -189,6 +189,22 @@ def test_a_cropped_cache_goes_on_in_the_middle_of_a_word_and_skips_padding(setti
     assert logits[0, 0].argmax() == 8
 
 
+@each_output
+@torch.no_grad()
+def test_a_row_that_is_padded_after_its_end_is_not_read_and_changes_no_other(settings):
+    model, prompts = model_for_rows(**settings, eos_token_id=20, pad_token_id=0), [row for row, _ in random_rows()[:3]]
+    answers, rows_read = [[20, 0, 0, 0], [0, 1, 7, 8], [4, 20, 0, 0]], []
+    cache = model(**prompt_batch(prompts), use_cache=True).cache
+    scored = model(**pair_batch(list(zip(prompts, answers, strict=True)), "left")).logits[:, -4:]
+    model.model.searcher.reader.inputs.register_forward_pre_hook(lambda _, args: rows_read.append(len(args[0])))
+
+    logits = torch.cat([model(column[:, None], cache=cache).logits for column in torch.tensor(answers).T], dim=1)
+
+    is_live = torch.tensor([[1, 0, 0, 0], [1, 1, 1, 1], [1, 1, 0, 0]], dtype=torch.bool)
+    torch.testing.assert_close(logits[is_live], scored[is_live], **CLOSE)
+    assert rows_read == [3, 2, 1, 1]
+
+
 @torch.no_grad()
 def test_the_ot_reads_the_nodes_that_it_is_given():
     model, inputs = model_for_rows(), prompt_batch([prompt for prompt, _ in random_rows()[1:]])

@@ -13,6 +13,7 @@ from transformers import AutoModelForCausalLM
 from helpers import gradients, scrambled_model, scrambled_pointer_model
 from search_transformer import DataCollatorForSearch, build_tokenizer
 from search_transformer.facts import name_hash
+from search_transformer.search.pointer.loss import price_of_answers, price_of_sets
 from search_transformer.search.pointer.messages import LEAST_NEWS
 from search_transformer.search.pointer.node_words import NodeWords
 from search_transformer.search.pointer.sets import Reached, members
@@ -242,12 +243,67 @@ def test_a_row_with_one_answer_beside_sets_learns_that_its_other_names_are_no_an
 
 def test_facts_that_would_hear_nothing_do_not_end_a_search_before_the_others_are_fetched():
     model = with_gates(model_with(["Ann Lee sees Bo.", *(f"Cy likes n{number}." for number in range(8))]), -20)
-    reading, wholes = model.model.searcher.reading, model.model.searcher.reading._wholes
+    reading, with_question = model.model.searcher.reading, model.model.searcher.reading._with_question
 
-    def deaf_to_ann_lee(facts, states, first, first_mention):
+    def deaf_to_ann_lee(facts, states, asked, first, first_mention):
         is_deaf = facts.numbers[facts.word_facts[facts.index.words[first_mention:]]] == 1
-        return wholes(facts, states, first, first_mention) * ~is_deaf
+        states, wholes, hearing = with_question(facts, states, asked, first, first_mention)
+        return states, wholes, hearing * ~is_deaf
 
-    reading._wholes = deaf_to_ann_lee
+    reading._with_question = deaf_to_ann_lee
 
-    assert len(facts_read(model, "Ann Lee or Cy?", nodes_per_step=1)) == 8
+    assert facts_read(model, "Ann Lee or Cy?", nodes_per_step=1) == [f"Cy likes n{number}." for number in range(8)]
+
+
+def test_steps_are_wider_outside_training_unless_their_width_is_given():
+    model = with_gates(model_with([[f"app{number}", "libc"] for number in range(8)], shared_nodes_per_step=6), 20)
+
+    def first_step(**options):
+        return int((search(model, "libc?", **{"nodes_per_step": None, **options}).steps == 1).sum())
+
+    assert (first_step(), first_step(nodes_per_step=2)) == (6, 2)
+    model.train()
+    assert first_step() == model.config.nodes_per_step
+
+
+@torch.no_grad()
+def costs_of_sending(weight):
+    """For a name with one other mention, and one with 16, none of which is fetched."""
+    model = model_with([["Ann", "Bo"], *([f"app{number}", "libc"] for number in range(16))])
+    inputs = TOKENIZER(["Ann?", "libc?"], padding=True, padding_side="right", return_tensors="pt")
+    memory = model.model.searcher.plant(None, inputs.attention_mask, inputs.input_ids)[1]
+    sent = torch.full((2, 4, memory.messages.size), weight / 2)
+    memory.messages.post(torch.arange(2), sent / memory.words.wholes[:, None, None])
+    return memory.messages.costs()
+
+
+def test_sending_costs_more_where_more_would_hear_it_nothing_if_it_is_faint_and_little_more_if_it_is_very_loud():
+    faint, loud, loudest = map(costs_of_sending, (0.002, 0.3, 1.0))
+
+    assert loud[1] / loud[0] == pytest.approx(4)
+    assert not faint.any()
+    assert ((loud < loudest) & (loudest < 1.1 * loud)).all()
+
+
+def test_a_guess_pays_little_for_its_search_and_a_large_set_less_than_a_small_one():
+    words = node_words(with_gates(model_with(TABLE), 2), ["Ann Lee?"] * 3)
+    reached = Reached.of([["Salt. Wind"], ["Salt. Wind", "The Actors"], ["Never Reached"]], words)
+
+    sure, guessed = price_of_answers(torch.tensor([1.0, 0.5]))
+    small, large, missed = price_of_sets(reached, torch.full((*words.mask.shape, 2), 20.0))
+
+    assert 0 < guessed < 0.02 * sure
+    assert 0 == missed < large < small
+
+
+def test_training_hardly_hears_a_weight_below_its_floor_and_answering_has_none(monkeypatch):
+    model, inputs = with_gates(model_with(TABLE, max_depth=1), 2), TOKENIZER("Salt?", return_tensors="pt")
+
+    def weight(floor, training):
+        monkeypatch.setattr("search_transformer.search.pointer.space._LOG_FLOORS", (math.log(floor),) * 2)
+        torch.manual_seed(0)
+        found = model.train(training).search(**inputs)
+        return found.word_log_weights[found.word_nodes > 0].exp().sum().item()
+
+    assert weight(10, True) < 0.1 * weight(1e-4, True)
+    assert weight(10, False) == weight(1e-4, False)

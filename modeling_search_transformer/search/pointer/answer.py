@@ -17,7 +17,7 @@ from ..answering import Answering, Call, Columns
 from .backbone import summarise
 from .context import Context
 from .copying import safe_log
-from .loss import sending_loss, word_shares, word_utility_loss
+from .loss import price_of_answers, price_of_sets, word_shares, word_utility_loss
 from .node_words import NodeWords
 from .sets import Reached, member_logits, unpack_answers
 from .writing import Drafts, Writing
@@ -67,6 +67,22 @@ class Continuing(Answering):
         theirs = logits[answers].float()
         mixed = torch.logaddexp(safe_log(probs) + theirs.logsumexp(dim=1, keepdim=True), safe_log(left) + theirs)
         return logits.index_put(answers, mixed.to(logits.dtype))
+
+
+class _OfSomeRows(Answering):
+    """The `part` has the rows that are `live`, (batch,). The others get zeros."""
+
+    def __init__(self, part: Answering, live: torch.Tensor) -> None:
+        self.part, self.live = part, live
+
+    def states(self, keep: Columns, layer: int = -1) -> torch.Tensor:
+        return self._of_all_rows(self.part.states(keep, layer))
+
+    def logits(self, head: Head, keep: Columns) -> torch.Tensor:
+        return self._of_all_rows(self.part.logits(head, keep))
+
+    def _of_all_rows(self, values: torch.Tensor) -> torch.Tensor:
+        return values.new_zeros(len(self.live), *values.shape[1:]).index_put((self.live,), values)
 
 
 class PointerAnswering(Continuing):
@@ -147,6 +163,8 @@ class PointerAnswering(Continuing):
         if model.config.corrects_backbone:
             layers = list(continue_from_cache(model, inputs.embed(model), real, cache, all_layers))
         ids, is_real, states, rows = add_answer_slots(cache, inputs.token_ids(model), real, *layers[-1:])
+        live = _are_live(model.config, ids, is_real) | bool(layers or all_layers)
+        ids, is_real, real, rows = ids[live], is_real[live], real[live], rows[live]
         (slots, mask), context = true_columns(is_real), cache._drafts.context(rows)
         result = Continuing(layers, torch.arange(real.shape[1], device=real.device).expand_as(real))
         result.done = is_real.cumsum(dim=1)[:, -real.shape[1] :] - 1
@@ -158,14 +176,15 @@ class PointerAnswering(Continuing):
         past = None if all_layers else cache._drafts.past(answer)
         result.writing = Writing(model, context, answer, summary, all_layers, past)
         cache._drafts.keep(result.writing)
-        return result
+        return result if live.all() else _OfSomeRows(result, live)
 
     def losses(self, head: Head, answers: torch.Tensor | None = None) -> dict[str, torch.Tensor]:
         known, head_mask, labels = self._known_log_probs(head), self.layout.head_mask, self.layout.tail_labels
         total = known[:, : head_mask.shape[1]].nan_to_num(neginf=0).mul(head_mask).sum(dim=1)
         if answers is None:
             log_probs, is_likeliest, shares = self._of_labels(head, known, self.writing, labels)
-            success = chances = log_probs.exp()
+            chances = log_probs.exp()
+            prices = price_of_answers(chances)
         else:
             spell, logits = self.model.lexicon().spell, member_logits(self.found)
             # A row with one answer is a set of one, or `yes` would come with a set of stray names.
@@ -176,11 +195,12 @@ class PointerAnswering(Continuing):
             log_probs, is_likeliest, shares = self._of_labels(head, known, *drawn)
             total = total - reached.losses(logits, self.words)
             # A set is whole only when nothing new is heard, so no node is reason to halt.
-            success, chances = torch.where(is_set, reached.recall(logits), log_probs.exp()), log_probs.exp() * ~is_set
+            chances = log_probs.exp() * ~is_set
+            prices = torch.where(is_set, price_of_sets(reached, logits), price_of_answers(chances))
         count = (self.layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
         losses = self._with_utility(-(total + log_probs) / count, chances, is_likeliest, shares)
         if self.tree is not None and self.words.shared is not None:
-            losses["loss"] = losses["loss"] + sending_loss(self.tree, success.detach()) / count
+            losses["loss"] = losses["loss"] + prices * self.tree.messages.costs() / count
         return losses
 
     def _with_drawn(
@@ -245,6 +265,15 @@ class PointerAnswering(Continuing):
         utility = torch.zeros_like(lm) if self.tree is None else word_utility_loss(self.tree, shares, chances.detach())
         loss = lm + self.model.config.utility_loss_weight * utility
         return {"loss": loss, "lm_loss": lm, "utility_loss": utility, "answer_correct": correct}
+
+
+def _are_live(config: Any, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+    """`generate` pads the rows that have ended. Reading that on would make each of them cost as much as the longest."""
+    if config.pad_token_id is None or config.eos_token_id is None:
+        return torch.ones_like(real[:, 0])
+    is_end = torch.isin(ids, ids.new_tensor(config.eos_token_id)) & real
+    is_padded = is_end[:, 1:-1].any(dim=1) & (ids[:, -1] == config.pad_token_id)
+    return ~is_padded | is_padded.all()
 
 
 def _ids(model: Any, inputs: Inputs, layout: Layout) -> torch.Tensor:

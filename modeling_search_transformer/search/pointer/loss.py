@@ -1,4 +1,4 @@
-"""The losses that end a search: that of the utilities, whose targets are the OT's attention, and that of sending."""
+"""What ends a search: the loss of the utilities, whose targets are the OT's attention, and the price of weight."""
 
 import math
 
@@ -6,6 +6,7 @@ import torch
 import torch.nn.functional as F
 
 from .prompts import add_up_by
+from .sets import Reached
 from .sources import LOUDER
 from .tree import FactTree
 from .writing import Prediction, Writing
@@ -17,8 +18,10 @@ _ENOUGH = 0.9
 _SETTLED = 0.99
 # A written token counts as much as the copy of a name with this weight.
 _WRITTEN = 0.01
-# Sending costs this much in a row that is surely right, and with this power of its chance in another.
-_SENDING_WEIGHT, _SUCCESS_POWER = 0.01, 6
+# Shared facts have no end, so weight that the answer does not need must learn to stop. A row that is surely right pays
+# a price for its `Messages.costs`, and one that is still a guess is free to explore. One answer gains less from each
+# fact than a set does.
+_ANSWER_PRICE, _SET_PRICE = 0.002, 0.005
 
 
 @torch.no_grad()
@@ -68,10 +71,12 @@ def word_utility_loss(tree: FactTree, shares: torch.Tensor, chances: torch.Tenso
     return add_up_by(losses[in_root:], facts.word_rows[words[in_root:]], tree.batch_size)
 
 
-def sending_loss(tree: FactTree, success: torch.Tensor) -> torch.Tensor:
-    """(batch,). Shared facts have no end, so weight that the answer does not need must learn to stop.
+def price_of_answers(chances: torch.Tensor) -> torch.Tensor:
+    """(batch,), like the `chances` of the right answers. The power is high, since a guess is often right."""
+    return _ANSWER_PRICE * chances.detach() ** 6
 
-    Args:
-        success: (batch,). The chance of the right answer. While that is a guess, the search must be free to explore.
-    """
-    return _SENDING_WEIGHT * success**_SUCCESS_POWER * tree.messages.costs()
+
+def price_of_sets(reached: Reached, logits: torch.Tensor) -> torch.Tensor:
+    """(batch,). A large set needs a large search, so its cost is scaled down as its loss is."""
+    counts = reached.rows.bincount(minlength=len(logits))
+    return _SET_PRICE * reached.recall(logits.detach()) ** 2 / counts.sqrt()

@@ -8,20 +8,22 @@ import torch
 
 from ...configuration import SearchTransformerConfig
 from .prompts import Facts, add_up_by, grown, take
+from .reading import Words
 
 # News counts if it is at least this much weight, and at least this share of all that the mention hears.
 LEAST_NEWS, _LEAST_CHANGE = 1e-4, 0.1
 # Of the weight that is heard in order, each mention in between takes this share away.
 _DECAY = 0.5
-# Up to this weight, the cost of sending grows in step with it.
-_CHEAP = 0.03
+# A weight up to the first costs nothing, so that a search cannot be priced into silence. The second more has half the
+# cost of the loudest. If louder always cost more, weight would learn to dwindle along a path.
+_FREE, _HALF_COST = 0.003, 0.03
 
 
 class Messages:
     """Only the changes are written, in place, so a step's cost follows its nodes. Messages are float32 throughout."""
 
-    def __init__(self, facts: Facts, wholes: torch.Tensor, config: SearchTransformerConfig) -> None:
-        self.facts, self.wholes, self.window = facts, wholes, config.link_window
+    def __init__(self, facts: Facts, words: Words, config: SearchTransformerConfig) -> None:
+        self.facts, self.words, self.window, wholes = facts, words, config.link_window, words.wholes
         self.channels, self.size = config.num_channels, config.message_width + 1
         count, self.num_links = len(wholes), facts.index.num_links
         self._sent = wholes.new_zeros(count, self.channels, self.size)
@@ -32,19 +34,19 @@ class Messages:
         # All the news that each link has had, which a mention that is fetched later has not heard.
         self.link_news = wholes.new_zeros(self.num_links)
 
-    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
+    def grow(self, facts: Facts, words: Words) -> None:
         """The `facts` have more mentions and links, after those that they had."""
-        self.facts, self.wholes, self.num_links = facts, wholes, facts.index.num_links
+        self.facts, self.words, self.num_links = facts, words, facts.index.num_links
         self._totals, self.link_news = grown(self._totals, self.num_links), grown(self.link_news, self.num_links)
         self._news = torch.cat([self._news, self.link_news[facts.index.links[len(self._news) :]]])
         self._sent, self._ordered, self._weights = (
-            grown(each, len(wholes)) for each in (self._sent, self._ordered, self._weights)
+            grown(each, len(words.wholes)) for each in (self._sent, self._ordered, self._weights)
         )
 
     def post(self, mentions: torch.Tensor, messages: torch.Tensor) -> None:
         """The `mentions` have heard all that there was, and send (mentions, heads, size)."""
         links = self.facts.index.links
-        sent, ordered = (messages * take(self.wholes, mentions)[:, None, None]).split([self.channels, 2], dim=1)
+        sent, ordered = (messages * take(self.words.wholes, mentions)[:, None, None]).split([self.channels, 2], dim=1)
         change = sent - take(self._sent, mentions)
         self._totals.index_add_(0, links[mentions], change)
         self._sent.index_copy_(0, mentions, sent)
@@ -60,15 +62,18 @@ class Messages:
     @torch.no_grad()
     def offers(self, least: float) -> torch.Tensor:
         """(facts,). How much news each would hear, in the mentions that would hear more than the `least`."""
-        links, news = self.facts.index.links, self._news * self.wholes
+        links, news = self.facts.index.links, self._news * self.words.hearing
         heard = add_up_by(self._weights, links, self.num_links)[links] - self._weights
         counts = (news > least) & (self._news > _LEAST_CHANGE * heard)
         return add_up_by(news * counts, self.facts.word_facts[self.facts.index.words], len(self.facts.sizes))
 
     def costs(self) -> torch.Tensor:
-        """(batch,). It grows with the number of mentions that send, and slowly with how loudly."""
-        rows, weights = self.facts.word_rows[self.facts.index.words], self._sent[..., -1].sum(dim=1)
-        return add_up_by((weights / _CHEAP).log1p(), rows, len(self.facts.prompts))
+        """(batch,). About the number of mentions that send or hear a weight that is not faint."""
+        index, sent = self.facts.index, self._sent[..., -1].sum(dim=1)
+        heard = (take(self._totals[..., -1].sum(dim=1), index.links) - sent) * self.words.hearing
+        # Most of those who would hear have not been fetched, so the sender pays for them.
+        costs = _cost(sent) * index.others.sqrt() + _cost(heard)
+        return add_up_by(costs, self.facts.word_rows[index.words], len(self.facts.prompts))
 
     def forget_news(self) -> None:
         self._news.zero_()
@@ -86,4 +91,9 @@ class Messages:
         ordered = take(self._ordered.flatten(0, 1), 2 * near + sides) * _DECAY ** (distances.abs() - 1.0)[:, None]
         ordered = add_up_by(ordered, 2 * hearers + sides, 2 * len(mentions)).unflatten(0, (len(mentions), 2))
         heard = torch.cat([take(self._totals, index.links[mentions]) - take(self._sent, mentions), ordered], dim=1)
-        return add_up_by(heard * take(self.wholes, mentions)[:, None, None], owners, len(words))
+        return add_up_by(heard * take(self.words.hearing, mentions)[:, None, None], owners, len(words))
+
+
+def _cost(weights: torch.Tensor) -> torch.Tensor:
+    beyond = (weights - _FREE).clamp_min(0)
+    return beyond / (beyond + _HALF_COST)

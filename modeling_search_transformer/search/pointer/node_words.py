@@ -1,6 +1,7 @@
 """The words of a search's latest nodes, whether they stand in the prompt or in the shared facts."""
 
 from collections.abc import Callable
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -57,16 +58,16 @@ class NodeWords:
         values = torch.from_numpy(of_shared(self.shared, self._in_corpus)).to(own)
         return own[self._own].masked_scatter(self._is_shared, values)
 
-    @property
+    @cached_property
     def importance(self) -> torch.Tensor:
         return importance_of(self._either(self.facts.loudness, lambda shared, words: shared.describe(words)[1][:, 1]))
 
-    @property
+    @cached_property
     def hashes(self) -> torch.Tensor:
         own = self._own.new_tensor(np.concatenate([prompt.hashes for prompt in self.facts.prompts]))
         return self._either(own, lambda shared, words: shared.corpus.string_hashes[shared.corpus.words[words]])
 
-    @property
+    @cached_property
     def is_cell(self) -> torch.Tensor:
         own = (
             self.facts.places

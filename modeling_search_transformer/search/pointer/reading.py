@@ -17,6 +17,8 @@ from .prompts import Facts, add_up_by, grown, take
 _END_BIAS = -3.0
 # A mention's logit for being a whole name starts at the first if it is one word, and at the second if it is more.
 _WHOLE_BIAS = 2.0, -1.0
+# Each word starts out hearing nearly all.
+_HEARING_BIAS = 2.0
 # Later tokens share the rows of this table. It only breaks ties, and each has a row of its own beside it.
 _COMMON_ROWS = 127
 
@@ -28,12 +30,14 @@ class Words:
         states: (words, node_width).
         seeds: (words, channels). Each one's first weight. It is 0 outside the root, or going forward, in a question.
         wholes: (mentions,). How far each is a whole name. `Mary Ann` in `Mary Ann O'Neil` should neither tell nor hear.
+        hearing: (mentions,). The share of what it is told that each hears. A fact that would hear little is not read.
         asked: (batch, node_width). What each word is told of its row's question.
     """
 
     states: torch.Tensor
     seeds: torch.Tensor
     wholes: torch.Tensor
+    hearing: torch.Tensor
     asked: torch.Tensor
 
 
@@ -54,6 +58,7 @@ class WordReading(nn.Module):
         self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.question = nn.Linear(width, width)
         self.seed, self.whole = Gate(width, config.num_channels + 1), Gate(width, config.link_length)
+        self.listen = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), Gate(width, 1))
 
     def embed(self, tokens: torch.Tensor) -> torch.Tensor:
         """(..., node_width). Zeros for a word that training has not seen."""
@@ -76,15 +81,15 @@ class WordReading(nn.Module):
             add_up_by(each, rows[roots], len(facts.prompts)) for each in (take(states, roots) * shares, shares)
         )
         asked = through(self.question, (sums / totals).to(states.dtype))
-        return Words(states + take(asked, rows), seeds, self._wholes(facts, states, 0, 0), asked)
+        states, wholes, hearing = self._with_question(facts, states, asked, 0, 0)
+        return Words(states, seeds, wholes, hearing, asked)
 
     def more(self, facts: Facts, read: Words) -> Words:
         """With the facts that were fetched since these words were `read`."""
         first = len(read.states)
-        states = self._states(facts, first, None)
-        wholes = torch.cat([read.wholes, self._wholes(facts, states, first, len(read.wholes))])
-        states = torch.cat([read.states, states + take(read.asked, facts.word_rows[first:])])
-        return Words(states, grown(read.seeds, len(states)), wholes, read.asked)
+        new = self._with_question(facts, self._states(facts, first, None), read.asked, first, len(read.wholes))
+        states, wholes, hearing = map(torch.cat, zip((read.states, read.wholes, read.hearing), new, strict=True))
+        return Words(states, grown(read.seeds, len(states)), wholes, hearing, read.asked)
 
     def _states(self, facts: Facts, first: int, added: torch.Tensor | None) -> torch.Tensor:
         """Of the words from the `first` on."""
@@ -101,8 +106,16 @@ class WordReading(nn.Module):
         states = (states + take(through(self.token_mixing, apart[None])[0], places)) / 2
         return normalize(states + through(self.feed_forward, normalize(states)))
 
-    def _wholes(self, facts: Facts, states: torch.Tensor, first: int, first_mention: int) -> torch.Tensor:
+    def _with_question(
+        self, facts: Facts, states: torch.Tensor, asked: torch.Tensor, first: int, first_mention: int
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+        """The `states`, `wholes` and `hearing` of `Words`, from the `first` word and the `first_mention` on."""
         words, lengths = facts.index.words[first_mention:] - first, facts.index.lengths[first_mention:]
         wholes = through(self.whole, states).float()
         wholes = take(wholes.flatten(), words * wholes.shape[1] + lengths - 1)
-        return (2 * wholes + torch.where(lengths == 1, *_WHOLE_BIAS)).sigmoid()
+        wholes = (2 * wholes + torch.where(lengths == 1, *_WHOLE_BIAS)).sigmoid()
+        states, owners = states + take(asked, facts.word_rows[first:]), facts.word_facts[first:]
+        sizes, owners = facts.sizes[owners[0] :], owners - owners[0]
+        means = add_up_by(states, owners, len(sizes)) / sizes[:, None]
+        logits = through(self.listen, torch.cat([states, take(means, owners)], dim=1))[:, 0].float()
+        return states, wholes, wholes * take((2 * logits + _HEARING_BIAS).sigmoid(), words)

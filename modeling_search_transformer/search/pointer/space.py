@@ -1,5 +1,6 @@
 """An action points at a fact. A node is that fact, read together with the nodes that share a word with it."""
 
+import math
 from dataclasses import dataclass
 from typing import Any
 
@@ -14,7 +15,6 @@ from ..noise import draw_noise
 from ..settings import SearchSettings
 from .answer import PointerAnswering
 from .backbone import BackboneBridge
-from .blocks import SILENCE
 from .expansion import FactExpansion
 from .fetching import Fetcher
 from .messages import LEAST_NEWS, Messages
@@ -32,7 +32,10 @@ _LOG_GAINS = -1.3, 0.4
 # And each batch has up to this many steps more or fewer. Else a model may be right after that number of steps alone.
 _SPARE_STEPS = 2
 # Training must explore. After it, fainter news would only spread through the whole body of shared facts.
-_LEAST_SHARED_NEWS = SILENCE
+_LEAST_SHARED_NEWS = 0.01
+# So each training row also hardly hears a weight below a floor, whose logarithm is drawn from this range. Else the
+# price of sending would make even the weight that is needed too faint to be followed.
+_LOG_FLOORS = math.log(LEAST_NEWS), math.log(5 * _LEAST_SHARED_NEWS)
 
 
 @dataclass
@@ -41,6 +44,7 @@ class FactMemory:
     messages: Messages
     fetcher: Fetcher | None
     gains: torch.Tensor | None = None
+    floors: torch.Tensor | None = None
     spare_steps: int = 0
 
 
@@ -123,7 +127,7 @@ class PointerSpace(ActionSpace):
         """`prompt` is a summary of each token's state in a backbone, or None."""
         facts, fetcher = self.facts_of(token_ids, mask)
         words = self.reading(facts, None if prompt is None else self.backbone.for_words(prompt, facts))
-        memory = FactMemory(words, Messages(facts, words.wholes, self.config), fetcher)
+        memory = FactMemory(words, Messages(facts, words, self.config), fetcher)
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
         sources = Sources(facts, words.wholes, self.config.num_channels)
@@ -140,6 +144,7 @@ class PointerSpace(ActionSpace):
         self, memory: FactMemory, tree: FactTree, settings: SearchSettings, noise: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The facts that would hear most, and their nodes' numbers."""
+        width = settings.nodes_per_step if memory.fetcher is None else settings.shared_nodes_per_step
         if memory.fetcher is not None:
             offers, noise = self._fetch(memory, memory.fetcher, tree, settings), draw_noise(tree, settings)
         elif settings.hidden_facts is not None:
@@ -151,12 +156,14 @@ class PointerSpace(ActionSpace):
             memory.messages.forget_news()
         if settings.training and memory.gains is None and noise is not None and settings.gumbel_noise is None:
             memory.gains = offers.new_empty(tree.batch_size).uniform_(*_LOG_GAINS).exp()
+            if memory.fetcher is not None:
+                memory.floors = offers.new_empty(tree.batch_size).uniform_(*_LOG_FLOORS).exp()
             memory.spare_steps = int(torch.randint(-_SPARE_STEPS, _SPARE_STEPS + 1, ()))
         if settings.training and tree.num_steps >= settings.config.train_max_depth + memory.spare_steps:
             # Only a search that still reaches new facts needs more steps, and those cost little.
             offers = offers * tree.is_unread
         scores = (offers[facts.slots] * facts.mask * tree.searching[:, None]).log() + (0 if noise is None else noise)
-        best, slots = (each[:, : settings.nodes_per_step] for each in scores.sort(dim=1, descending=True, stable=True))
+        best, slots = (each[:, :width] for each in scores.sort(dim=1, descending=True, stable=True))
         numbers = tree.num_nodes[:, None] + 1 + torch.arange(best.shape[1], device=best.device)
         is_chosen = best.isfinite() & (numbers <= settings.max_nodes)
         return facts.slots.gather(1, slots)[is_chosen], numbers[is_chosen]
@@ -164,13 +171,13 @@ class PointerSpace(ActionSpace):
     def _fetch(self, memory: FactMemory, fetcher: Fetcher, tree: FactTree, settings: SearchSettings) -> torch.Tensor:
         """Bring in the shared facts that would hear most. Returns how much news each fact would then hear."""
         least, messages = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS, memory.messages
-        room = (settings.max_nodes - tree.num_nodes).clamp_max(settings.nodes_per_step) * tree.searching
+        room = (settings.max_nodes - tree.num_nodes).clamp_max(settings.shared_nodes_per_step) * tree.searching
         while True:
             if has_more := fetcher.fetch(
                 messages.link_news * (messages.link_news > least), tree.steps[-1], room, settings
             ):
                 memory.words = self.reading.more(fetcher.facts, memory.words)
-                messages.grow(fetcher.facts, memory.words.wholes)
+                messages.grow(fetcher.facts, memory.words)
                 tree.grow(fetcher.facts, memory.words.wholes)
             offers = messages.offers(least)
             # A row whose new facts would hear nothing must not halt while others are waiting.
@@ -183,5 +190,9 @@ class PointerSpace(ActionSpace):
 
     def _read(self, facts: Facts, memory: FactMemory, chosen: torch.Tensor, numbers: torch.Tensor) -> Readings:
         order = facts.sizes[chosen].argsort(stable=True)
-        heard = memory.messages.hear(facts.words_of(chosen[order])[0])
+        words = facts.words_of(chosen[order])[0]
+        heard = memory.messages.hear(words)
+        if memory.floors is not None:
+            weights = heard[:, : self.config.num_channels, -1].sum(dim=1).square()
+            heard = heard * (weights / (weights + memory.floors[facts.word_rows[words]].square()))[:, None, None]
         return self.transition(facts, memory.words, (chosen[order], numbers[order]), heard, memory.gains)
