@@ -15,6 +15,11 @@ def hardest_third(result: dict[str, Any]) -> str:
     return percent(fmean(levels[-max(round(len(levels) / 3), 1) :])) if levels else ""
 
 
+def control(scores: dict[str, Any]) -> str:
+    """The accuracy, and for sets the F1. A search that is cut short may still find one of many answers."""
+    return " / ".join(percent(scores[name]) for name in ("accuracy", "f1") if name in scores)
+
+
 def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
     controls, correlation = result.get("controls", {}), result.get("nodes_difficulty_correlation")
     return {
@@ -33,7 +38,7 @@ def cells(name: str, result: dict[str, Any]) -> dict[str, Any]:
         "branching": percent(result["branching_rate"]) if "last_node" in controls else "",
         "parameters": f"{result['num_parameters']:,}",
         "MFLOPs": f"{result['flops'] / 1e6:.1f}" if "flops" in result else "",
-        **{key.replace("_", " "): percent(controls[key]["accuracy"]) if key in controls else "" for key in CONTROLS},
+        **{key.replace("_", " "): control(controls[key]) if key in controls else "" for key in CONTROLS},
     }
 
 
