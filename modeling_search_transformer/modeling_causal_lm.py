@@ -105,6 +105,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             # Emptied in place too, since a replica of DataParallel shares it with the model.
             (self.training_summary or {}).clear()
             self.training_summary = None
+            if answers is None and search_output is None and not is_filled(cache) and options.get("max_nodes") is None:
+                options["max_nodes"] = self.model.searcher.budget_for_one_answer()
         elif search_output is None and not is_filled(cache):
             options = self._with_generation_defaults(options)
         keep = kept_columns(logits_to_keep, skip_logits)

@@ -41,6 +41,10 @@ class ActionSpace(nn.Module, ABC):
     def transit(self, tree: Any, memory: Any, proposals: Any, chosen: Any) -> Any:
         """Make the nodes that the chosen actions lead to, and predict their utilities."""
 
+    def budget_for_one_answer(self) -> int | None:
+        """The `max_nodes` of a training batch with no sets, if it is not the config's."""
+        return None
+
     def resize(self, vocab_size: int) -> None:
         """Called when the model's embeddings have been resized."""
 

@@ -263,7 +263,21 @@ def test_steps_are_wider_outside_training_unless_their_width_is_given():
 
     assert (first_step(), first_step(nodes_per_step=2)) == (6, 2)
     model.train()
-    assert first_step() == model.config.nodes_per_step
+    assert first_step(max_nodes=None) == model.config.nodes_per_step
+
+
+def test_training_gives_one_answer_more_nodes_than_a_set_but_only_for_loud_news():
+    facts = [[f"app{number}", name] for number in range(5) for name in ("Ann", "Bo", "Cy", "Ed")]
+    model = with_gates(model_with(facts, train_max_nodes=4, train_extra_nodes=0, nodes_per_step=2), 20).train()
+
+    def num_nodes(loud, **answer):
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setattr("search_transformer.search.pointer.space._LEAST_SHARED_NEWS", loud)
+            torch.manual_seed(0)
+            return int(model(**batch_of("Ann, Bo, Cy or Ed?", **answer)).search_output.num_nodes)
+
+    assert num_nodes(LEAST_NEWS, completion="yes") == 16
+    assert num_nodes(math.inf, completion="yes") == num_nodes(LEAST_NEWS, answers=["app1"]) == 4
 
 
 @torch.no_grad()

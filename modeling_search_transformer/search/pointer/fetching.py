@@ -13,7 +13,7 @@ import torch
 from ...facts import Role, SharedFacts, WordIndex, find_sorted, ranges, runs_of
 from ...facts.corpus import SAMPLE_SIZE, is_wording
 from ..settings import SearchSettings
-from .prompts import WORDING, Facts, grown
+from .prompts import WORDING, Facts, add_up_by, grown
 from .transition import Readings
 
 # A rest is worth fetching once a mention of its role has passed this much weight to another word.
@@ -70,6 +70,11 @@ class Fetcher:
         rows, owners, loudness = (each.cpu().numpy() for each in (facts.word_rows, facts.word_facts, facts.loudness))
         order = _AFTER_SHARED + np.arange(len(rows))
         self.facts = replace(facts, index=self._link(hashes, is_cell, rows, owners, loudness, order, 0, facts))
+
+    def num_waiting(self, links: torch.Tensor) -> torch.Tensor:
+        """(batch,). The mentions that are not yet fetched, in the samples of the links that this mask picks."""
+        rows, starts, ends = torch.from_numpy(self._samples).to(links.device)
+        return add_up_by((ends - starts) * links, rows, len(self._own_sizes))
 
     def fetch(self, news: torch.Tensor, made: Readings, room: torch.Tensor, settings: SearchSettings) -> bool:
         """Add the facts that would hear most, and say whether there were any.

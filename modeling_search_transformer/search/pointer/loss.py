@@ -21,7 +21,7 @@ _WRITTEN = 0.01
 # Shared facts have no end, so weight that the answer does not need must learn to stop. A row that is surely right pays
 # a price for its `Messages.costs`, and one that is still a guess is free to explore. One answer gains less from each
 # fact than a set does.
-_ANSWER_PRICE, _SET_PRICE = 0.002, 0.005
+_ANSWER_PRICE, _SET_PRICE = 0.0007, 0.005
 
 
 @torch.no_grad()

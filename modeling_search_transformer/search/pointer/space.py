@@ -12,7 +12,7 @@ from ...configuration import SearchTransformerConfig
 from ...facts import Corpus, Lexicon, Prompt, Role, SharedFacts
 from ..loop import ActionSpace
 from ..noise import draw_noise
-from ..settings import SearchSettings
+from ..settings import MAX_NODES, SearchSettings
 from .answer import PointerAnswering
 from .backbone import BackboneBridge
 from .expansion import FactExpansion
@@ -36,6 +36,9 @@ _LEAST_SHARED_NEWS = 0.01
 # So each training row also hardly hears a weight below a floor, whose logarithm is drawn from this range. Else the
 # price of sending would make even the weight that is needed too faint to be followed.
 _LOG_FLOORS = math.log(LEAST_NEWS), math.log(5 * _LEAST_SHARED_NEWS)
+# A set learns from the part that its search reached, but a `yes` that it fell short of teaches the model to guess. So
+# in training, one answer from shared facts gets this many times the nodes, for news that is not faint.
+_ROOM_FOR_ONE_ANSWER = 4
 
 
 @dataclass
@@ -104,6 +107,9 @@ class PointerSpace(ActionSpace):
                 )
         return shared
 
+    def budget_for_one_answer(self) -> int | None:
+        return None if self._shared is None else min(_ROOM_FOR_ONE_ANSWER * self.config.train_max_nodes, MAX_NODES)
+
     def read_prompt(self, ids: list[int]) -> Prompt:
         shared = self.shared()
         return self.lexicon().read(ids, *self.config.cutting) if shared is None else shared.read(ids)
@@ -144,7 +150,6 @@ class PointerSpace(ActionSpace):
         self, memory: FactMemory, tree: FactTree, settings: SearchSettings, noise: torch.Tensor | None
     ) -> tuple[torch.Tensor, torch.Tensor]:
         """The facts that would hear most, and their nodes' numbers."""
-        width = settings.nodes_per_step if memory.fetcher is None else settings.shared_nodes_per_step
         if memory.fetcher is not None:
             offers, noise = self._fetch(memory, memory.fetcher, tree, settings), draw_noise(tree, settings)
         elif settings.hidden_facts is not None:
@@ -163,15 +168,20 @@ class PointerSpace(ActionSpace):
             # Only a search that still reaches new facts needs more steps, and those cost little.
             offers = offers * tree.is_unread
         scores = (offers[facts.slots] * facts.mask * tree.searching[:, None]).log() + (0 if noise is None else noise)
+        width, last = settings.nodes_per_step, torch.full_like(tree.num_nodes, settings.max_nodes)
+        if memory.fetcher is not None:
+            num_loud = add_up_by((offers > _LEAST_SHARED_NEWS).long(), facts.rows, tree.batch_size)
+            room = _shared_room(num_loud, tree, settings)
+            width, last = int(room.max()), tree.num_nodes + room
         best, slots = (each[:, :width] for each in scores.sort(dim=1, descending=True, stable=True))
         numbers = tree.num_nodes[:, None] + 1 + torch.arange(best.shape[1], device=best.device)
-        is_chosen = best.isfinite() & (numbers <= settings.max_nodes)
+        is_chosen = best.isfinite() & (numbers <= last[:, None])
         return facts.slots.gather(1, slots)[is_chosen], numbers[is_chosen]
 
     def _fetch(self, memory: FactMemory, fetcher: Fetcher, tree: FactTree, settings: SearchSettings) -> torch.Tensor:
         """Bring in the shared facts that would hear most. Returns how much news each fact would then hear."""
         least, messages = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS, memory.messages
-        room = (settings.max_nodes - tree.num_nodes).clamp_max(settings.shared_nodes_per_step) * tree.searching
+        room = _shared_room(fetcher.num_waiting(messages.link_news > _LEAST_SHARED_NEWS), tree, settings)
         while True:
             if has_more := fetcher.fetch(
                 messages.link_news * (messages.link_news > least), tree.steps[-1], room, settings
@@ -196,3 +206,13 @@ class PointerSpace(ActionSpace):
             weights = heard[:, : self.config.num_channels, -1].sum(dim=1).square()
             heard = heard * (weights / (weights + memory.floors[facts.word_rows[words]].square()))[:, None, None]
         return self.transition(facts, memory.words, (chosen[order], numbers[order]), heard, memory.gains)
+
+
+def _shared_room(num_loud: torch.Tensor, tree: FactTree, settings: SearchSettings) -> torch.Tensor:
+    """(batch,). How many facts each row may take in this step, of which `num_loud` would hear more than faint news."""
+    width, budget = settings.shared_nodes_per_step, settings.config.train_max_nodes
+    room = (settings.max_nodes - tree.num_nodes) * tree.searching
+    if not settings.training:
+        return room.clamp_max(width)
+    widest = width * max(settings.max_nodes // budget, 1)
+    return room.minimum(num_loud.clamp_max(widest).maximum((budget - tree.num_nodes).clamp(0, width)))
