@@ -22,6 +22,7 @@ def choose_action_space(
     settings: dict[str, Any],
     args: SearchTrainingArguments,
     rows: Sequence[Mapping[str, Any]] | None,
+    has_facts: bool,
 ) -> tuple[str | None, str | None]:
     """That of a new search, if there is one, and the reason to announce. `settings` are the model flags given."""
     name = choice.model_name_or_path
@@ -46,6 +47,8 @@ def choose_action_space(
 
     if pointer_flags := [name for name in _FOR_POINTER if settings.get(name) not in (None, 0)]:
         return "pointer", f"--{pointer_flags[0]} is given"
+    if has_facts:
+        return "pointer", "--facts_file is given"
     if latent_flags:
         return "latent", f"--{min(latent_flags)} is given"
     if rows and rows[0].get("text") is not None and rows[0].get("prompt") is None:

@@ -54,7 +54,7 @@ def run(arguments: Sequence[str]) -> None:
 
     # Built first, so that a flag which it cannot take stops the command before any time is spent.
     name = "plain" if choice.model_name_or_path is None else "backbone"
-    space = choose_action_space(choice, settings, _in_folder(args, "search"), data.train)[0]
+    space = choose_action_space(choice, settings, _in_folder(args, "search"), data.train, bool(source.facts_file))[0]
     baseline = _baseline(choice, args, settings, data, space)
     search, recipe = starting_model(choice, _in_folder(args, "search"), settings, data)
     parser.set_defaults(**recipe)

@@ -19,6 +19,8 @@ from .parsing import option
 
 # For a baseline. Their names are spelled, which makes its prompts long.
 BASELINE_DEFAULTS = {"num_found_facts": 12, "max_position_embeddings": 4096}
+# Each step of a search costs as much as all that its batch has fetched.
+SEARCH_DEFAULTS = {"per_device_eval_batch_size": 32}
 
 
 @dataclass

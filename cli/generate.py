@@ -1,8 +1,9 @@
-"""Answer prompts. Each line of output is a JSON object with the prompt, its completion and its number of nodes."""
+"""Answer prompts. Each line of output is a JSON object with the prompt, its completion and its confidence."""
 
 import json
+import math
 import sys
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -13,12 +14,12 @@ from search_transformer.data.columns import Columns
 from search_transformer.data.rows import PLACE, place_of
 from search_transformer.data.sources import STANDARD_INPUT
 from search_transformer.data.store import RowStore
-from search_transformer.evaluation import trace_search
-from search_transformer.evaluation.answers import Answer, encode_prompts, generate_answers, warn_of_losses
-from search_transformer.evaluation.explanations import can_explain, check_can_explain
+from search_transformer.evaluation import Answer, generate_answers, trace_search
+from search_transformer.evaluation.confidence import check_confidence
+from search_transformer.evaluation.explanations import check_can_explain
+from search_transformer.evaluation.prompts import warn_of_losses
 from search_transformer.search.halting import warn_of_cap
-from search_transformer.tokenization import TextCodec
-from search_transformer.tokenization.chat_template import split_reasoning
+from search_transformer.tokenization.codec import Prompt
 
 from .inference import InferenceArguments
 from .parsing import Parser, option
@@ -28,11 +29,13 @@ from .parsing import Parser, option
 class GenerateArguments(InferenceArguments):
     prompt: list[str] | None = field(default=None, metadata={"help": "One or more prompts.", "action": "extend"})
     explain: bool = option("Add the facts that a pointer search's answer rests on, each after its premises.", False)
+    min_confidence: float = option("Withhold an answer whose confidence, from 0 to 1, is below this.", 0.0)
     show_tree: bool = option("Draw each prompt's search on stderr.", False)
     trace_file: str | None = option("Save the search of a single prompt there, as JSON.")
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_confidence(self.min_confidence)
         if (self.do_sample or self.num_votes > 1) and (self.show_tree or self.trace_file):
             raise ValueError(
                 "A tree shows the likeliest search, not a sampled one. Leave out --do_sample and --num_votes."
@@ -63,58 +66,51 @@ def run(arguments: Sequence[str]) -> None:
     if args.explain:
         check_can_explain(model)
     progress = None if args.disable_tqdm or len(rows) <= args.batch_size else "answers"
-    if args.show_tree or args.trace_file:
-        answers = _traced_answers(model, tokenizer, rows, args)
-    else:
-        asked = args.rows_for(model, rows)
-        answers = generate_answers(model, tokenizer, asked, progress=progress, explain=args.explain, **args.options())
+    options = args.options() | {"explain": args.explain, "min_confidence": args.min_confidence}
+    answers = generate_answers(model, tokenizer, args.rows_for(model, rows), progress=progress, **options)
     unknown = cut = capped = 0
     words: dict[str, None] = {}
-    for row, answer in zip(rows, answers, strict=True):
-        line = {"prompt": row["prompt"], "completion": answer.text, "num_nodes": answer.num_nodes}
-        if answer.answers is not None:
-            line["answers"] = answer.answers
-        if answer.hit_cap:
-            line["hit_cap"], capped = True, capped + 1
-        if answer.reasoning:
-            line["reasoning"] = answer.reasoning
-        if args.explain:
-            line["explanation"] = answer.explanation
+    for index, (row, answer) in enumerate(zip(rows, answers, strict=True)):
+        if is_traced := bool(args.show_tree or args.trace_file):
+            _trace(model, tokenizer, prompt_of(row, place_of(row, index)), args)
+        line = {"prompt": row["prompt"], **_fields(answer, args.explain)}
         if task is not None:
             line |= {"difficulty": row.get("difficulty"), "correct": task.score(row, answer.text)}
         print(json.dumps(line, ensure_ascii=False), flush=True)
-        unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
-        words |= dict.fromkeys(answer.unknown_words)
+        capped += answer.hit_cap
+        # Tracing gives these warnings itself.
+        if not is_traced:
+            unknown, cut = unknown + answer.unknown_tokens, cut + (not answer.finished)
+            words |= dict.fromkeys(answer.unknown_words)
     warn_of_losses(unknown, cut, len(rows), words)
     warn_of_cap(capped, len(rows))
 
 
-def _traced_answers(
-    model: Any, tokenizer: PreTrainedTokenizerBase, rows: Sequence[Mapping[str, Any]], args: GenerateArguments
-) -> Iterator[Answer]:
-    """Each answer is that of the tree that is shown. Tracing gives its own warnings."""
-    # A bad row stops the command, with its place, before any is answered.
-    codec = TextCodec(tokenizer)
-    encode_prompts(model, codec, rows, args.max_new_tokens or 1)
-    if args.search_strategy is not None:
-        # `trace_search` follows the model's own.
-        model.generation_config.search_strategy = args.search_strategy
-    if args.num_beams is not None:
-        model.generation_config.num_beams = args.num_beams
-    knobs = {
-        name: getattr(args, name) for name in ("utility_threshold", "max_nodes", "nodes_per_step", "max_new_tokens")
-    }
-    for index, row in enumerate(rows):
-        prompt = prompt_of(row, place_of(row, index))
-        trace = trace_search(model, tokenizer, prompt, **knobs)
-        if args.show_tree:
-            print(trace, file=sys.stderr)
-        if args.trace_file:
-            trace.save(args.trace_file)
-        reasoning, text = split_reasoning(trace.nodes[trace.num_nodes].answer, codec.reasoning_marks(prompt))
-        answer = Answer(text, trace.num_nodes, explanation=tuple(trace.explanation), reasoning=reasoning)
-        if can_explain(model):
-            # A trace holds one answer, and no set.
-            (whole,) = generate_answers(model, tokenizer, [row], explain=args.explain, **knobs)
-            answer = answer if whole.answers is None else whole
-        yield answer
+def _fields(answer: Answer, explain: bool) -> dict[str, Any]:
+    fields: dict[str, Any] = {"completion": None if answer.withheld else answer.text}
+    if answer.answers is not None:
+        fields["answers"] = answer.answers
+    # Rounded down, so that an answer which is withheld never shows the confidence that was asked for.
+    fields |= {"confidence": math.floor(answer.confidence * 1000) / 1000, "num_nodes": answer.num_nodes}
+    if answer.stop_reason is not None:
+        fields["stop_reason"] = answer.stop_reason
+    if answer.reasoning:
+        fields["reasoning"] = answer.reasoning
+    if explain:
+        fields["explanation"] = answer.explanation
+    if answer.found_nothing:
+        fields["found_nothing"] = True
+    return fields
+
+
+def _trace(model: Any, tokenizer: PreTrainedTokenizerBase, prompt: Prompt, args: GenerateArguments) -> None:
+    # `trace_search` follows the model's own.
+    for name in ("search_strategy", "num_beams"):
+        if getattr(args, name) is not None:
+            setattr(model.generation_config, name, getattr(args, name))
+    knobs = ("utility_threshold", "max_nodes", "nodes_per_step", "max_new_tokens")
+    trace = trace_search(model, tokenizer, prompt, **{name: getattr(args, name) for name in knobs})
+    if args.show_tree:
+        print(trace, file=sys.stderr)
+    if args.trace_file:
+        trace.save(args.trace_file)

@@ -14,8 +14,8 @@ from transformers import TrainerCallback, TrainerControl, TrainerState
 from search_transformer import SearchTrainer
 from search_transformer.data.chats import all_turns
 from search_transformer.evaluation import generate_answers
+from search_transformer.evaluation.advice import spread_sample
 from search_transformer.evaluation.metrics import mark
-from search_transformer.evaluation.stalling import spread_sample
 from search_transformer.evaluation.tables import markdown_table, percent
 from search_transformer.tasks import get_task
 

@@ -3,7 +3,7 @@
 from typing import Any
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
-from search_transformer.evaluation.stalling import advice_on_stalling
+from search_transformer.evaluation.advice import advice_on
 from search_transformer.training import checkpoints
 from search_transformer.training.run_directory import checkpoint_to_resume
 from search_transformer.training.run_state import RunState
@@ -38,6 +38,6 @@ def closing_words(trainer: SearchTrainer, data: TrainingData) -> list[str]:
             f"Stopped after {state.global_step:,} steps, since validation had stopped improving. The weights kept are "
             f"{best or 'the last'}. --patience_steps or --max_steps trains for longer."
         )
-    if data.validation and (advice := advice_on_stalling(trainer.model, data.tokenizer, data.validation, data.task)):
+    if advice := advice_on(trainer.model, data.tokenizer, data.validation or [], data.train, data.task):
         lines.append(advice)
     return lines

@@ -15,7 +15,7 @@ from search_transformer.checkpoint.parts import without_peft
 from search_transformer.training.run_directory import refuse_legacy_run
 
 from .action_space import choose_action_space, pointer_recipe
-from .facts import BASELINE_DEFAULTS
+from .facts import BASELINE_DEFAULTS, SEARCH_DEFAULTS
 from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
@@ -68,7 +68,7 @@ def data_for(
     source: SourceArguments, choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any]
 ) -> TrainingData:
     def tokenizer_defaults(rows: Any) -> dict[str, Any]:
-        if choose_action_space(choice, settings, args, rows)[0] != "pointer":
+        if choose_action_space(choice, settings, args, rows, bool(source.facts_file))[0] != "pointer":
             # Other models cannot read a new word however it is spelled, so their tokenizer warns of it instead.
             return {"kind": "word"}
         return {"kind": "word_bytes"}
@@ -81,7 +81,7 @@ def starting_model(
 ) -> tuple[Any, dict[str, Any]]:
     """The model, and the training arguments whose defaults differ for it. `settings` are the model flags given."""
     set_seed(args.seed)
-    space, reason = choose_action_space(choice, settings, args, data.train)
+    space, reason = choose_action_space(choice, settings, args, data.train, bool(data.facts.facts_file))
     if reason is not None and args.process_index == 0:
         print(f"Training a {space} search, since {reason}. --action_space chooses another.", file=sys.stderr)
     settings = settings if space is None else {**settings, "action_space": space}
@@ -93,6 +93,8 @@ def starting_model(
     if data.train is None and "train_max_nodes" in settings and not has_pointers:
         raise ValueError("--train_max_nodes has no effect on a task, whose curriculum sets the budget. Leave it out.")
     recipe = pointer_recipe(args, data.train is not None) if has_pointers else {}
+    if has_pointers and data.facts.facts_file:
+        recipe |= SEARCH_DEFAULTS
     if patience := length_defaults(args, data):
         recipe.pop("max_steps", None)
     return model, recipe | patience

@@ -1,6 +1,7 @@
 """Answers, metrics and controls."""
 
-from .answers import Answer, generate_answers
+from .answerer import Answer
+from .answers import generate_answers
 from .report import evaluate_model
 from .trace import SearchTrace
 from .tracing import trace_search

@@ -1,8 +1,8 @@
 """The path or the proof that the answer of a pointer search rests on."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterable
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Iterable
+from dataclasses import dataclass, replace
 from functools import cache
 from typing import Any
 
@@ -28,16 +28,24 @@ class Explanation:
     """
     Attributes:
         premises: The nodes that the answer rests on, in order, and the earlier ones that each rests on.
-        facts, sentences: The numbers and the texts of their facts. A fact has one node, and a question none.
+        facts: The numbers of their facts. A fact has one node, and a question none.
+        others: Those that it might have cited, the loudest first: the prompt's, and the shared ones that were read.
+        nodes: The node of each of these facts. The root stands for one that was not read.
         shares: Each node's share in the answer.
-        others: The numbers of the facts that it might have cited: the prompt's, and the shared ones that were read.
     """
 
     premises: dict[int, list[int]]
     facts: list[int]
-    sentences: list[str]
+    others: list[int]
+    nodes: dict[int, int]
     shares: list[float]
-    others: tuple[int, ...]
+
+    def citing(self, facts: Collection[int]) -> "Explanation":
+        """With these facts in place of its own."""
+        cited, kept = sorted(facts, key=self.nodes.__getitem__), {self.nodes[fact] for fact in facts} - {0}
+        premises = {node: [each for each in self.premises.get(node, ()) if each in kept] for node in sorted(kept)}
+        others = [fact for fact in (*self.facts, *self.others) if fact not in facts]
+        return replace(self, premises=premises, facts=cited, others=others)
 
 
 def can_explain(model: Any) -> bool:
@@ -81,15 +89,23 @@ def explain_answer(
 
     cited = [facts[node] for node in proof]
     by_node = shares.new_zeros(len(facts)).index_add(0, found.word_sources[0].clamp_min(0), shares)
-    others = sorted({*range(len(read.facts)), *facts} - {-1, *questions, *cited})
-    return Explanation(proof, cited, [fact_text(model, read, fact) for fact in cited], by_node.tolist(), tuple(others))
+    loudest = dict[int, int]()
+    for node in found.path_log_probs[0].argsort(descending=True, stable=True).tolist():
+        loudest.setdefault(facts[node], node)
+    nodes = (
+        loudest
+        | {fact: 0 for fact in range(len(read.facts)) if fact not in loudest}
+        | dict(zip(cited, proof, strict=True))
+    )
+    left_out = {-1, *questions, *cited}
+    return Explanation(proof, cited, [fact for fact in nodes if fact not in left_out], nodes, by_node.tolist())
 
 
-def fact_text(model: Any, prompt: Prompt, fact: int) -> str:
+def fact_text(searcher: Any, prompt: Prompt, fact: int) -> str:
     """By its number in `SearchOutput.facts`. A shared one comes with its file and line."""
     if fact < len(prompt.facts):
         return prompt.text[slice(*prompt.facts[fact, 2:])]
-    corpus, number = model.model.searcher.shared().corpus, fact - len(prompt.facts)
+    corpus, number = searcher.shared().corpus, fact - len(prompt.facts)
     return f"{corpus.text(number)} [{corpus.place(number)}]"
 
 

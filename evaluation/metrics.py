@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -10,13 +10,20 @@ import numpy as np
 from transformers import PreTrainedTokenizerBase
 
 from ..data.answer_sets import ANSWERS, with_completion
+from ..data.chats import all_turns
 from ..data.rows import place_of, text_of
 from ..tasks import Task
 from ..tokenization.spacing import even_out
-from .answers import Answer, generate_answers
+from .answerer import Answer
+from .answers import generate_answers
 from .sets import f1_score
 
 Rows = Sequence[Mapping[str, Any]]
+
+
+def pairs_among(rows: Iterable[Mapping[str, Any]]) -> list[Any]:
+    """The rows, and the turns of chats, that have a prompt and an answer."""
+    return [row for row in all_turns(rows) if row.get("prompt") is not None and row.get("completion") is not None]
 
 
 def expected_answers(rows: Rows) -> list[list[str]]:
@@ -72,6 +79,26 @@ def score_answers(
 ) -> dict[str, float]:
     """Generate an answer to each row and score it. `options` go to `generate_answers`."""
     return summarize(rows, list(generate_answers(model, tokenizer, rows, **options)), task)
+
+
+def calibration_error(confidences: Sequence[float], correct: Sequence[bool]) -> float:
+    """The gap between confidence and accuracy, averaged over ten equal ranges of confidence by their rows."""
+    ranges = np.minimum(np.multiply(confidences, 10).astype(int), 9)
+    return float(np.abs(np.bincount(ranges, np.subtract(confidences, correct))).sum() / len(correct))
+
+
+def accuracy_by_share_answered(confidences: Sequence[float], correct: Sequence[bool]) -> list[dict[str, float]]:
+    """For each `min_confidence` that keeps about a further twentieth of the rows. Equally sure rows stay together."""
+    sure, right = np.array(confidences), np.array(correct)
+    thresholds = np.unique(np.quantile(sure, np.arange(20) / 20, method="lower"))[::-1]
+    return [
+        {
+            "min_confidence": least,
+            "share_answered": (sure >= least).mean().item(),
+            "accuracy": right[sure >= least].mean().item(),
+        }
+        for least in thresholds.tolist()
+    ]
 
 
 def wilson_interval(correct: int, total: int) -> tuple[float, float]:

@@ -10,9 +10,9 @@ from matplotlib.ticker import MaxNLocator
 
 
 def save_plots(reports: Mapping[str, dict[str, Any]], folder: str | os.PathLike) -> None:
-    """Write accuracy and nodes against difficulty, and accuracy against compute, with a line for each named report.
+    """Plot accuracy and nodes against difficulty, and accuracy against compute and against the share answered.
 
-    A single report is drawn with its controls. Rows with no difficulty get only the last plot.
+    Each named report has a line, and a single one has its controls too. Rows with no difficulty get the last two plots.
     """
     curves = dict(reports)
     if len(reports) == 1:
@@ -54,6 +54,13 @@ def save_plots(reports: Mapping[str, dict[str, Any]], folder: str | os.PathLike)
                 label=label,
             )
     _save(axes, Path(folder, "accuracy_by_compute.png"))
+
+    axes = _axes("rows answered, the surest first (%)", "accuracy (%)")
+    for name, report in reports.items():
+        points = report.get("by_share_answered", ())
+        axes.plot(*([100 * point[key] for point in points] for key in ("share_answered", "accuracy")), "o-", label=name)
+    axes.set_xlim(0, 102)
+    _save(axes, Path(folder, "accuracy_by_share_answered.png"))
 
 
 def _axes(x_label: str, y_label: str) -> Any:

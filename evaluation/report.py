@@ -15,10 +15,24 @@ from ..configuration.checks import check_choice
 from ..data.chats import all_turns
 from ..tasks import Task
 from ..tokenization import TextCodec
-from .answers import Answer, answer_prompts, generate_answers, store_prompts, warn_of_losses
+from .answerer import Answer
+from .answers import answer_prompts, generate_answers
+from .confidence import SURE_ENOUGH
+from .deletions import without_facts
 from .explanations import can_explain
 from .flops import FlopMeter
-from .metrics import Rows, commonest_count, correlation_at_equal_length, mark, set_scores, summarize, wilson_interval
+from .metrics import (
+    Rows,
+    accuracy_by_share_answered,
+    calibration_error,
+    commonest_count,
+    correlation_at_equal_length,
+    mark,
+    set_scores,
+    summarize,
+    wilson_interval,
+)
+from .prompts import store_prompts, warn_of_losses
 
 CONTROLS = (
     *("cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes", "random_parent", "last_node"),
@@ -74,6 +88,7 @@ def evaluate_model(
     warn_of_losses(unknown_tokens, sum(not a.finished for a in answers), len(answers), words)
     triples = zip(rows, answers, ids, strict=True)
     graded = [(row["difficulty"], a.num_nodes, len(prompt)) for row, a, prompt in triples if _has_difficulty(row)]
+    sure = [a.confidence for a in answers], mark(rows, [a.text for a in answers], task)
     report = {
         "num_examples": len(rows),
         "num_parameters": model.num_parameters(),
@@ -82,6 +97,8 @@ def evaluate_model(
         "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
         "nodes_difficulty_correlation": correlation_at_equal_length(graded),
         **priced(answers, options.get("max_nodes")),
+        "calibration_error": calibration_error(*sure),
+        "by_share_answered": accuracy_by_share_answered(*sure),
     }
     if controls:
         report["controls"] = {}
@@ -119,12 +136,10 @@ def _without_facts(model: Any, prompts: Iterable[Any], answers: list[Answer], ci
     """The `prompts` without the facts that their `answers` cite, or without as many of the others."""
     searcher, rng, shorter = without_peft(model).model.searcher, random.Random(0), []
     for prompt, answer in zip(prompts, answers, strict=True):
-        facts, count = searcher.read_prompt(prompt["ids"]).facts, min(len(answer.cited_facts), len(answer.other_facts))
-        gone = answer.cited_facts if cited else rng.sample(answer.other_facts, count)
-        ids = searcher.lexicon().without(prompt["ids"], facts[[fact for fact in gone if fact < len(facts)], 2:])
-        # Shared facts are numbered after those that are left.
-        lost = len(facts) - len(searcher.read_prompt(ids).facts)
-        shorter.append({**prompt, "ids": ids, "hidden_facts": [fact - lost for fact in gone if fact >= len(facts)]})
+        count = min(len(answer.cited_facts), len(answer.other_facts))
+        shorter.append(
+            without_facts(searcher, prompt, answer.cited_facts if cited else rng.sample(answer.other_facts, count))
+        )
     return shorter
 
 
@@ -188,6 +203,7 @@ def _scores(rows: Rows, answers: Sequence[Answer], task: Task | None) -> dict[st
         **summarize(rows, answers, task),
         **rates(range(len(rows))),
         "interval": wilson_interval(sum(correct), len(correct)),
+        "sure_rate": fmean(answer.confidence >= SURE_ENOUGH for answer in answers),
         "by_difficulty": [
             {
                 "difficulty": difficulty,

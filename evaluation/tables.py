@@ -52,6 +52,12 @@ def format_report(report: dict[str, Any]) -> str:
         + ("" if commonest is None else f" Always the commonest answer: {percent(commonest)}%.")
         + ("" if correlation is None else f" Rank correlation of nodes with difficulty: {correlation:.2f}."),
     ]
+    if "calibration_error" in report:
+        error, sure = report["calibration_error"], percent(report["sure_rate"])
+        parts.append(f"Calibration error: {error:.3f}. Answers with a confidence of 0.5 or more: {sure}%.")
+        points = report["by_share_answered"][::-4]
+        rows = [[f"{p['min_confidence']:.4f}", percent(p["share_answered"]), percent(p["accuracy"])] for p in points]
+        parts.append(markdown_table(["min_confidence", "answered %", "accuracy %"], rows))
     for name, points in report.get("sweeps", {}).items():
         rows = [[*line(f"{point[name]:g}", point, []), f"{point['flops'] / 1e6:.1f}"] for point in points]
         parts.append(markdown_table([name, *header[1:], "MFLOPs"], rows))

@@ -20,8 +20,10 @@ from ..search.loop import grow, step
 from ..search.settings import SearchSettings
 from ..tokenization import TextCodec
 from ..tokenization.codec import Prompt
-from .answers import answer_length, encode_prompts, unknown_in, up_to_end, warn_of_losses
+from .answerer import up_to_end
+from .answers import answer_prompts
 from .explanations import explain_answer, fact_text, token_texts
+from .prompts import answer_length, encode_prompts, unknown_in, warn_of_losses
 from .trace import SearchTrace, TraceNode
 
 _PREFIXES_PER_BATCH = 32
@@ -102,7 +104,7 @@ def _fill_pointer_trace(
     shared, end = dict[int, tuple[int, int]](), len(prompt.text)
     for fact in sorted(fact for fact in set(found.facts[0].tolist()) if fact >= len(prompt.facts)):
         shared[fact] = len(trace.tokens), len(trace.facts)
-        trace.tokens.append(f"\n{fact_text(model, prompt, fact)}")
+        trace.tokens.append(f"\n{fact_text(searcher, prompt, fact)}")
         trace.facts.append([end + 1, end := end + len(trace.tokens[-1])])
     columns = (
         found.parents,
@@ -124,7 +126,13 @@ def _fill_pointer_trace(
 
     halt = trace.nodes[trace.num_nodes].step or 0
     cited = explain_answer(model, prompt_ids, answers[halt], outputs[halt])
-    trace.path, trace.explanation = list(cited.premises), cited.sentences
+    options: dict[str, Any] = {name: getattr(settings, name) for name in ("utility_threshold", "max_nodes")}
+    options["nodes_per_step"] = settings.nodes_per_step if searcher.shared() is None else settings.shared_nodes_per_step
+    stored = {"ids": prompt_ids, "unknown_words": [], "marks": []}
+    (checked,) = answer_prompts(model, codec, [stored], [0], explain=True, max_new_tokens=length, **options)
+    # A trace holds one answer, and no set.
+    cited = cited if checked.answers else cited.citing(checked.cited_facts)
+    trace.path, trace.explanation = list(cited.premises), [fact_text(searcher, prompt, fact) for fact in cited.facts]
     for index, premises in cited.premises.items():
         trace.nodes[index].premises = premises
     for node, share in zip(trace.nodes[1:], cited.shares[1:], strict=False):

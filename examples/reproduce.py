@@ -45,8 +45,8 @@ def main() -> None:
         "prosqa": lambda data: prosqa_runs(data, root),
         "blocksworld": blocksworld_runs,
         "maths": maths_runs,
-        "metaqa": lambda data: shared_facts.metaqa_runs(data, root, args.minutes or shared_facts.MINUTES),
-        "packages": lambda data: shared_facts.package_runs(data, root, args.minutes or shared_facts.MINUTES),
+        "metaqa": lambda data: shared_facts.metaqa_runs(data, root, args.minutes),
+        "packages": lambda data: shared_facts.package_runs(data, root, args.minutes),
     }
     parser.add_argument("table", choices=[*public, *own])
     parser.add_argument("--data_dir", type=Path, help="A public benchmark's files, as docs/benchmarks.md describes.")

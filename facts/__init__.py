@@ -2,12 +2,12 @@
 
 from .common import PromptSample, common_words
 from .corpus import Corpus
-from .hashing import find_sorted, name_hash, ranges, runs_of
+from .hashing import find_sorted, name_hash, ranges, runs_of, word_hash
 from .index import WordIndex, spread
 from .lexicon import Lexicon, Prompt
 from .roots import Role, find_roles
 from .shared import SharedFacts
-from .text import FACT_LENGTH, Fact, cut_facts, word_key
+from .text import FACT_LENGTH, Fact, cut_facts, cut_words, word_key
 
 __all__ = [
     "FACT_LENGTH",
@@ -21,11 +21,13 @@ __all__ = [
     "WordIndex",
     "common_words",
     "cut_facts",
+    "cut_words",
     "find_roles",
     "find_sorted",
     "name_hash",
     "ranges",
     "runs_of",
     "spread",
+    "word_hash",
     "word_key",
 ]

@@ -115,8 +115,8 @@ class Lexicon:
         """The `ids` that do not end in one of the `spans` of their text, (count, 2). Some token always stays."""
         sizes = np.array(list(map(len, self.pieces(ids))))
         # The first bytes of a character have no text of their own.
-        last: Any = (sizes.cumsum() - (sizes > 0))[:, None]
-        is_gone = ((spans[:, 0] <= last) & (last < spans[:, 1])).any(axis=1)
+        last = sizes.cumsum() - (sizes > 0)
+        is_gone = np.sort(spans[:, 0]).searchsorted(last, "right") > np.sort(spans[:, 1]).searchsorted(last, "right")
         return [token for token, gone in zip(ids, is_gone, strict=True) if not gone] or [min(self._specials, default=0)]
 
     def spell(self, ids: Sequence[int]) -> tuple[str, list[int]]:

@@ -32,6 +32,7 @@ class SearchOutput(ModelOutput):
         premises: (batch, n + 1, most). Each one's parent and the nodes that it joins to it, the latest first, then -1.
         word_states: (batch, words, node_width). The words of the latest node of each fact, which the OT reads.
         word_log_weights: (batch, words, channels).
+        word_utilities: (batch, words). The TT's chance that the answer rests on the word, and is right.
         word_marks: (batch, words, 2). What `member_logits` starts from. All 0 unless the model has learned sets.
         word_places, word_nodes: (batch, words). Each one's number, counted as in `facts`, and its node. -1 pads.
         word_sources: (batch, words). The first node in which it had about as much weight as it has.
@@ -56,6 +57,7 @@ class SearchOutput(ModelOutput):
     facts: torch.Tensor = None  # type: ignore[assignment]
     word_states: torch.Tensor = None  # type: ignore[assignment]
     word_log_weights: torch.Tensor = None  # type: ignore[assignment]
+    word_utilities: torch.Tensor = None  # type: ignore[assignment]
     word_marks: torch.Tensor = None  # type: ignore[assignment]
     word_places: torch.Tensor = None  # type: ignore[assignment]
     word_nodes: torch.Tensor = None  # type: ignore[assignment]

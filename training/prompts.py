@@ -7,7 +7,7 @@ from transformers.trainer_utils import has_length
 
 from ..batch import IGNORE_INDEX
 from ..data.chats import all_turns, prompt_of
-from ..evaluation.stalling import spread_sample
+from ..evaluation.advice import spread_sample
 
 _PROMPTS = 256
 

@@ -7,7 +7,7 @@ import torch
 
 from ..batch import IGNORE_INDEX
 from ..outputs import SearchOutput
-from ..search.halting import reaches_threshold
+from ..search.halting import hit_cap
 
 
 def selection_entropy(found: SearchOutput) -> torch.Tensor:
@@ -40,7 +40,8 @@ class Statistics:
             rows["num_nodes"] = found.num_nodes
             # Training runs to its budget, so a hit is a search that would have gone on at the test-time U.
             threshold = config.train_utility_threshold or config.utility_threshold
-            rows["cap_hit_rate"] = ~reaches_threshold(found.utilities, threshold, config.halting_epsilon)
+            options = {"utility_threshold": threshold, "max_nodes": config.train_max_nodes}
+            rows["cap_hit_rate"] = hit_cap(config, found, options)
             if found.expansion_probs is not None:
                 rows["selection_entropy"] = selection_entropy(found)
             if found.codes is not None:

@@ -25,19 +25,19 @@ from ..data import DataCollatorForSearch
 from ..data.chats import all_turns
 from ..data.lengths import EncodedRows
 from ..data.survey import Survey, survey_rows
-from ..evaluation.metrics import score_answers
-from ..evaluation.stalling import spread_sample
+from ..evaluation.advice import spread_sample
+from ..evaluation.metrics import pairs_among, score_answers
 from ..search.settings import draw_node_budget
 from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
 from .backbone_memory import BackboneMemory, has_frozen_backbone
-from .convergence import CHECK_ROWS, SCORE, Convergence
+from .convergence import CHECK_ROWS, CHECK_STEPS, SCORE, Convergence
 from .curriculum import Curriculum, ShortFirst, build_curriculum, data_seed, final_size
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
 from .pretrained import pretrained_parameters
-from .progress import TimedProgress
+from .progress import VALIDATION_ACCURACY, RunProgress
 from .prompts import prompts_among
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
@@ -49,6 +49,8 @@ from .turns import as_turns
 logger = logging.get_logger(f"transformers.{__name__}")
 
 _SURVEY_ROWS = 256
+# So many validation rows are scored for the progress bar alone. That adds a few percent to the time of a run.
+_GLANCE_ROWS = 100
 # Further tokens for an answer, since a new name that it copies is spelled letter by letter.
 _SPELLED_NAMES = 32
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
@@ -120,13 +122,14 @@ class SearchTrainer(ResumingTrainer):
             self.args = copy(args)
             self.args.load_best_model_at_end, self.args.greater_is_better = True, True
             self.args.metric_for_best_model = SCORE
-        if (args.max_cpu_minutes or args.patience_steps) and not args.disable_tqdm:
+        if (args.max_cpu_minutes or eval_dataset is not None) and not args.disable_tqdm:
             self.remove_callback(DEFAULT_PROGRESS_CALLBACK)
-            self.add_callback(TimedProgress(self._run))
+            self.add_callback(RunProgress(self._run))
         self._train_lengths: Sequence[int] = ()
         self._memory: BackboneMemory | None = None
         self._statistics = Statistics()
         self._step_budget: int | None = None
+        self._glanced_at = 0
         self._newest_level_results: list[torch.Tensor] = []
 
     def _prepare_parts(self) -> None:
@@ -148,7 +151,7 @@ class SearchTrainer(ResumingTrainer):
 
     def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
-        self._run.cpu_seconds, self._run.owes_checkpoint = 0.0, False
+        self._run.cpu_seconds, self._run.owes_checkpoint, self._glanced_at = 0.0, False, 0
         model, is_whole = without_peft(self.model), not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         self._memory = None
         if is_whole and has_frozen_backbone(model):
@@ -369,7 +372,23 @@ class SearchTrainer(ResumingTrainer):
                 logs["backbone_rows"] = self._memory.num_read
             if (curriculum := self._run.curriculum) is not None and not self.args.short_first_steps:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
+            logs.update(self._glance())
         super().log(logs, start_time)
+
+    def _glance(self) -> dict[str, float]:
+        """The accuracy on a few validation rows, in a run that would otherwise score none until its end."""
+        args, rows, step = self.args, self.eval_dataset, self.state.global_step
+        is_validated = args.eval_strategy != "no" or args.patience_steps is not None
+        if is_validated or isinstance(rows, dict) or not has_length(rows) or step < self._glanced_at + CHECK_STEPS:
+            return {}
+        self._glanced_at, scores = step, self._score(spread_sample(rows, _GLANCE_ROWS))  # type: ignore[arg-type]
+        return {VALIDATION_ACCURACY: scores["accuracy"]} if scores else {}
+
+    def _score(self, rows: Any) -> dict[str, float]:
+        """Of generated answers. Plain text has none."""
+        with torch.random.fork_rng(devices=[]):
+            pairs, size = pairs_among(rows), self.args.per_device_eval_batch_size
+            return score_answers(self.model, self.tokenizer, pairs, task=self.task, batch_size=size) if pairs else {}
 
     def evaluate(
         self, eval_dataset: Any = None, ignore_keys: list[str] | None = None, metric_key_prefix: str = "eval"
@@ -408,12 +427,9 @@ class SearchTrainer(ResumingTrainer):
             output = super().evaluation_loop(
                 dataloader, description, prediction_loss_only, ignore_keys, metric_key_prefix
             )
-            rows: Any = dataloader.dataset
-            # Every process scores all the rows, and not only its share of a stream.
-            rows = all_turns(rows.dataset if isinstance(rows, IterableDatasetShard) else rows)
-            pairs = [row for row in rows if row.get("prompt") is not None and row.get("completion") is not None]
-            if pairs and output.metrics is not None:
-                batch_size = self.args.per_device_eval_batch_size
-                scores = score_answers(self.model, self.tokenizer, pairs, task=self.task, batch_size=batch_size)
-                output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
+        rows: Any = dataloader.dataset
+        # Every process scores all the rows, and not only its share of a stream.
+        scores = self._score(rows.dataset if isinstance(rows, IterableDatasetShard) else rows)
+        if output.metrics is not None:
+            output.metrics.update({f"{metric_key_prefix}_{name}": value for name, value in scores.items()})
         return output

@@ -7,7 +7,7 @@ from .english import MAKERS, english_rows
 from .new_names import also_renamed
 from .runner import Run
 
-ROWS = {"train": 30_000, "test": 500}
+ROWS = {"train": 120_000, "test": 500}
 
 
 def english_runs(root: Path) -> list[Run]:
@@ -16,11 +16,11 @@ def english_runs(root: Path) -> list[Run]:
     files = {file: partial(english_rows, "test", ROWS["test"], kind) for kind, file in tests.items()}
     files[train] = partial(english_rows, "train", ROWS["train"])
     files[test] = partial(english_rows, "test", len(MAKERS) * ROWS["test"])
-    flags = ["--train_file", train, "--max_steps", 2500]
+    flags = ["--train_file", train, "--max_steps", 7000]
     by_kind = {kind: ["--test_file", file, "--sweeps", False] for kind, file in tests.items()}
     run = Run(
         "english",
-        [*flags, "--validation_fraction", 0.01],
+        [*flags, "--validation_fraction", 0.005],
         ["--test_file", test, "--sweeps", False],
         by_kind,
         files=files,

@@ -9,7 +9,7 @@ from typing import Any
 
 from search_transformer.tasks.rumours import NAMES
 
-from .english import KINDS, PEOPLE, ROOMS, THINGS, TOWNS
+from .english_wording import KINDS, PEOPLE, ROOMS, THINGS, TOWNS
 from .puzzles import WORDINGS
 from .runner import Run, slug
 

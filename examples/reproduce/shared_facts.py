@@ -20,7 +20,8 @@ from .public_benchmarks import existing
 from .records import write_whole
 from .runner import Run, slug
 
-MINUTES, SAMPLE_ROWS = 15.0, 300
+MINUTES = {"metaqa": 11.5, "metaqa as sentences": 11.5, "all that it needs": 15.0, "does it need": 23.0}
+SAMPLE_ROWS = 300
 SENTENCES = {
     "directed_by": "{} was directed by {}.",
     "has_genre": "{} has the genre {}.",
@@ -108,11 +109,13 @@ def does_it_need(graph: Graph, split: str) -> Iterator[dict[str, Any]]:
                 yield {"prompt": f"Does {package} need {other}?", "completion": "no", "difficulty": hops}
 
 
-def shared(name: str, facts: Path, train: Path, test: Path, root: Path, minutes: float) -> list[Run]:
+def shared(name: str, facts: Path, train: Path, test: Path, root: Path, minutes: float | None) -> list[Run]:
     """The search, and a plain Transformer on the facts that BM25 finds. A sample of the test rows gets the controls."""
     sample, scoring = root / f"{slug(name)}_sample.jsonl", ["--facts_file", facts, "--sweeps", False, "--test_file"]
+    # A search of text fetches many facts, so small batches are faster.
+    scoring = ["--batch_size", 32, *scoring] if facts.suffix == ".txt" else scoring
     files = {sample: lambda: map(without_place, random.Random(0).sample(read_rows(test), SAMPLE_ROWS))}
-    flags = ["--facts_file", facts, "--train_file", train, "--max_cpu_minutes", minutes]
+    flags = ["--facts_file", facts, "--train_file", train, "--max_cpu_minutes", minutes or MINUTES[name]]
     run = Run(name, flags, [*scoring, test, "--controls", False], {"sample": [*scoring, sample]}, files=files)
     return [run, Run(f"{name}, sample, plain", [*flags, *PLAIN], [*scoring, sample], files=files)]
 
@@ -126,7 +129,7 @@ def without_place(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name != PLACE}
 
 
-def metaqa_runs(data: Path, root: Path, minutes: float) -> list[Run]:
+def metaqa_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
     table, train, test = (existing(data, name) for name in ("facts.tsv.gz", "train.jsonl.gz", "test.jsonl.gz"))
     write_whole(sentences := root / "films.txt", films_as_sentences(table))
     of_two_hops = (
@@ -139,7 +142,7 @@ def metaqa_runs(data: Path, root: Path, minutes: float) -> list[Run]:
     ]
 
 
-def package_runs(data: Path, root: Path, minutes: float) -> list[Run]:
+def package_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
     graph, runs = read_packages(existing(data, "Packages")), []
     rows = "".join(f"{package},{needed}\n" for package, needs in graph.items() for needed in needs)
     write_whole(table := root / "packages.csv", f"package,needs\n{rows}")

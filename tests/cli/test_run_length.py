@@ -1,12 +1,13 @@
 """`train` with no length, and what it says at the end."""
 
 import json
+import random
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from helpers import lookup_rows, trained_model, write_jsonl
-from search_transformer.evaluation.stalling import advice_on_stalling
+from search_transformer.evaluation.advice import advice_on
 from search_transformer.tasks import get_task
 from search_transformer_cli import action_space, main, run_length
 
@@ -66,4 +67,15 @@ def test_a_search_that_has_learned_its_task_gets_no_advice():
     # Too many are now wrong for its accuracy alone to rule a stall out.
     rows[:10] = [{**row, "completion": "Tom"} for row in rows[:10]]
 
-    assert advice_on_stalling(model, tokenizer, rows, None) is None
+    assert advice_on(model, tokenizer, rows, rows[5:], None) is None
+
+
+def test_a_model_that_knows_only_its_own_rows_is_said_to_have_them_by_heart(tmp_path, capsys):
+    rng = random.Random(0)
+    rows = [{"prompt": f"a{row // 8} b{row % 8}", "completion": rng.choice("cdefghij")} for row in range(64)]
+    flags = ["--train_file", write_jsonl(tmp_path / "rows.jsonl", rows), "--validation_fraction", "0.25"]
+    flags += ["--architecture", "plain", "--tokenizer_min_rows", "1", "--max_steps", "100"]
+
+    assert main(["train", *flags, "--output_dir", str(tmp_path / "run")]) == 0
+
+    assert "The model has learned its rows by heart" in capsys.readouterr().err

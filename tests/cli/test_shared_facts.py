@@ -43,9 +43,26 @@ def save(folder, seed):
 def run(tmp_path_factory):
     folder = tmp_path_factory.mktemp("staff")
     facts, rows = save(folder, 0)
-    flags = ["--max_steps", "60", "--train_max_depth", "3", "--output_dir", str(folder / "run")]
+    flags = [
+        "--max_steps",
+        "60",
+        "--logging_steps",
+        "20",
+        "--train_max_depth",
+        "3",
+        "--output_dir",
+        str(folder / "run"),
+    ]
     assert main(["train", "--facts_file", facts, "--train_file", rows, *flags]) == 0
     return str(folder / "run")
+
+
+def test_the_logged_loss_falls_and_the_logged_accuracy_rises_as_sets_are_learned(run):
+    history = json.loads(Path(run, "trainer_state.json").read_text())["log_history"]
+    losses, accuracies = ([logs[name] for logs in history if "loss" in logs] for name in ("loss", "answer_accuracy"))
+
+    assert len(losses) == 3 and losses == sorted(losses, reverse=True)
+    assert accuracies[-1] > 0.95
 
 
 @pytest.mark.parametrize("more", [[], ["--show_tree"]])
@@ -140,6 +157,16 @@ def test_the_run_holds_no_name_of_the_facts_and_says_that_it_needs_them(run, cap
     assert "Name them with --facts_file" in capsys.readouterr().err
     assert not any(cell.encode() in content for row in staff(0)[0] for cell in row for content in shared)
     assert "model.load_facts(" in Path(run, "README.md").read_text(encoding="utf-8")
+
+
+def test_a_budget_of_nodes_beside_shared_facts_is_that_of_a_pointer_search(tmp_path):
+    facts, rows = save(tmp_path, 0)
+    flags = ["--max_steps", "1", "--train_max_nodes", "9", "--output_dir", str(tmp_path / "run")]
+
+    assert main(["train", "--facts_file", facts, "--train_file", rows, *flags]) == 0
+
+    config = SearchTransformerConfig.from_pretrained(tmp_path / "run")
+    assert (config.action_space, config.train_max_nodes) == ("pointer", 9)
 
 
 def test_a_run_is_not_resumed_with_other_facts(tmp_path, capsys):

@@ -10,8 +10,9 @@ from helpers import scrambled_model, write_jsonl
 from search_transformer import DataCollatorForSearch, build_tokenizer
 from search_transformer.data import read_rows
 from search_transformer.data.chats import all_turns
-from search_transformer.evaluation.answers import encode_prompts, generate_answers
+from search_transformer.evaluation.answers import generate_answers
 from search_transformer.evaluation.metrics import score_answers
+from search_transformer.evaluation.prompts import encode_prompts
 
 TEMPLATE = (
     "{{ tools | tojson if tools }}{% for m in messages %}[{{ m.role }}]"

@@ -177,5 +177,6 @@ def test_only_a_baseline_that_halts_is_run_to_count_its_steps(tokenizer, archite
 
     answers = list(generate_answers(model, tokenizer, ROWS, max_new_tokens=1, max_nodes=max_nodes))
 
-    assert len(outputs) == passes
+    # The last gives the confidence.
+    assert len(outputs) == passes + 1
     assert [answer.num_nodes for answer in answers] == outputs[-1].num_steps.tolist()

@@ -194,6 +194,8 @@ class PointerAnswering(Continuing):
             drawn = self._with_drawn(labels, sets, reached.draw(logits, self.model.training))
             log_probs, is_likeliest, shares = self._of_labels(head, known, *drawn)
             total = total - reached.losses(logits, self.words)
+            # Any of a set may have been drawn, and only one can be the likeliest.
+            is_likeliest = torch.where(is_set, reached.has_surest(logits, self.words), is_likeliest)
             # A set is whole only when nothing new is heard, so no node is reason to halt.
             chances = log_probs.exp() * ~is_set
             prices = torch.where(is_set, price_of_sets(reached, logits), price_of_answers(chances))

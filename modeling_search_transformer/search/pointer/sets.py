@@ -67,6 +67,11 @@ class Reached:
         odds, counts = self.beliefs(logits), self.rows.bincount(minlength=len(logits))
         return add_up_by(odds / (1 + odds), self.rows, len(logits)) / counts.clamp_min(1)
 
+    def has_surest(self, logits: torch.Tensor, words: NodeWords) -> torch.Tensor:
+        """(batch,). The word that is surest to start an answer does start one."""
+        surest = logits[..., 0].masked_fill(~words.mask, -torch.inf).argmax(dim=1)
+        return torch.isin(surest + torch.arange(len(surest), device=surest.device) * words.mask.shape[1], self.words)
+
     def draw(self, logits: torch.Tensor, samples: bool) -> dict[int, str]:
         """For the rows that have reached an answer, one by the model's belief. An unreached one would be noise."""
         odds = self.beliefs(logits.detach())

@@ -152,6 +152,7 @@ class FactTree(TreeBase):
             **{name: each.view_as(mask).masked_fill(~is_child, -1) for name, each in indices.items()},
             **{name: each.masked_fill(~word_mask, -1) for name, each in of_words.items()},
             word_states=word_states,
+            word_utilities=take(self.joined("utility_logits"), slots).sigmoid() * word_mask,
             word_marks=self._mark(word_states),
             word_log_weights=take(log_weights, slots) * word_mask[..., None],
             word_flows=self._by_row(flows),

@@ -1,0 +1,92 @@
+"""How sure a model is of an answer. `docs/confidence.md` gives the method and its reasons."""
+
+from collections.abc import Sequence
+from numbers import Real
+from typing import Any
+
+import torch
+
+from ..facts import Role, cut_words, name_hash, word_hash
+from ..outputs import SearchOutput
+from ..search.halting import LIMITS
+from ..search.pointer.node_words import NodeWords
+from ..search.pointer.prompts import Facts, add_up_by
+from ..search.pointer.sets import Reached, member_logits
+
+# An answer with less than this is a guess.
+SURE_ENOUGH = 0.5
+# A word gives half its support at this logit of its utility. The TT cannot see that the search has ended, nor which of
+# several mentions the OT will use, so a word that an answer rests on seldom gets a utility of 1.
+_HALF_SUPPORT = -1.0
+# The share of the question's words that say something to the model counts to this power.
+_FAMILIARITY_POWER = 4
+# What is left of the confidence of a search that a limit ended.
+_UNFINISHED = 0.5
+_MOST_LOGITS = 2**25
+
+
+def check_confidence(least: Any) -> None:
+    if isinstance(least, bool) or not isinstance(least, Real) or not 0 <= float(least) <= 1:
+        raise ValueError(f"`min_confidence` must be a number from 0 to 1, such as 0.5, but is {least!r}.")
+
+
+def answer_chances(
+    model: Any, prompts: dict[str, torch.Tensor], answers: torch.Tensor, end_id: int, thoughts: dict[str, Any]
+) -> torch.Tensor:
+    """(batch,). The probability of the `answers`, (batch, length), up to their end tokens.
+
+    Args:
+        prompts: Padded on the left.
+        thoughts: The arguments with which they were answered.
+    """
+    is_end = answers == end_id
+    mask, chances = is_end.cumsum(dim=1) - is_end.long() == 0, []
+    size = max(_MOST_LOGITS // (answers.shape[1] * model.config.vocab_size), 1)
+    for rows in torch.arange(len(answers), device=answers.device).split(size):
+        given = dict(thoughts)
+        if (found := thoughts.get("search_output")) is not None:
+            given["search_output"] = type(found)(**{name: each[rows] for name, each in found.items()})
+        logits = model(
+            input_ids=torch.cat([prompts["input_ids"], answers[:, :-1]], dim=1)[rows],
+            attention_mask=torch.cat([prompts["attention_mask"], mask[:, 1:]], dim=1)[rows],
+            prompt_length=prompts["attention_mask"][rows].sum(dim=1),
+            logits_to_keep=answers.shape[1],
+            **given,
+        ).logits
+        log_probs = logits.float().log_softmax(dim=2).gather(2, answers[rows, :, None])[..., 0]
+        chances.append(log_probs.masked_fill(~mask[rows], 0).sum(dim=1).exp())
+    return torch.cat(chances)
+
+
+def pointer_support(words: NodeWords, found: SearchOutput, texts: Sequence[str], chances: torch.Tensor) -> torch.Tensor:
+    """(batch,), like the `chances` that the OT gives the `texts`. How far the nodes bear each one out."""
+    is_said = torch.stack(
+        [
+            torch.isin(hashes, hashes.new_tensor([name_hash(text)[0], *map(word_hash, cut_words(text)[0])]))
+            for hashes, text in zip(words.hashes, texts, strict=True)
+        ]
+    )
+    is_copied = (is_said & words.mask).any(dim=1)
+    support = (2 * ((found.word_utilities * is_said).amax(dim=1).logit() - _HALF_SUPPORT)).sigmoid()
+    # A `no` may rest on nothing at all.
+    sure = chances * torch.where(is_copied, support, 1)
+    if found.word_marks.any():
+        # The OT divides its probability among a set's answers, but each of them is right.
+        odds = Reached.of([[text] for text in texts], words).beliefs(member_logits(found))
+        sure = sure.maximum(odds / (1 + odds))
+    return sure
+
+
+def left_by_doubts(facts: Facts, stops: Sequence[str]) -> torch.Tensor:
+    """(batch,). What an answer keeps of its support: less if its question is strange, or its search was cut short."""
+    limited = facts.loudness.new_tensor([_UNFINISHED if stop in LIMITS else 1 for stop in stops])
+    return limited * _familiarity(facts) ** _FAMILIARITY_POWER
+
+
+def _familiarity(facts: Facts) -> torch.Tensor:
+    """(batch,). The share of the question's words that training had, or that a fact mentions. Marks do not count."""
+    asked = (facts.roles[facts.word_facts] == Role.QUESTION).nonzero()[:, 0]
+    places = zip(facts.word_rows[asked].tolist(), facts.spellings[asked].tolist(), strict=True)
+    asked = asked[[any(map(str.isalnum, facts.prompts[row].spellings[spelling])) for row, spelling in places]]
+    rows, batch = facts.word_rows[asked], len(facts.prompts)
+    return add_up_by(facts.is_telling[asked].float(), rows, batch) / rows.bincount(minlength=batch).clamp_min(1)
