@@ -143,21 +143,23 @@ class Answerer:
         inputs = pad_left(batch, codec.pad_id, model.device)
         thoughts, fields = (_search if hasattr(model, "search") else _step)(model, inputs, settings, self.do_sample)
         written = self._write(inputs, thoughts)
-        confidence = support = answer_chances(model, inputs, written, codec.end_id, thoughts)
-        answers, sets = written.tolist(), None
+        answers, sets = written.tolist(), list[dict[str, int] | None]([None] * len(batch))
         parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in prompts))
         reasonings, texts = map(list, zip(*parts, strict=True))
         if self.searcher is not None:
             found, ids = thoughts["search_output"], pad_sequence(list(map(written.new_tensor, batch)), True, -1)
             words = NodeWords(self.searcher.facts_of(ids, ids >= 0)[0], self.searcher.shared(), found)
-            sets = answer_sets(words, found, texts) if self.allowed_answers is None else None
-            for index, names in enumerate(sets or ()):
-                if (best := next(iter(names), texts[index])) != texts[index]:
-                    texts[index], support[index] = best, 0
+            if self.allowed_answers is None and found.word_marks.any():
+                sets[:] = answer_sets(words, found, texts)
+        texts = [next(iter(members or [text])) for members, text in zip(sets, texts, strict=True)]
+        # The OT divides its probability among a set's answers, so that says nothing of them.
+        single = [index for index, members in enumerate(sets) if not members]
+        confidence = support = answer_chances(model, inputs, thoughts, written, codec.end_id, single)
+        if self.searcher is not None:
             support = pointer_support(words, found, texts, support)
             confidence = support * left_by_doubts(words.facts, fields["stop_reason"])
         for index in winners(texts, self.num_votes):
-            members, explanation = None if sets is None else sets[index], None
+            members, explanation = sets[index], None
             if explain:
                 own = SearchOutput(**{name: each[[index]] for name, each in found.items()})
                 ended = up_to_end(answers[index], codec)

@@ -31,18 +31,22 @@ def check_confidence(least: Any) -> None:
 
 
 def answer_chances(
-    model: Any, prompts: dict[str, torch.Tensor], answers: torch.Tensor, end_id: int, thoughts: dict[str, Any]
+    model: Any,
+    prompts: dict[str, torch.Tensor],
+    thoughts: dict[str, Any],
+    answers: torch.Tensor,
+    end_id: int,
+    wanted: list[int],
 ) -> torch.Tensor:
-    """(batch,). The probability of the `answers`, (batch, length), up to their end tokens.
+    """(batch,). The probability of the `answers`, (batch, length), up to their end tokens. 0 in rows not `wanted`.
 
     Args:
-        prompts: Padded on the left.
-        thoughts: The arguments with which they were answered.
+        prompts, thoughts: What they were written from. The prompts are padded on the left.
     """
     is_end = answers == end_id
-    mask, chances = is_end.cumsum(dim=1) - is_end.long() == 0, []
+    mask, chances = is_end.cumsum(dim=1) - is_end.long() == 0, torch.zeros(len(answers), device=answers.device)
     size = max(_MOST_LOGITS // (answers.shape[1] * model.config.vocab_size), 1)
-    for rows in torch.arange(len(answers), device=answers.device).split(size):
+    for rows in (wanted[start : start + size] for start in range(0, len(wanted), size)):
         given = dict(thoughts)
         if (found := thoughts.get("search_output")) is not None:
             given["search_output"] = type(found)(**{name: each[rows] for name, each in found.items()})
@@ -54,24 +58,22 @@ def answer_chances(
             **given,
         ).logits
         log_probs = logits.float().log_softmax(dim=2).gather(2, answers[rows, :, None])[..., 0]
-        chances.append(log_probs.masked_fill(~mask[rows], 0).sum(dim=1).exp())
-    return torch.cat(chances)
+        chances[rows] = log_probs.masked_fill(~mask[rows], 0).sum(dim=1).exp()
+    return chances
 
 
 def pointer_support(words: NodeWords, found: SearchOutput, texts: Sequence[str], chances: torch.Tensor) -> torch.Tensor:
     """(batch,), like the `chances` that the OT gives the `texts`. How far the nodes bear each one out."""
-    is_said = torch.stack(
+    is_copied = torch.stack(
         [
-            torch.isin(hashes, hashes.new_tensor([name_hash(text)[0], *map(word_hash, cut_words(text)[0])]))
-            for hashes, text in zip(words.hashes, texts, strict=True)
+            torch.isin(hashes[mask], hashes.new_tensor([name_hash(text)[0], *map(word_hash, cut_words(text)[0])])).any()
+            for hashes, mask, text in zip(words.hashes, words.mask, texts, strict=True)
         ]
     )
-    is_copied = (is_said & words.mask).any(dim=1)
-    support = (2 * ((found.word_utilities * is_said).amax(dim=1).logit() - _HALF_SUPPORT)).sigmoid()
+    support = (2 * (found.word_utilities.amax(dim=1).logit() - _HALF_SUPPORT)).sigmoid()
     # A `no` may rest on nothing at all.
     sure = chances * torch.where(is_copied, support, 1)
     if found.word_marks.any():
-        # The OT divides its probability among a set's answers, but each of them is right.
         odds = Reached.of([[text] for text in texts], words).beliefs(member_logits(found))
         sure = sure.maximum(odds / (1 + odds))
     return sure

@@ -7,8 +7,8 @@ from typing import Any
 # No more facts than this are added to an explanation, and one of over twice as many is not pruned. Each costs a search.
 _MOST_FACTS = 32
 
-# Yields sets of facts to keep, and is told for each whether the answer stands. Returns the facts that it needs.
-_Inquiry = Generator[list[list[int]], list[bool], list[int]]
+# Yields sets of facts to keep, and is told for each whether the answer stands. Returns those that it needs, or None.
+_Inquiry = Generator[list[list[int]], list[bool], list[int] | None]
 
 
 def without_facts(searcher: Any, prompt: Mapping[str, Any], gone: Collection[int]) -> dict[str, Any]:
@@ -24,13 +24,13 @@ def without_facts(searcher: Any, prompt: Mapping[str, Any], gone: Collection[int
 def needed_facts(
     rows: Mapping[int, tuple[list[int], list[int]]], stands: Callable[[list[tuple[int, list[int]]]], Sequence[bool]]
 ) -> dict[int, list[int]]:
-    """For each row, facts that are enough for its answer, with none to spare. All rows are asked together.
+    """For each row in which they are found, facts that are enough for its answer, with none to spare.
 
     Args:
         rows: The facts through which each one's weight came, and its other facts, the loudest first.
         stands: For pairs of a row and the facts that it keeps, whether its answer is still the same, and sure.
     """
-    inquiries, needed = {row: _inquire(*facts) for row, facts in rows.items()}, {}
+    inquiries, needed = {row: _inquire(*facts) for row, facts in rows.items()}, dict[int, list[int]]()
     asked = {row: next(inquiry) for row, inquiry in inquiries.items()}
     while asked:
         results = iter(stands([(row, kept) for row, sets in asked.items() for kept in sets]))
@@ -38,7 +38,7 @@ def needed_facts(
             try:
                 asked[row] = inquiries[row].send([next(results) for _ in sets])
             except StopIteration as end:
-                needed[row] = end.value
+                needed |= {} if end.value is None else {row: end.value}
                 del asked[row]
     return needed
 
@@ -47,12 +47,12 @@ def _inquire(cited: list[int], others: list[int]) -> _Inquiry:
     is_enough, needs_nothing = yield [cited, []]
     if needs_nothing:
         # Any few facts would then seem enough. So only the others can tell whether the cited ones matter.
-        return [] if (yield [others])[0] else cited
+        return [] if (yield [others])[0] else None
     kept = cited
     if not is_enough:
         wider = [cited + others[: 2**power] for power in range(min(2 * len(others), _MOST_FACTS).bit_length())]
         if not any(are_enough := (yield wider)):
-            return cited
+            return None
         kept = wider[are_enough.index(True)]
     while len(kept) <= 2 * _MOST_FACTS:
         spare = list(compress(kept, (yield [[fact for fact in kept if fact != gone] for gone in kept])))

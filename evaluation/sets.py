@@ -8,13 +8,8 @@ from ..search.pointer.node_words import NodeWords
 from ..search.pointer.sets import member_logits, members
 
 
-def answer_sets(words: NodeWords, found: SearchOutput, texts: Sequence[str]) -> list[dict[str, int]] | None:
-    """Each row's answers, with the word at which each is mentioned, or None if the model has learned no sets.
-
-    The text that the OT wrote comes first if it is one of them.
-    """
-    if not found.word_marks.any():
-        return None
+def answer_sets(words: NodeWords, found: SearchOutput, texts: Sequence[str]) -> list[dict[str, int]]:
+    """Each row's answers, with the word at which each is mentioned. The OT's text comes first if it is one of them."""
     return [
         dict(sorted(names.items(), key=lambda each: name_hash(each[0]) != name_hash(text)))
         for text, names in zip(texts, members(member_logits(found), words), strict=True)

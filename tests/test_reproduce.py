@@ -4,11 +4,15 @@ import json
 import runpy
 import shutil
 import sys
+from dataclasses import replace
 from pathlib import Path
 
 import pytest
+from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import write_jsonl
+from helpers import trained_model, write_jsonl
+from search_transformer.evaluation.explanations import Explanation
+from search_transformer.tasks import get_task
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 ROW = {"prompt": "Mary went to the hallway. Where is Mary?", "completion": "hallway"}
@@ -208,3 +212,24 @@ def test_generated_rows_are_written_for_the_chosen_runs_alone_and_belong_to_the_
     monkeypatch.setitem(GENERATED, "prosqa", (11, 3, 3))
     with pytest.raises(SystemExit, match="prosqa was made with another recipe: train_file"):
         reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")
+
+
+@pytest.mark.parametrize("name", ["simplelogic", "films"])
+def test_explanations_are_scored_by_asking_again(name, monkeypatch):
+    from reproduce import explanations
+
+    model, tokenizer = (auto.from_pretrained(trained_model(name)) for auto in (AutoModelForCausalLM, AutoTokenizer))
+    rows = get_task("simplelogic").held_out("validation", 12, 3)
+    if name == "films":
+        model.load_facts(Path(__file__).parents[1] / "examples" / "films.tsv", tokenizer)
+        rows = [{"prompt": "Which films share a writer with Nine Lanterns?", "answers": ["Low Tide at Noon"]}]
+
+    def scores():
+        return list(map(explanations.score(model, tokenizer, rows).get, ("enough", "needed", "none needless")))
+
+    def citing_all(self, facts):
+        return replace(self, facts=[*self.facts, *self.others], others=[])
+
+    assert scores() == [100, 100, 100]
+    monkeypatch.setattr(Explanation, "citing", citing_all)
+    assert scores()[2] < 50

@@ -11,7 +11,7 @@ from search_transformer.evaluation.deletions import needed_facts
 
 
 def needed(cited, others, holds):
-    return needed_facts({7: (cited, others)}, lambda asked: [holds({*kept}) for _, kept in asked])[7]
+    return needed_facts({7: (cited, others)}, lambda asked: [holds({*kept}) for _, kept in asked]).get(7)
 
 
 @pytest.mark.parametrize("seed", range(20))
@@ -29,9 +29,10 @@ def test_a_fact_stays_if_the_model_needs_it_among_all_the_others():
     assert needed([0, 1, 2], [3], lambda kept: 0 in kept and (1 in kept or 3 not in kept)) == [0, 1]
 
 
-def test_an_answer_that_needs_no_facts_keeps_those_that_guard_it_from_the_others():
+def test_an_answer_needs_no_facts_only_if_it_stands_on_none_and_without_the_cited_ones():
     assert needed([0], [1], lambda kept: True) == []
-    assert needed([0], [1], lambda kept: 0 in kept or 1 not in kept) == [0]
+    assert needed([0], [1], lambda kept: 0 in kept or 1 not in kept) is None
+    assert needed([], [0, 1], lambda kept: False) is None
 
 
 def test_a_no_that_rests_on_finding_nothing_says_so_and_a_yes_does_not():
