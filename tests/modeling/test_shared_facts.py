@@ -17,7 +17,6 @@ from search_transformer.search.pointer.loss import price_of_answers, price_of_se
 from search_transformer.search.pointer.messages import LEAST_NEWS
 from search_transformer.search.pointer.node_words import NodeWords
 from search_transformer.search.pointer.sets import Reached, members
-from search_transformer.search.settings import SearchSettings
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
 WIDE = {"max_nodes": 500, "nodes_per_step": 100, "utility_threshold": math.inf}
@@ -57,7 +56,7 @@ def facts_read(model, prompt, **options):
 
 @pytest.mark.parametrize("seed", range(4))
 def test_shared_facts_give_the_loss_and_the_gradient_of_a_prompt_that_holds_them(seed, monkeypatch):
-    monkeypatch.setattr("search_transformer.search.pointer.space._LEAST_SHARED_NEWS", 10 * LEAST_NEWS)
+    monkeypatch.setattr("search_transformer.search.pointer.space._LEAST_SHARED_NEWS", LEAST_NEWS)
     facts, model = sentences(seed), model_with(max_depth=4, train_max_nodes=500)
     # A prompt's first fact is a root, so a question opens it.
     rows = [(f"who knows {first}?", "Flo sees Ed.", "who knows Di Lee?") for first in ("Ann Lee", "Bo", "Zed")]
@@ -279,19 +278,6 @@ def test_training_gives_one_answer_more_nodes_than_a_set_but_only_for_loud_news(
 
     assert num_nodes(LEAST_NEWS, completion="yes") == 16
     assert num_nodes(math.inf, completion="yes") == num_nodes(LEAST_NEWS, answers=["app1"]) == 4
-
-
-@pytest.mark.parametrize(("has_sets", "is_read"), [(False, True), (True, False)])
-def test_faint_news_is_followed_for_one_answer_and_not_for_a_set(has_sets, is_read):
-    model = model_with([["Ann", "Bo"]])
-    searcher, inputs = model.model.searcher, TOKENIZER(["Ann?"], return_tensors="pt")
-    with torch.no_grad():
-        searcher.reader.copy.weight[1:] = float(has_sets) * torch.randn_like(searcher.reader.copy.weight[1:])
-        tree, memory = searcher.plant(None, inputs.attention_mask, inputs.input_ids)
-        memory.messages.link_news += 0.005
-        searcher.select(memory, tree, SearchSettings(model.config, training=False), None)
-
-    assert (len(tree.facts.sizes) == 2) == is_read
 
 
 @torch.no_grad()

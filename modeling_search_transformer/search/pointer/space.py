@@ -36,8 +36,6 @@ _LEAST_SHARED_NEWS = 0.01
 # So each training row also hardly hears a weight below a floor, whose logarithm is drawn from this range. Else the
 # price of sending would make even the weight that is needed too faint to be followed.
 _LOG_FLOORS = math.log(LEAST_NEWS), math.log(5 * _LEAST_SHARED_NEWS)
-# A faint word is no member of a set, but it may turn a `no` into a `yes`. So a model with no sets follows this share.
-_FAINTER_FOR_ONE_ANSWER = 0.1
 # A set learns from the part that its search reached, but a `yes` that it fell short of teaches the model to guess. So
 # in training, one answer from shared facts gets this many times the nodes, for news that is not faint.
 _ROOM_FOR_ONE_ANSWER = 4
@@ -48,7 +46,6 @@ class FactMemory:
     words: Words
     messages: Messages
     fetcher: Fetcher | None
-    has_sets: bool = False
     gains: torch.Tensor | None = None
     floors: torch.Tensor | None = None
     spare_steps: int = 0
@@ -143,7 +140,6 @@ class PointerSpace(ActionSpace):
         memory = FactMemory(words, Messages(facts, words, self.config), fetcher)
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
-        memory.has_sets = fetcher is not None and bool(self.reader.mark(root.states.detach()).any())
         sources = Sources(facts, words.wholes, self.config.num_channels)
         return FactTree(facts, token_ids, root, sources, memory.messages, self.reader.mark), memory
 
@@ -188,8 +184,7 @@ class PointerSpace(ActionSpace):
 
     def _fetch(self, memory: FactMemory, fetcher: Fetcher, tree: FactTree, settings: SearchSettings) -> torch.Tensor:
         """Bring in the shared facts that would hear most. Returns how much news each fact would then hear."""
-        least, messages = _LEAST_SHARED_NEWS * (1 if memory.has_sets else _FAINTER_FOR_ONE_ANSWER), memory.messages
-        least = LEAST_NEWS if settings.training else least
+        least, messages = LEAST_NEWS if settings.training else _LEAST_SHARED_NEWS, memory.messages
         room = _shared_room(fetcher.num_waiting(messages.link_news > _LEAST_SHARED_NEWS), tree, settings)
         while True:
             if has_more := fetcher.fetch(
