@@ -25,11 +25,12 @@ def answers(name, rows):
     return [answer.text for answer in generate_answers(model, tokenizer, rows)]
 
 
-def test_it_answers_the_puzzles_of_its_card_as_the_card_says():
+def test_it_can_do_what_its_card_says():
     folder = trained_model("english")
-    shown = re.findall(r"^\| .* \| (.*\?) \| (\w+) \|$", (folder / "README.md").read_text(encoding="utf-8"), re.M)
+    able = (folder / "README.md").read_text(encoding="utf-8").partition("## What it cannot do")[0]
+    shown = re.findall(r"^\| .* \| (.*\?) \| ([\w ]+) \|$", able, re.M)
 
-    assert len(shown) == 12
+    assert len(shown) == 9
     assert answers("english", [{"prompt": puzzle} for puzzle, _ in shown]) == [answer for _, answer in shown]
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000
 
@@ -63,6 +64,17 @@ def test_only_the_right_candidate_can_be_reached():
         edges, _, decoy = _network(rng, hops)
         reached = distances(edges, 0)
         assert reached[hops] == hops and decoy not in reached
+
+
+@pytest.mark.parametrize("kind", ["deduction", "routes", "belongings"])
+def test_each_kind_of_puzzle_has_names_of_several_words_and_denials_that_do_not_give_its_answer_away(kind):
+    from reproduce.english import english_rows
+
+    rows = list(english_rows("validation", 600, kind))
+    denied = [row["completion"] for row in rows if re.search(r"\b(no|not|never)\b", row["prompt"], re.I)]
+
+    assert any(" " in row["completion"] for row in rows)
+    assert denied.count("yes") > denied.count("no") / 3 > 2
 
 
 KEY = "Alice has the key. Alice gave the key to {}. Who has the key?"

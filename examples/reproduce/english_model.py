@@ -18,6 +18,7 @@ def english_runs(root: Path) -> list[Run]:
     files[test] = partial(english_rows, "test", len(MAKERS) * ROWS["test"])
     flags = ["--train_file", train, "--max_steps", 7000]
     by_kind = {kind: ["--test_file", file, "--sweeps", False] for kind, file in tests.items()}
+    by_kind["fresh"] = ["--test_file", Path(__file__).with_name("fresh_puzzles.csv"), "--sweeps", False]
     run = Run(
         "english",
         [*flags, "--validation_fraction", 0.005],
