@@ -74,7 +74,7 @@ def test_each_kind_of_puzzle_has_names_of_several_words_and_denials_that_do_not_
     denied = [row["completion"] for row in rows if re.search(r"\b(no|not|never)\b", row["prompt"], re.I)]
 
     assert any(" " in row["completion"] for row in rows)
-    assert denied.count("yes") > denied.count("no") / 3 > 2
+    assert denied.count("yes") > 10 and 10 < denied.count("no") < len(denied) / 2
 
 
 KEY = "Alice has the key. Alice gave the key to {}. Who has the key?"

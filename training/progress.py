@@ -3,6 +3,7 @@
 import math
 from typing import Any
 
+from tqdm.auto import tqdm
 from transformers import ProgressCallback, TrainerControl, TrainerState, TrainingArguments
 
 from .run_state import RunState
@@ -21,11 +22,11 @@ class RunProgress(ProgressCallback):
         self._run = run
 
     def on_train_begin(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
-        super().on_train_begin(args, state, control)
         self.current_step = state.global_step
-        if self.training_bar is not None:
-            self.training_bar.initial = self.training_bar.n = self.training_bar.last_print_n = state.global_step
-            self._fit_total(state)
+        if state.is_world_process_zero:
+            is_open_ended = self._run.max_cpu_minutes is not None or self._run.convergence is not None
+            total = None if is_open_ended else state.max_steps
+            self.training_bar = tqdm(initial=state.global_step, total=total, dynamic_ncols=True)
 
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if self.training_bar is not None:
@@ -39,8 +40,7 @@ class RunProgress(ProgressCallback):
         super().on_log(args, state, control, logs)
 
     def _fit_total(self, state: TrainerState) -> None:
-        if self._run.max_cpu_minutes is not None:
-            used = min(self._run.time_used, 1)
-            self.training_bar.total = min(math.ceil(state.global_step / used), state.max_steps) if used else None
-        elif self._run.convergence is not None:
+        if self._run.convergence is not None:
             self.training_bar.total = self._run.convergence.last_step
+        if used := min(self._run.time_used, 1):
+            self.training_bar.total = min(math.ceil(state.global_step / used), state.max_steps)

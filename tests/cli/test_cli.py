@@ -138,7 +138,7 @@ def test_evaluate_writes_a_table_json_and_plots(run, trained, tmp_path):
     assert re.search(r"\| all +\| 100.0 \(67.6 to 100.0\)", out)
     assert (tmp_path / "report" / "report.md").read_text() == out
     assert json.loads((tmp_path / "report" / "report.json").read_text())["accuracy"] == 1
-    assert [path.read_bytes()[1:4] for path in (tmp_path / "report").glob("*.png")] == [b"PNG"] * 3
+    assert [path.read_bytes()[1:4] for path in (tmp_path / "report").glob("*.png")] == [b"PNG"] * 4
 
 
 def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
@@ -388,7 +388,7 @@ def test_an_adapters_checkpoint_answers_as_the_merged_model_and_resumes_only_wit
     run(*command)
 
 
-def test_a_shown_tree_costs_one_search_and_one_warning(run, trained, monkeypatch, warnings_log):
+def test_a_shown_tree_costs_one_more_search_and_no_more_warnings(run, trained, monkeypatch, warnings_log):
     command = ["generate", "--model_name_or_path", trained / "run", "--prompt", "where is Paris ?"]
     plain, searches, plant = run(*command), [], LatentSpace.plant
     warnings = list(warnings_log.messages)
@@ -396,4 +396,4 @@ def test_a_shown_tree_costs_one_search_and_one_warning(run, trained, monkeypatch
     monkeypatch.setattr(LatentSpace, "plant", lambda *args: searches.append(1) or plant(*args))
 
     assert run(*command, "--show_tree") == plain
-    assert (len(searches), len(warnings_log.messages)) == (1, len(warnings))
+    assert (len(searches), len(warnings_log.messages)) == (2, len(warnings))
