@@ -41,7 +41,7 @@ def choose_action_space(
         "search_strategy": settings.get("search_strategy", "learned") not in POINTER_STRATEGIES,
         "train_node_selection": settings.get("train_node_selection") == "hard_gumbel",
         "token_mixing_width": settings.get("token_mixing_width") == 0,
-        "encoder_name_or_path": choice.encoder_name_or_path,
+        "encoder_name_or_path": choice.encoder_name_or_path and choice.model_name_or_path,
     }.items():
         latent_flags |= {name} if needs_latent else set()
 
@@ -65,4 +65,6 @@ def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, A
     has_order = args.num_train_epochs > 0 or args.curriculum_column or args.train_sampling_strategy != "random"
     if has_rows and args.curriculum and not has_order:
         recipe["short_first_steps"] = SHORT_FIRST_STEPS
+    if args.curriculum:
+        recipe["one_wording_steps"] = SHORT_FIRST_STEPS
     return recipe

@@ -19,7 +19,7 @@ _STACK_HELP = "Refines one stack of a new model, as JSON or as a YAML mapping."
 _SIZES = ("hidden_size", "num_hidden_layers", "num_attention_heads", "intermediate_size", "max_position_embeddings")
 _NONE = ("none", "null", "~", "")
 _STACKS = tuple(SearchTransformerConfig.sub_configs)
-_WITHOUT_FLAG = ("prompt_end_token_id", "architecture", "backbone_name", "lm_head_bias")
+_WITHOUT_FLAG = ("prompt_end_token_id", "architecture", "backbone_name", "encoder_name", "lm_head_bias")
 # These decide which weights there are, so a trained model cannot take other values.
 STRUCTURAL = (
     *_SIZES,
@@ -27,6 +27,7 @@ STRUCTURAL = (
     "preset",
     "action_space",
     "link_length",
+    "pronouns",
     "attention_reach",
     "num_angles",
     "num_fact_words",

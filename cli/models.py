@@ -31,7 +31,10 @@ class ModelArguments:
     match_parameters: bool = option(
         "Let the size flags describe a Search Transformer, and give the baseline as many parameters as that has.", False
     )
-    encoder_name_or_path: str | None = option("A pretrained encoder whose first layers become a backbone's ET and TT.")
+    encoder_name_or_path: str | None = option(
+        "A pretrained encoder, which reads the facts for a new pointer search. With a pretrained language model, its "
+        "first layers become the ET and TT of a latent search."
+    )
     search_from: str | None = option("A model trained from scratch, whose ET and TT a backbone is given.")
     dtype: Literal["float32", "bfloat16", "float16"] | None = option("To load --model_name_or_path in.")
     use_peft: bool = option("Train LoRA adapters on the pretrained parts, and the new parts in full.", False)
@@ -50,7 +53,7 @@ class ModelArguments:
             check_range("lora_dropout", self.lora_dropout, 0, 1)
         if self.use_peft and find_spec("peft") is None:
             raise ValueError("--use_peft needs peft. Install it, or the `peft` extra.")
-        for name in ("use_peft", "dtype", "encoder_name_or_path", "search_from"):
+        for name in ("use_peft", "dtype", "search_from"):
             if getattr(self, name) and self.model_name_or_path is None:
                 raise ValueError(f"--{name} needs a pretrained model. Name one with --model_name_or_path.")
 
@@ -124,6 +127,12 @@ def _pretrained_model(choice: ModelArguments, name: str, settings: dict[str, Any
 def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, settings: dict[str, Any]) -> Any:
     searches = choice.architecture == "search"
     unusable = settings.keys() & (_BASELINE_FIELDS - _SEARCH_FIELDS if searches else _SEARCH_FIELDS - _BASELINE_FIELDS)
+    if choice.encoder_name_or_path is not None:
+        if not searches or settings.get("action_space") != "pointer":
+            raise ValueError(
+                "--encoder_name_or_path needs a pointer search, or a pretrained model in --model_name_or_path."
+            )
+        settings = {**settings, "encoder_name": choice.encoder_name_or_path}
     if choice.match_parameters:
         unusable = unusable | {"match_parameters"} if searches else unusable - {"action_space"}
     if unusable:

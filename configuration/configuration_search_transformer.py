@@ -5,7 +5,7 @@ from typing import Any, ClassVar
 from transformers import AutoConfig
 from transformers.configuration_utils import SubConfigSpec
 
-from ..facts import FACT_LENGTH
+from ..facts import FACT_LENGTH, PRONOUNS
 from .checks import check_choice, check_integer, check_node_count, check_positive, check_range
 from .legacy import REMOVED_SETTINGS, is_legacy, legacy_class
 from .presets import LATENT_SETTINGS, POINTER_STRATEGIES, takes_preset
@@ -71,6 +71,7 @@ class SearchTransformerConfig(StacksConfig):
         nodes_per_step: The most nodes that one step of a pointer search makes. A latent one makes 1.
         fact_length: The most words in a fact of a pointer search. A longer sentence is cut into several.
         link_length: The most words in a run that a pointer search links with its other mentions, as it does a word.
+        pronouns: The words that a pointer search may link with a name before them, with spaces between.
         link_window: How many of its earlier mentions, and of its later ones, a word hears in order.
         attention_reach: Within a fact, words further apart than this are all alike in distance.
         train_max_depth: After about this many steps, a pointer search in training goes on only to unread facts.
@@ -86,6 +87,7 @@ class SearchTransformerConfig(StacksConfig):
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.
         backbone_name: The pretrained model that `from_backbone` made the OT, if any.
+        encoder_name: A pretrained encoder, or its folder, that reads the facts for a pointer search. It stays frozen.
         lm_head_bias: The language-modelling head has a bias, as that of some backbones does.
         expansion_source: Where `from_backbone` takes the ET's blocks from: "fresh", "backbone" or "encoder".
         transition_source: The same for the TT.
@@ -148,6 +150,7 @@ class SearchTransformerConfig(StacksConfig):
     node_size: int | None = None
     node_gate: bool = False
     backbone_name: str | None = None
+    encoder_name: str | None = None
     expansion_source: str = "fresh"
     transition_source: str = "fresh"
     max_depth: int | None = None
@@ -159,6 +162,7 @@ class SearchTransformerConfig(StacksConfig):
     nodes_per_step: int = 1
     fact_length: int = FACT_LENGTH
     link_length: int = 3
+    pronouns: str = PRONOUNS
     link_window: int = 8
     attention_reach: int = 8
     train_max_depth: int = 7
@@ -183,9 +187,9 @@ class SearchTransformerConfig(StacksConfig):
         return self.action_space == "pointer"
 
     @property
-    def cutting(self) -> tuple[int, bool]:
+    def cutting(self) -> tuple[int, bool, str]:
         """The settings of `Lexicon.read`."""
-        return self.fact_length, self.brackets_are_facts
+        return self.fact_length, self.brackets_are_facts, self.pronouns
 
     @property
     def node_width(self) -> int:
@@ -264,11 +268,20 @@ class SearchTransformerConfig(StacksConfig):
     def _check_pointer_settings(self) -> None:
         for name, least in _POINTER_SIZES.items():
             check_integer(name, getattr(self, name), minimum=least)
-        for name in (*_POINTER_SIZES, "searches_forward", "brackets_are_facts", *_FROM_SCRATCH):
+        for name in (
+            *_POINTER_SIZES,
+            "pronouns",
+            "encoder_name",
+            "searches_forward",
+            "brackets_are_facts",
+            *_FROM_SCRATCH,
+        ):
             if getattr(self, name) == getattr(SearchTransformerConfig, name):
                 continue
             if not self.has_pointers:
                 raise ValueError(f"A latent search has no use for `{name}`. Leave it out.")
+            if name == "encoder_name" and self.backbone_name is not None:
+                raise ValueError("The backbone already reads the facts for this search. Leave `encoder_name` out.")
             if name in _FROM_SCRATCH and self.backbone_name is not None:
                 raise ValueError(f"`{name}` would change what the backbone reads. Leave it out.")
             if name in _FROM_SCRATCH and not self.output_reads_prompt:

@@ -1,16 +1,19 @@
 """Text as facts and words, and the index that links their mentions. It knows nothing of the model."""
 
-from .common import PromptSample, common_words
+from .common import WORDING, PromptSample, common_words
 from .corpus import Corpus
 from .hashing import find_sorted, name_hash, ranges, runs_of, word_hash
 from .index import WordIndex, spread
 from .lexicon import Lexicon, Prompt
 from .roots import Role, find_roles
 from .shared import SharedFacts
+from .stand_ins import PRONOUNS, likenesses
 from .text import FACT_LENGTH, Fact, cut_facts, cut_words, word_key
 
 __all__ = [
     "FACT_LENGTH",
+    "PRONOUNS",
+    "WORDING",
     "Corpus",
     "Fact",
     "Lexicon",
@@ -24,6 +27,7 @@ __all__ = [
     "cut_words",
     "find_roles",
     "find_sorted",
+    "likenesses",
     "name_hash",
     "ranges",
     "runs_of",

@@ -6,6 +6,8 @@ from statistics import fmean
 
 from .text import cut_facts, word_key
 
+# A quieter word is wording, and so is no part of a name.
+WORDING = 0.3
 # No word is quieter, since one that every prompt has may still be the name that they all ask about.
 _QUIETEST = 0.25
 _SAMPLE_SIZE, _LEAST_SHARE, _SMOOTHING, _SHARPNESS = 256, 0.2, 0.25, 6

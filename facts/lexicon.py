@@ -4,7 +4,7 @@ import json
 from array import array
 from bisect import bisect_right
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import cached_property, lru_cache
 from itertools import accumulate
 from typing import Any
@@ -14,9 +14,11 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from .brackets import find_pairs, split_brackets
+from .common import WORDING
 from .corpus import Corpus
 from .hashing import word_hash
 from .roots import Role, find_roles
+from .stand_ins import antecedents
 from .text import Fact, cut_facts, word_key
 
 # So many prompts of up to so many tokens are kept, and a few longer ones.
@@ -39,6 +41,8 @@ class Prompt:
         hashes: (words,). Each one's `word_hash`, or a cell's `name_hash`.
         fact_words: (words, 2). The places of the word and of its column in `Lexicon.fact_words`, or -1.
         num_cells: So many of the first words are the cells of rows.
+        stand_ins: (pairs, 3). A word, one that it may stand for, and the logit that this starts at. A word's pairs
+            follow one another, in the order in which it tries them.
     """
 
     spellings: list[str]
@@ -49,6 +53,7 @@ class Prompt:
     hashes: np.ndarray
     fact_words: np.ndarray
     num_cells: int = 0
+    stand_ins: np.ndarray = field(default_factory=lambda: np.zeros((0, 3), np.float32))
 
 
 class Lexicon:
@@ -107,9 +112,11 @@ class Lexicon:
         stream, tokenizer, specials = DecodeStream(skip_special_tokens=False), self._tokenizer, self._specials
         return [specials.get(token, piece) for token in ids for piece in [stream.step(tokenizer, token) or ""]]
 
-    def read(self, ids: Sequence[int], fact_length: int, brackets_are_facts: bool = False) -> Prompt:
+    def read(
+        self, ids: Sequence[int], fact_length: int, brackets_are_facts: bool = False, pronouns: str = ""
+    ) -> Prompt:
         read = self._read_short if len(ids) <= SHORT_PROMPT else self._read_long
-        return read(array("i", ids).tobytes(), fact_length, brackets_are_facts)
+        return read(array("i", ids).tobytes(), fact_length, brackets_are_facts, pronouns)
 
     def without(self, ids: Sequence[int], spans: np.ndarray) -> list[int]:
         """The `ids` that do not end in one of the `spans` of their text, (count, 2). Some token always stays."""
@@ -142,10 +149,12 @@ class Lexicon:
             np.full((len(spelled), 2), -1, np.int16),
         )
 
-    def _read(self, packed: bytes, fact_length: int, brackets_are_facts: bool) -> Prompt:
+    def _read(self, packed: bytes, fact_length: int, brackets_are_facts: bool, pronouns: str) -> Prompt:
         text, ends = self.spell(array("i", packed))
         order, pairs = self._cut(text, fact_length, brackets_are_facts)
         prompt = self.prompt_of(order, text, ends)
+        shares, loudness = prompt.commonness.T
+        prompt.stand_ins = antecedents([fact for _, fact in order], loudness >= WORDING, shares > 0, pronouns)
         if pairs:
             # A bracket is a name that only its partner shares.
             openings = np.array([pairs.get(start, -1) for _, fact in order for start in fact.starts])

@@ -6,6 +6,10 @@ from enum import IntEnum
 
 from .text import Fact, word_key
 
+# A question of these words alone, such as `Is that right?` or `True or false?`, asks about the sentence before it.
+_OF_TAGS = {"is", "isn't", "not", "that", "this", "it", "the", "statement", "claim", "so", "or"}
+_OF_TAGS |= {"true", "false", "right", "wrong", "correct", "yes", "no"}
+
 
 class Role(IntEnum):
     """A search starts from the questions, and from the text's first and last facts, which may ask without a mark."""
@@ -32,6 +36,8 @@ def find_roles(facts: Sequence[Fact], is_known: Callable[[str], bool]) -> list[R
     everything = list(sentences.values())
     first, last = next(filter(tells, everything), everything[0]), next(filter(tells, everything[::-1]), everything[-1])
     asked = [each for each in everything if facts[each[0]].has_question_mark and tells(each)] or [last]
+    tags = [each[0] for each in asked if all(_OF_TAGS.issuperset(map(word_key, facts[one].words)) for one in each)]
+    asked += [sentences[facts[start - 1].sentence] for start in tags if start]
     roles = [Role.PLAIN] * len(facts)
     roles[first[0]] = roles[last[-1]] = Role.END
     for index in (index for sentence in asked for index in sentence):

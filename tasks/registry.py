@@ -13,6 +13,7 @@ from .reachability import Reachability
 from .reasoning_gym import PREFIX, ReasoningGymTask
 from .rumours import Rumours
 from .simplelogic import SimpleLogic
+from .traits import Traits
 
 _TASKS: dict[str, Task] = {
     "chains": Chains(),
@@ -20,6 +21,7 @@ _TASKS: dict[str, Task] = {
     "arithmetic": Arithmetic(),
     "prosqa": ProsQA(),
     "rumours": Rumours(),
+    "traits": Traits(),
     "maintainers": Maintainers(),
     "belongings": Belongings(),
     "blocksworld": Blocksworld(),

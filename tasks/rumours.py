@@ -3,19 +3,13 @@
 import random
 import re
 from collections.abc import Iterable, Mapping
-from itertools import pairwise, product
+from itertools import pairwise
 from typing import Any
 
 from .base import Example, Task, check_size
 from .graphs import Edge, distances, shuffled
+from .village import NAMES, ornate
 
-NAMES = [
-    "".join(parts)
-    for parts in product(
-        ("Al", "Bren", "Cor", "Del", "Ev", "Fin", "Gar", "Hal", "Is", "Jor", "Kel", "Lor", "Mar", "Nev", "Os", "Per"),
-        ("a", "dan", "ette", "ia", "ik", "ine", "o", "win"),
-    )
-]
 # The teller is 0 and the hearer 1. An aside may follow whoever is named first.
 _FACTS = (
     "{0}{aside} tells {1} everything",
@@ -29,10 +23,6 @@ _FACTS = (
 _OF_TWO = ("{0}{aside} has never spoken to {1}", "{0}{aside} is taller than {1}", "{0}{aside} looks a little like {1}")
 _OF_ONE = ("{0}{aside} keeps bees", "{0}{aside} was late for work again", "nobody has seen {0} since Tuesday")
 _OF_NOBODY = ("the harvest was poor this year", "it rained for most of the week", "a fox got into the hen house")
-_OPENINGS = ("as you may know, ", "these days ", "according to the postman, ", "for better or for worse, ")
-_WHO = ("who runs", "who used to own", "who lives behind", "whose cousin painted", "who was married in")
-_PLACES = ("the bakery", "the old mill", "a small hotel", "the village school", "that draughty chapel")
-_WHERE = ("", " by the river", " at the top of the hill", " on the far side of the market square")
 _CLOSINGS = (" sooner or later", " over a cup of tea", " whenever the chance comes up")
 _QUESTIONS = (
     "Does a rumour from {start} reach {first} or {second}?",
@@ -117,13 +107,7 @@ class Rumours(Task):
 
 
 def _sentence(rng: random.Random, templates: tuple[str, ...], *names: str) -> str:
-    def sometimes(text: str) -> str:
-        return text if rng.random() < 0.25 else ""
-
-    aside = sometimes(f", {rng.choice(_WHO)} {rng.choice(_PLACES)}{rng.choice(_WHERE)},")
-    closing = sometimes(rng.choice(_CLOSINGS)) if templates is _FACTS else ""
-    text = sometimes(rng.choice(_OPENINGS)) + rng.choice(templates).format(*names, aside=aside) + closing
-    return f"{text[0].upper()}{text[1:]}."
+    return ornate(rng, templates, *names, closings=_CLOSINGS if templates is _FACTS else ())
 
 
 def _read(example: Mapping[str, Any]) -> tuple[list[Edge], dict[str, str]]:

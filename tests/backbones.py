@@ -1,7 +1,9 @@
 """Tiny random models that stand in for pretrained ones."""
 
+from string import ascii_lowercase
+
 import torch
-from transformers import AutoConfig, AutoModel, AutoModelForCausalLM
+from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, BertTokenizer
 
 from helpers import VOCAB, lookup_rows
 from search_transformer import build_tokenizer
@@ -42,3 +44,18 @@ def perturb_trainable(model):
         if weight.requires_grad:
             weight.add_(0.1 * torch.randn_like(weight))
     return model
+
+
+def save_encoder(folder):
+    """It spells words letter by letter, so those with the same letters are alike."""
+    tokens = [
+        "[PAD]",
+        "[UNK]",
+        "[CLS]",
+        "[SEP]",
+        "[MASK]",
+        *(before + each for before in ("", "##") for each in ascii_lowercase),
+    ]
+    BertTokenizer(vocab={token: index for index, token in enumerate(tokens)}).save_pretrained(folder)
+    tiny_backbone("bert", vocab_size=len(tokens), max_position_embeddings=32).save_pretrained(folder)
+    return str(folder)

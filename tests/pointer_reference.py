@@ -20,7 +20,7 @@ def rms(states):
     return F.rms_norm(states, states.shape[-1:], eps=1e-6)
 
 
-@dataclass
+@dataclass(eq=False)
 class Word:
     fact: int
     spelling: str
@@ -31,13 +31,18 @@ class Word:
     asks: bool
     # Its mentions, each as its link and its rank in that.
     mentions: list = field(default_factory=list)
+    # The words that it may stand for, each with its first logit, and the word whose text each of its mentions has.
+    candidates: list = field(default_factory=list)
+    origins: dict = field(default_factory=dict)
     state: torch.Tensor = None
     record: float = 0.0
 
 
 def read_words(model, ids):
-    """The words, each fact's places, and each link's places."""
+    """The words, each fact's places, and each link's places, each with that of the word which it stands for."""
     prompt = model.lexicon().read(ids, *model.config.cutting)
+    if (encoder := model.model.searcher.encoder()) is not None:
+        prompt = encoder.with_likenesses(prompt, model.device)
     words, facts, places = [], [], defaultdict(list)
     for number, (size, role, _, _) in enumerate(prompt.facts.tolist()):
         facts.append((range(len(words), len(words) + size), role))
@@ -53,14 +58,22 @@ def read_words(model, ids):
             ):
                 if len(run) == 1 or all(word.loudness >= 0.3 for word in run):
                     places[tuple(word.key for word in run)].append(start)
-    links = {link: starts for link, starts in places.items() if len(starts) > 1}
-    for link, starts in links.items():
-        for rank, start in enumerate(starts):
+    pairs = [(int(place), int(origin), logit) for place, origin, logit in prompt.stand_ins.tolist()]
+    for place, origin, logit in pairs:
+        words[place].candidates.append((words[origin], logit))
+    links = {}
+    for link, starts in places.items():
+        standing = [(place, origin) for place, origin, _ in pairs if origin in starts]
+        if len(starts) > 1 or (standing and len(link) == 1):
+            links[link] = sorted([*zip(starts, starts, strict=True), *standing])
+    for link, mentions in links.items():
+        for rank, (start, origin) in enumerate(mentions):
             words[start].mentions.append((link, rank))
+            words[start].origins[link] = words[origin]
     return words, facts, links
 
 
-def read_facts(reading, config, words, facts):
+def read_facts(reading, encoder, config, words, facts):
     """Gives each word its `base` state, its `seed`, its `hearing`, and how `whole` each of its mentions is."""
     total, count = 0, 0
     for span, role in facts:
@@ -72,6 +85,9 @@ def read_facts(reading, config, words, facts):
             alone.append(
                 own + reading.marks.weight[2 * role + bool(word.mentions)] + reading.asks.weight[int(word.asks)]
             )
+        if encoder is not None:
+            states = encoder.read([tuple(words[place].spelling for place in span)], torch.device("cpu"))
+            alone = [own + reading.encoded(state) for own, state in zip(alone, states, strict=True)]
         for index, word in enumerate(words[place] for place in span):
             window = range(index + 1 - config.token_mixing_width, index + 1 + config.token_mixing_lookahead)
             near = torch.cat([alone[other] if 0 <= other < len(alone) else 0 * alone[0] for other in window])
@@ -86,6 +102,14 @@ def read_facts(reading, config, words, facts):
             if role != Role.PLAIN:
                 share = F.softplus(logits[0]) * (word.token >= 0 or bool(word.mentions)) + 1e-9
                 total, count = total + share * word.base, count + share
+    for word in words:
+        left = 1
+        for origin, logit in word.candidates:
+            share = (2 * reading.stand_in.fits(torch.cat([word.base, origin.base]))[0] + logit).sigmoid()
+            word.whole |= {
+                link: origin.whole[link] * left * share for link, each in word.origins.items() if each is origin
+            }
+            left = left * (1 - share)
     for word in words:
         word.base = word.base + reading.question(total / count)
     for span, _ in facts:
@@ -157,8 +181,8 @@ def expand(et, config, own, links):
     for word, state in zip(own, within_fact(et, torch.stack([word.state for word in own]))[0], strict=True):
         gates, vectors = et.send(state), F.pad(et.value(state).view(channels + 2, -1), (0, 1), value=1)
         for link, rank in word.mentions:
-            others = len(links[link]) - 1
-            share = 0.73 * word.loudness / math.sqrt(others) / (1 + (others / 16) ** 2)
+            others = max(sum(start == origin for start, origin in links[link]) - 1, 1)
+            share = 0.73 * word.origins[link].loudness / math.sqrt(others) / (1 + (others / 16) ** 2)
             weights = word.weight * (gates[:channels] + math.log(share / (1 - share))).sigmoid()
             weights = torch.cat([weights, weights.sum() * (2 * gates[channels:]).clamp(-12, 12).exp()])
             messages[link, rank] = word.whole[link] * weights[:, None] * vectors
@@ -169,7 +193,7 @@ def search(model, ids, max_nodes, nodes_per_step, utility_threshold, noise=None,
     """The prompt's words as the search leaves them, and each node's fact, step and utility."""
     config, searcher, channels = model.config, model.model.searcher, model.config.num_channels
     words, facts, links = read_words(model, ids)
-    read_facts(searcher.reading, config, words, facts)
+    read_facts(searcher.reading, searcher.encoder(), config, words, facts)
     members = [[words[place] for place in span] for span, _ in facts]
     sent, news, utilities, nodes = defaultdict(dict), defaultdict(float), defaultdict(float), []
     newest = [number for number, (_, role) in enumerate(facts) if role != Role.PLAIN]

@@ -1,6 +1,6 @@
 """Some of the training prompts, in which a pointer search finds the wording that they share."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from transformers.trainer_utils import has_length
@@ -19,5 +19,10 @@ def prompts_among(rows: Any, tokenizer: Any) -> Iterator[str]:
             pairs = zip(row["input_ids"], row.get("labels", ()), strict=False)
             yield tokenizer.decode([int(token) for token, label in pairs if label == IGNORE_INDEX])
         elif row.get("prompt") is not None:
-            prompt = prompt_of(row, "A training row")
-            yield prompt if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt)
+            yield prompt_text(row)
+
+
+def prompt_text(row: Mapping[str, Any]) -> str:
+    """Empty for a row of tokens, or of plain text."""
+    prompt = "" if row.get("prompt") is None else prompt_of(row, "A training row")
+    return prompt if isinstance(prompt, str) else "\n".join(message["content"] for message in prompt)

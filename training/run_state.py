@@ -10,6 +10,8 @@ from transformers.trainer_callback import ExportableState
 from .convergence import CHECK_STEPS, SCORE, Convergence, score
 from .curriculum import Curriculum
 
+_PROGRESS = "level", "accuracy", "wording_accuracy"
+
 
 class RunState(TrainerCallback, ExportableState):
     """Trainer saves `state()` with each checkpoint.
@@ -35,7 +37,7 @@ class RunState(TrainerCallback, ExportableState):
         self._step_start = 0.0
 
     def state(self) -> dict[str, Any]:
-        progress = self.curriculum and {"level": self.curriculum.level, "accuracy": self.curriculum.accuracy}
+        progress = self.curriculum and {name: getattr(self.curriculum, name) for name in _PROGRESS}
         state = {"settings": self.settings, "curriculum": progress, "cpu_seconds": self.cpu_seconds}
         return {**state, "convergence": self.convergence and asdict(self.convergence)}
 
@@ -57,8 +59,7 @@ class RunState(TrainerCallback, ExportableState):
         if self.convergence is not None and saved.get("convergence"):
             self.convergence = Convergence(**saved["convergence"])
         if self.curriculum is not None:
-            self.curriculum.level = saved["curriculum"]["level"]
-            self.curriculum.accuracy = saved["curriculum"]["accuracy"]
+            vars(self.curriculum).update(saved["curriculum"])
 
     @property
     def time_used(self) -> float:

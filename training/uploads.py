@@ -26,6 +26,7 @@ from ..checkpoint.hub import explain_failed_upload, open_repo
 from ..checkpoint.model_card import CARD_NAME, SUMMARY_NAME, public_name
 from ..checkpoint.parts import is_peft
 from ..checkpoint.remote_code import CODE_MODULE
+from ..search.pointer.encoder import ENCODER_FOLDER
 from .trainer_internals import UploadHooks
 
 # What resuming needs beside the model, where `hub_strategy` asks for checkpoints.
@@ -79,6 +80,8 @@ class UploadingTrainer(UploadHooks):
             names += [ORIGIN_NAME] * bool(origin and not is_local)
         else:
             names += [f"{CODE_MODULE}.py", SUMMARY_NAME, SAFE_WEIGHTS_NAME]
+            if getattr(self.model.config, "encoder_name", None) is not None:
+                names += [f"{ENCODER_FOLDER}/{name}" for name in self.model.base_model.searcher.encoder().file_names]
             if not (folder / SAFE_WEIGHTS_NAME).exists():
                 shards = json.loads((folder / SAFE_WEIGHTS_INDEX_NAME).read_bytes())["weight_map"].values()
                 names += [SAFE_WEIGHTS_INDEX_NAME, *sorted(set(shards))]

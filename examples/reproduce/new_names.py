@@ -7,7 +7,7 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-from search_transformer.tasks.rumours import NAMES
+from search_transformer.tasks.village import NAMES
 
 from .english_wording import KINDS, PEOPLE, ROOMS, THINGS, TOWNS
 from .puzzles import WORDINGS

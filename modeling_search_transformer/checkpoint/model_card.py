@@ -65,6 +65,7 @@ def build_card(model: Any, name: str, **metadata: Any) -> str:
     if config.has_pointers:
         settings = {setting: value for setting, value in settings.items() if setting not in LATENT_SETTINGS}
         settings = {name: getattr(config, name) for name in ("action_space", "nodes_per_step")} | settings
+        settings["encoder_name"] = config.encoder_name and public_name(config.encoder_name)
     settings |= model._with_generation_defaults({})
     usage = _USAGE.format(
         name=name,

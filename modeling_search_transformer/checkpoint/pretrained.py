@@ -2,6 +2,7 @@
 
 import json
 import os
+import posixpath
 from collections.abc import Iterable
 from importlib import import_module
 from pathlib import Path
@@ -11,17 +12,20 @@ from safetensors import SafetensorError
 from torch import nn
 from transformers import PreTrainedModel
 from transformers import initialization as init
-from transformers.utils import GENERATION_CONFIG_NAME, cached_file
+from transformers.utils import CONFIG_NAME, GENERATION_CONFIG_NAME, cached_file
 
 from ..configuration import SearchTransformerConfig
 from ..configuration.legacy import LegacyCheckpoint, legacy_class
 from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
 from ..facts import Lexicon, common_words
+from ..search.pointer.encoder import ENCODER_FOLDER, TextEncoder
 from ..search.pointer.vocabulary import Vocabulary
+from .model_card import public_name
 from .remote_code import AUTO_MAP, write_code
 
 _HEADS = {"lm_head.weight", "lm_head.bias", "score.weight"}
+_COPY_AGAIN = "Copy or download it again, or load an earlier checkpoint of the run."
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
 
@@ -79,16 +83,17 @@ class StacksPreTrainedModel(PreTrainedModel):
         refuse_quantising(kwargs)
         kwargs = {name: value if name == "state_dict" else plain_values(value) for name, value in kwargs.items()}
         wants_info = kwargs.pop("output_loading_info", False)
-        way_out = "Copy or download it again, or load an earlier checkpoint of the run."
         try:
             loaded: Any = super().from_pretrained(
                 pretrained_model_name_or_path, *args, output_loading_info=True, **kwargs
             )
         except SafetensorError as error:
-            raise OSError(f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {way_out}") from error
+            raise OSError(
+                f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {_COPY_AGAIN}"
+            ) from error
         model, info = loaded
         # transformers falls back on the defaults if this file is damaged, and so would lose the saved U.
-        read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, way_out)
+        read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, _COPY_AGAIN)
         model._tidy_generation_config()
         for module in model.modules():
             # After one call in eval mode, bitsandbytes would keep to a CPU kernel that passes no gradient.
@@ -110,7 +115,7 @@ class StacksPreTrainedModel(PreTrainedModel):
             if names:
                 raise OSError(
                     f"The checkpoint in {pretrained_model_name_or_path} is damaged, or does not fit its config: it "
-                    f"{problem} {len(names)} weight(s), such as {min(names)}. {way_out}"
+                    f"{problem} {len(names)} weight(s), such as {min(names)}. {_COPY_AGAIN}"
                 )
         return (model, info) if wants_info else model
 
@@ -133,7 +138,15 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
 
     @classmethod
     def _from_pretrained(cls, name: Any, *args: Any, **kwargs: Any) -> Any:
-        return super().from_pretrained(name, *args, **kwargs)
+        loaded = super().from_pretrained(name, *args, **kwargs)
+        model = loaded[0] if isinstance(loaded, tuple) else loaded
+        if model.config.encoder_name is not None and name is not None:
+            options = {key: kwargs[key] for key in (*HUB_ARGUMENTS, "revision") if key in kwargs}
+            subfolder = posixpath.join(kwargs.get("subfolder") or "", ENCODER_FOLDER)
+            if read_saved_json(name, CONFIG_NAME, {**options, "subfolder": subfolder}, _COPY_AGAIN) is None:
+                raise OSError(f"The checkpoint in {name} lacks the folder of its encoder, {subfolder}. {_COPY_AGAIN}")
+            model.base_model.searcher.use_encoder(TextEncoder(name, subfolder=subfolder, **options))
+        return loaded
 
     def _vocabularies(self) -> list[Vocabulary]:
         """An adapter has a copy of its own."""
@@ -214,7 +227,14 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         if kwargs.pop("push_to_hub", False):
             given = {key: kwargs.pop(key) for key in ("repo_id", *_UPLOAD_ARGUMENTS) if key in kwargs}
             upload = {"repo_id": Path(save_directory).name, **given}
-        super().save_pretrained(save_directory, *args, **kwargs)
+        if (name := self.config.encoder_name) is not None:
+            # Loaded first, since the config that is saved must not give a folder's path away.
+            self.base_model.searcher.encoder()  # type: ignore[operator, union-attr]
+            self.config.encoder_name = public_name(name)
+        try:
+            super().save_pretrained(save_directory, *args, **kwargs)
+        finally:
+            self.config.encoder_name = name
         if self.should_save_on_this_rank(args[0] if args else kwargs.get("is_main_process", True)):
             self._save_extras(save_directory)
             if upload is not None:
@@ -222,3 +242,5 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
 
     def _save_extras(self, folder: str | os.PathLike) -> None:
         write_code(folder)
+        if self.config.encoder_name is not None:
+            self.base_model.searcher.encoder().save(Path(folder, ENCODER_FOLDER))  # type: ignore[operator, union-attr]

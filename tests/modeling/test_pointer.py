@@ -43,7 +43,7 @@ def noise_for(pairs):
 )
 @torch.no_grad()
 def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(side, per_step, threshold, strategy):
-    model, prompts = model_for_rows(train_max_depth=3), [prompt for prompt, _ in random_rows()]
+    model, prompts = model_for_rows(train_max_depth=3, pronouns="wab"), [prompt for prompt, _ in random_rows()]
     noise, options = noise_for(prompts), {"max_nodes": 30, "nodes_per_step": per_step, "utility_threshold": threshold}
 
     found = model.search(
@@ -64,6 +64,8 @@ def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(side
     "settings",
     [
         {"train_max_depth": 2},
+        {"pronouns": "cy wab"},
+        {"pronouns": ""},
         {"searches_forward": True, "num_angles": 3},
         READS_PROMPT,
         {"block_type": "llama", "num_key_value_heads": 2, "node_size": 8, "output_reads_prompt": True},

@@ -27,10 +27,8 @@ class FactExpansion(FactBlocks):
         """Node and action selection (a1). Returns the mentions that send, their messages, and their nodes."""
         states = self.read(nodes.states, facts.sizes[nodes.facts])[0]
         mentions, owners = facts.index.mentions_at(nodes.words)
-        others = facts.index.others[mentions]
-        share = (
-            _FIRST_SHARE * facts.loudness[nodes.words[owners]] / others.sqrt() / (1 + (others / _MANY_MENTIONS) ** 2)
-        )
+        others, loudness = facts.index.others[mentions], facts.loudness[facts.index.origins[mentions]]
+        share = _FIRST_SHARE * loudness / others.sqrt() / (1 + (others / _MANY_MENTIONS) ** 2)
         gates, vectors = (take(through(layer, states).float(), owners) for layer in (self.send, self.value))
         sent = take(nodes.weights, owners) * (gates[:, :-2] + share.logit()[:, None]).sigmoid()
         ordered = sent.sum(dim=1, keepdim=True) * (2 * gates[:, -2:]).clamp(-12, 12).exp()

@@ -10,10 +10,10 @@ from dataclasses import replace
 import numpy as np
 import torch
 
-from ...facts import Role, SharedFacts, WordIndex, find_sorted, ranges, runs_of
+from ...facts import WORDING, Role, SharedFacts, WordIndex, find_sorted, ranges, runs_of
 from ...facts.corpus import SAMPLE_SIZE, is_wording
 from ..settings import SearchSettings
-from .prompts import WORDING, Facts, add_up_by, grown
+from .prompts import Facts, add_up_by, grown
 from .transition import Readings
 
 # A rest is worth fetching once a mention of its role has passed this much weight to another word.

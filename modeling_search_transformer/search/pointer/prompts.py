@@ -7,10 +7,8 @@ import numpy as np
 import torch
 
 from ...batch import length_mask
-from ...facts import Prompt, WordIndex, spread
+from ...facts import WORDING, Prompt, WordIndex, spread
 
-# A quieter word is wording, and so is no part of a name.
-WORDING = 0.3
 _WORDING_IMPORTANCE = 0.01
 
 
@@ -53,6 +51,15 @@ def importance_of(loudness: torch.Tensor) -> torch.Tensor:
 
 
 @dataclass
+class StandIns:
+    """The `Prompt.stand_ins` of a batch. All are (pairs,)."""
+
+    words: torch.Tensor
+    origins: torch.Tensor
+    logits: torch.Tensor
+
+
+@dataclass
 class Facts:
     """The prompts' facts, row by row, and then any shared ones that have been fetched.
 
@@ -84,6 +91,7 @@ class Facts:
     numbers: torch.Tensor
     slots: torch.Tensor
     mask: torch.Tensor
+    stand_ins: StandIns
     index: WordIndex
 
     @classmethod
@@ -101,13 +109,17 @@ class Facts:
         first_words, starts = (each.cumsum(dim=0) - each for each in (word_counts, sizes))
         is_name = loudness >= WORDING
         continues = (is_name & is_name.roll(1)).index_fill(0, starts, False)
-        index = WordIndex.of(keys + first_words[word_rows], continues, link_length)
+        pairs, pair_counts = joined("stand_ins")
+        stand_ins = StandIns(*(pairs[:2].long() + first_words.repeat_interleave(pair_counts)), pairs[2])
+        is_origin = torch.zeros_like(is_name).index_fill(0, stand_ins.origins, True)
+        index = WordIndex.of(keys + first_words[word_rows], continues, link_length, is_origin)
+        index = index.with_stand_ins(stand_ins.words, stand_ins.origins) if len(stand_ins.words) else index
         places = torch.arange(len(tokens), device=device) - first_words[word_rows]
         of_words = spellings, tokens, positions, shares, loudness, joined("fact_words")[0].T.long(), places
         slots, mask = lay_out(fact_counts)
         numbers = torch.arange(len(rows), device=device) - slots[rows, 0]
         of_facts = sizes, starts, roles, rows, numbers, slots, mask
-        return cls(prompts, *of_words, word_facts, word_rows, first_words, *of_facts, index)
+        return cls(prompts, *of_words, word_facts, word_rows, first_words, *of_facts, stand_ins, index)
 
     def extended(self, index: WordIndex, **more: np.ndarray) -> Self:
         """With `more` words and facts, by the names of the attributes."""

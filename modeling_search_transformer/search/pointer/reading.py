@@ -10,8 +10,10 @@ from ...blocks.stack import ZeroEmbedding, normalize, through
 from ...blocks.token_mixing import TokenMixing
 from ...configuration import SearchTransformerConfig
 from ...facts import Role
+from .backbone import SUMMARY_WIDTH
 from .blocks import Gate
 from .prompts import Facts, add_up_by, grown, take
+from .stand_ins import StandInChoice
 
 # The first and the last fact mostly do not ask, so their logits start this low.
 _END_BIAS = -3.0
@@ -59,6 +61,8 @@ class WordReading(nn.Module):
         self.question = nn.Linear(width, width)
         self.seed, self.whole = Gate(width, config.num_channels + 1), Gate(width, config.link_length)
         self.listen = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), Gate(width, 1))
+        self.stand_in = StandInChoice(width) if config.pronouns or config.encoder_name else None
+        self.encoded = nn.Linear(SUMMARY_WIDTH, width, bias=False) if config.encoder_name else None
 
     def embed(self, tokens: torch.Tensor) -> torch.Tensor:
         """(..., node_width). Zeros for a word that training has not seen."""
@@ -69,7 +73,7 @@ class WordReading(nn.Module):
         return self.embed(tokens).any(dim=-1)
 
     def forward(self, facts: Facts, added: torch.Tensor | None) -> Words:
-        """`added`, (words, node_width), is what a backbone made of each word."""
+        """`added`, (words, node_width), is what a backbone or an encoder made of each word."""
         roles, rows, states = facts.roles[facts.word_facts], facts.word_rows, self._states(facts, 0, added)
         in_root = roles != Role.PLAIN
         roots = (in_root | self.searches_forward).nonzero()[:, 0]
@@ -84,10 +88,10 @@ class WordReading(nn.Module):
         states, wholes, hearing = self._with_question(facts, states, asked, 0, 0)
         return Words(states, seeds, wholes, hearing, asked)
 
-    def more(self, facts: Facts, read: Words) -> Words:
+    def more(self, facts: Facts, read: Words, added: torch.Tensor | None) -> Words:
         """With the facts that were fetched since these words were `read`."""
         first = len(read.states)
-        new = self._with_question(facts, self._states(facts, first, None), read.asked, first, len(read.wholes))
+        new = self._with_question(facts, self._states(facts, first, added), read.asked, first, len(read.wholes))
         states, wholes, hearing = map(torch.cat, zip((read.states, read.wholes, read.hearing), new, strict=True))
         return Words(states, grown(read.seeds, len(states)), wholes, hearing, read.asked)
 
@@ -112,8 +116,11 @@ class WordReading(nn.Module):
         """The `states`, `wholes` and `hearing` of `Words`, from the `first` word and the `first_mention` on."""
         words, lengths = facts.index.words[first_mention:] - first, facts.index.lengths[first_mention:]
         wholes = through(self.whole, states).float()
-        wholes = take(wholes.flatten(), words * wholes.shape[1] + lengths - 1)
+        wholes = take(wholes.flatten(), (facts.index.origins[first_mention:] - first) * wholes.shape[1] + lengths - 1)
         wholes = (2 * wholes + torch.where(lengths == 1, *_WHOLE_BIAS)).sigmoid()
+        if self.stand_in is not None and not first:
+            shares = F.pad(self.stand_in(states, facts.stand_ins), (1, 0), value=1)
+            wholes = wholes * take(shares, facts.index.pairs + 1)
         states, owners = states + take(asked, facts.word_rows[first:]), facts.word_facts[first:]
         sizes, owners = facts.sizes[owners[0] :], owners - owners[0]
         means = add_up_by(states, owners, len(sizes)) / sizes[:, None]

@@ -8,6 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from ...blocks.stack import through
 from ...configuration import SearchTransformerConfig
 from ...facts import Corpus, Lexicon, Prompt, Role, SharedFacts
 from ..loop import ActionSpace
@@ -15,6 +16,7 @@ from ..noise import draw_noise
 from ..settings import SearchSettings, draw_node_budget
 from .answer import PointerAnswering
 from .backbone import BackboneBridge
+from .encoder import TextEncoder
 from .expansion import FactExpansion
 from .fetching import Fetcher
 from .messages import LEAST_NEWS, Messages
@@ -57,6 +59,7 @@ class PointerSpace(ActionSpace):
     answering = PointerAnswering
     shared_inputs: tuple[str, ...] = ("reading",)
     _shared: SharedFacts | None = None
+    _encoder: TextEncoder | None = None
 
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
@@ -76,6 +79,23 @@ class PointerSpace(ActionSpace):
                 "`model.read_vocabulary(tokenizer)` once, before you train it."
             )
         return lexicon
+
+    def encoder(self) -> TextEncoder | None:
+        """A new model loads it by its name when it first needs it."""
+        if self._encoder is None and self.config.encoder_name is not None:
+            self._encoder = TextEncoder(self.config.encoder_name)
+        return self._encoder
+
+    def use_encoder(self, encoder: TextEncoder) -> None:
+        self._encoder = encoder
+
+    def _encoded(self, facts: Facts, first: int = 0) -> torch.Tensor | None:
+        """(words, node_width), from the `first` on."""
+        if (encoder := self.encoder()) is None:
+            return None
+        layer: Any = self.reading.encoded
+
+        return through(layer, encoder.read_facts(facts, self._shared, first).to(next(layer.parameters()).dtype))
 
     def use_facts(self, corpus: Corpus | None) -> None:
         self._shared = None if corpus is None else SharedFacts(corpus, self.lexicon(), self.config.fact_length)
@@ -129,14 +149,17 @@ class PointerSpace(ActionSpace):
     def facts_of(self, token_ids: torch.Tensor, mask: torch.Tensor) -> tuple[Facts, Fetcher | None]:
         """Of right-padded prompts, (batch, length), and what fetches the shared ones."""
         shared, rows = self._shared_for_search(), zip(token_ids.tolist(), mask.sum(dim=1).tolist(), strict=True)
-        facts = Facts.of([self.read_prompt(ids[:length]) for ids, length in rows], self.config.link_length, mask.device)
+        prompts = [self.read_prompt(ids[:length]) for ids, length in rows]
+        if shared is None and (encoder := self.encoder()) is not None:
+            prompts = [encoder.with_likenesses(prompt, mask.device) for prompt in prompts]
+        facts = Facts.of(prompts, self.config.link_length, mask.device)
         fetcher = None if shared is None else Fetcher(shared, facts, self.config.link_length)
         return facts if fetcher is None else fetcher.facts, fetcher
 
     def plant(self, prompt: Any, mask: torch.Tensor, token_ids: Any = None) -> tuple[FactTree, FactMemory]:
         """`prompt` is a summary of each token's state in a backbone, or None."""
         facts, fetcher = self.facts_of(token_ids, mask)
-        words = self.reading(facts, None if prompt is None else self.backbone.for_words(prompt, facts))
+        words = self.reading(facts, self._encoded(facts) if prompt is None else self.backbone.for_words(prompt, facts))
         memory = FactMemory(words, Messages(facts, words, self.config), fetcher)
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
@@ -190,7 +213,8 @@ class PointerSpace(ActionSpace):
             if has_more := fetcher.fetch(
                 messages.link_news * (messages.link_news > least), tree.steps[-1], room, settings
             ):
-                memory.words = self.reading.more(fetcher.facts, memory.words)
+                encoded = self._encoded(fetcher.facts, len(memory.words.states))
+                memory.words = self.reading.more(fetcher.facts, memory.words, encoded)
                 messages.grow(fetcher.facts, memory.words)
                 tree.grow(fetcher.facts, memory.words.wholes)
             offers = messages.offers(least)
