@@ -30,6 +30,7 @@ STRUCTURAL = (
     "pronouns",
     "attention_reach",
     "num_angles",
+    "num_offsets",
     "num_fact_words",
     "output_reads_prompt",
     "check_answers",

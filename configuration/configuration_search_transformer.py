@@ -32,6 +32,7 @@ _POINTER_SIZES = {
     "attention_reach": 1,
     "train_max_depth": 1,
     "num_angles": 0,
+    "num_offsets": 0,
     "num_fact_words": 1,
     "shared_nodes_per_step": 1,
 }
@@ -76,6 +77,7 @@ class SearchTransformerConfig(StacksConfig):
         attention_reach: Within a fact, words further apart than this are all alike in distance.
         train_max_depth: After about this many steps, a pointer search in training goes on only to unread facts.
         num_angles: The TT of a pointer search adds up this many features of a fact's words as angles, for calculations.
+        num_offsets: A fact sets its words apart by this many numbers, which add up along a pointer search's path.
         num_fact_words: How many columns and common words of its shared facts a pointer search can tell apart.
         shared_nodes_per_step: The `nodes_per_step` of a search of shared facts outside training.
         searches_forward: Weight starts at every fact but the question, and the OT reads only what the question heard.
@@ -167,6 +169,7 @@ class SearchTransformerConfig(StacksConfig):
     attention_reach: int = 8
     train_max_depth: int = 7
     num_angles: int = 0
+    num_offsets: int = 4
     num_fact_words: int = 256
     shared_nodes_per_step: int = 256
     searches_forward: bool = False

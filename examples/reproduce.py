@@ -18,12 +18,13 @@ from reproduce.harder_files import harder_runs
 from reproduce.own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
 from reproduce.public_benchmarks import blocksworld_runs, maths_runs
 from reproduce.runner import complete
-from reproduce.tables import plans_by_length, table
+from reproduce.tables import by_hops, plans_by_length, table
 from reproduce.tree import tree_runs
+from reproduce.varied_text import text_runs
 
 # These share their runs.
 DEFAULT_TABLES = ("default", "babi", "prosqa", "tree")
-TIMED_TABLES = ("backbones", "beyond", "harder", "metaqa", "packages", *DEFAULT_TABLES)
+TIMED_TABLES = ("backbones", "beyond", "harder", "metaqa", "packages", "text", *DEFAULT_TABLES)
 
 
 def main() -> None:
@@ -47,6 +48,7 @@ def main() -> None:
         "maths": maths_runs,
         "metaqa": lambda data: shared_facts.metaqa_runs(data, root, args.minutes),
         "packages": lambda data: shared_facts.package_runs(data, root, args.minutes),
+        "text": lambda data: text_runs(data, root, args.minutes),
     }
     parser.add_argument("table", choices=[*public, *own])
     parser.add_argument("--data_dir", type=Path, help="A public benchmark's files, as docs/benchmarks.md describes.")
@@ -74,6 +76,8 @@ def main() -> None:
     print(table(results, without=("hardest third",) if args.table in public else ()))
     if args.table == "blocksworld":
         print(f"\n{plans_by_length(results)}")
+    if args.table == "text":
+        print(f"\n{by_hops(results)}")
 
 
 if __name__ == "__main__":

@@ -1,6 +1,6 @@
 """Text as facts and words, and the index that links their mentions. It knows nothing of the model."""
 
-from .common import WORDING, PromptSample, common_words
+from .common import WORDING, PromptSample, common_words, label_words
 from .corpus import Corpus
 from .hashing import find_sorted, name_hash, ranges, runs_of, word_hash
 from .index import WordIndex, spread
@@ -27,6 +27,7 @@ __all__ = [
     "cut_words",
     "find_roles",
     "find_sorted",
+    "label_words",
     "likenesses",
     "name_hash",
     "ranges",

@@ -1,5 +1,6 @@
-"""Tells the wording that most prompts share from the names that they are about."""
+"""Tells the wording that most prompts share from the names that they are about, and labels from copied answers."""
 
+import re
 from collections import Counter
 from collections.abc import Iterable
 from statistics import fmean
@@ -11,20 +12,23 @@ WORDING = 0.3
 # No word is quieter, since one that every prompt has may still be the name that they all ask about.
 _QUIETEST = 0.25
 _SAMPLE_SIZE, _LEAST_SHARE, _SMOOTHING, _SHARPNESS = 256, 0.2, 0.25, 6
+# A word of the answers is a label if so many of their prompts lack it, and this share of them.
+_FEWEST_LACKING, _LEAST_LACKING = 3, 0.05
 
 
 class PromptSample:
-    """An even sample of a stream of prompts, which may be sorted."""
+    """An even sample of a stream of prompts, which may be sorted, and their answers."""
 
     def __init__(self) -> None:
-        self.prompts, self._stride, self._count = list[str](), 1, 0
+        self.prompts, self.answers, self._stride, self._count = list[str](), list[str](), 1, 0
 
-    def add(self, prompt: str) -> None:
+    def add(self, prompt: str, answer: str = "") -> None:
         if self._count % self._stride == 0:
             self.prompts.append(prompt)
+            self.answers.append(answer)
         self._count += 1
         if len(self.prompts) == 2 * _SAMPLE_SIZE:
-            self.prompts, self._stride = self.prompts[::2], 2 * self._stride
+            self.prompts, self.answers, self._stride = self.prompts[::2], self.answers[::2], 2 * self._stride
 
 
 def common_words(prompts: Iterable[str], min_rows: int = 1) -> dict[str, list[float]]:
@@ -43,3 +47,18 @@ def common_words(prompts: Iterable[str], min_rows: int = 1) -> dict[str, list[fl
         for word, count in sorted(rows.items())
         if count >= max(min_rows, _LEAST_SHARE * len(counts))
     }
+
+
+def label_words(prompts: Iterable[str], answers: Iterable[str]) -> list[str]:
+    """The words that answers have whether or not their prompts do, such as `left` among directions.
+
+    A model that could copy such a word would learn to send its weight there, and not along the path.
+    """
+    having, lacking = Counter[str](), Counter[str]()
+    for prompt, answer in zip(prompts, answers, strict=False):
+        given, wanted = (set(re.findall(r"\w+", word_key(text))) for text in (prompt, answer))
+        having.update(wanted)
+        lacking.update(wanted - given)
+    return sorted(
+        word for word, count in lacking.items() if count >= max(_FEWEST_LACKING, _LEAST_LACKING * having[word])
+    )

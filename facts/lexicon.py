@@ -62,6 +62,7 @@ class Lexicon:
         tokenizer: As JSON.
         fact_words: The hashes of the columns and of the commonest words in the shared facts that training had.
         tables: Those of each table's columns. None if training had no shared facts.
+        labels: What `label_words` gave.
     """
 
     def __init__(
@@ -70,7 +71,9 @@ class Lexicon:
         common_words: dict[str, list[float]],
         fact_words: Sequence[int] = (),
         tables: list[list[int]] | None = None,
+        labels: Sequence[str] = (),
     ) -> None:
+        self.labels = sorted(labels)
         self.tokenizer, self.common_words, self.fact_words, self.tables = tokenizer, common_words, fact_words, tables
         self._tokenizer = Tokenizer.from_str(tokenizer)
         # The special tokens of a chat template stand between its sentences.
@@ -93,7 +96,7 @@ class Lexicon:
 
     @property
     def arguments(self) -> tuple[Any, ...]:
-        return self.tokenizer, self.common_words, self.fact_words, self.tables
+        return self.tokenizer, self.common_words, self.fact_words, self.tables, self.labels
 
     def trained_on(self, corpus: Corpus, room: int) -> "Lexicon":
         """With the columns of the `corpus`, and its commonest words. Some of the `room` stays for later columns."""
@@ -105,7 +108,7 @@ class Lexicon:
             )
         known = list(dict.fromkeys([*known, *corpus.frequent.tolist()]))[: max(len(known), 3 * room // 4)]
         tables = [*(self.tables or ()), *(table for table in corpus.tables if table not in (self.tables or ()))]
-        return Lexicon(self.tokenizer, self.common_words, known, tables)
+        return Lexicon(self.tokenizer, self.common_words, known, tables, self.labels)
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's part of the text. A character of several tokens goes to the last of them."""

@@ -75,7 +75,8 @@ def read_words(model, ids):
 
 def read_facts(reading, encoder, config, words, facts):
     """Gives each word its `base` state, its `seed`, its `hearing`, and how `whole` each of its mentions is."""
-    total, count = 0, 0
+    total, count, channels = 0, 0, config.num_channels
+    names = [word for word in words if word.asks and word.mentions and word.loudness >= 0.3]
     for span, role in facts:
         alone = []
         for word in (words[place] for place in span):
@@ -93,8 +94,12 @@ def read_facts(reading, encoder, config, words, facts):
             near = torch.cat([alone[other] if 0 <= other < len(alone) else 0 * alone[0] for other in window])
             state = alone[index] + reading.token_mixing.taps.weight @ near
             word.base = rms(state + reading.feed_forward(rms(state)))
-            logits = reading.seed(word.base) - 3 * (role != Role.QUESTION)
-            word.seed = logits[1:].sigmoid() * (role != (Role.QUESTION if config.searches_forward else Role.PLAIN))
+            logits, leanings = reading.seed(word.base).split([1 + channels, channels])
+            logits = logits - 3 * (role != Role.QUESTION)
+            order = 2 * names.index(word) / (len(names) - 1) - 1 if word in names and len(names) > 1 else 0
+            word.seed = (logits[1:] + order * leanings).sigmoid() * (
+                role != (Role.QUESTION if config.searches_forward else Role.PLAIN)
+            )
             wholes = 2 * reading.whole(word.base)
             word.whole = {
                 link: (wholes[len(link) - 1] + (2 if len(link) == 1 else -1)).sigmoid() for link, _ in word.mentions
@@ -119,13 +124,13 @@ def read_facts(reading, encoder, config, words, facts):
 
 
 def within_fact(part, inputs, held=None):
-    """The stock blocks on one fact. Returns their states, and the weight that each word was passed."""
+    """The stock blocks on one fact. Returns their states, and the weight passed to each word from each, by channel."""
     length, channels, passed = len(inputs), 0 if held is None else held.shape[1], []
 
     offsets = torch.tensor([[max(-part.reach, min(j - i, part.reach)) for j in range(length)] for i in range(length)])
 
     def attend(layer, query, key, value, scale, dropout):
-        heads, totals = [], []
+        heads, flows = [], []
         for head in range(query.shape[1]):
             own = head * key.shape[1] // query.shape[1]
             leans = offsets > 0 if head % 2 else offsets < 0
@@ -134,9 +139,9 @@ def within_fact(part, inputs, held=None):
             weights = logits.exp()
             if head < channels:
                 weights = (logits - 1 - math.log(max(length / 4, 1))).sigmoid() * held[:, head]
-            totals.append(weights.sum(dim=1))
-            heads.append(weights @ value[0, own] / (totals[-1][:, None] + SILENCE))
-        passed.append(torch.stack(totals, dim=1)[:, :channels])
+            flows.append(weights)
+            heads.append(weights @ value[0, own] / (weights.sum(dim=1, keepdim=True) + SILENCE))
+        passed.append(torch.stack(flows, dim=1)[:, :channels])
         return torch.stack(heads)[None]
 
     (states,) = part.stack.run(inputs[None], torch.zeros(1, 1, dtype=torch.long), attend, direct=False)
@@ -145,7 +150,7 @@ def within_fact(part, inputs, held=None):
 
 def hear(config, word, sent):
     """(heads, size)."""
-    heard = torch.zeros(config.num_channels + 2, config.message_width + 1)
+    heard = torch.zeros(config.num_channels + 2, config.num_offsets + config.message_width + 1)
     for link, rank in word.mentions:
         for other, message in sent[link].items():
             decay = 0.5 ** (abs(rank - other) - 1) * (abs(rank - other) <= config.link_window)
@@ -160,7 +165,8 @@ def transit(tt, config, own, sent):
     """Reads the words of one fact. Returns its utility."""
     heard = torch.stack([hear(config, word, sent) for word in own])
     weights = heard[..., -1]
-    vectors = (heard[..., :-1] / (weights[..., None] + SILENCE)).flatten(1)
+    offsets, vectors = (heard[..., :-1] / (weights[..., None] + SILENCE)).tensor_split([config.num_offsets], dim=2)
+    vectors = torch.cat([8 * (offsets / 8).tanh(), vectors], dim=2).flatten(1)
     features = torch.cat([vectors, 3 * weights / (1 + weights), (weights + SILENCE / 10).log() / 3 + 1], dim=1)
     weights = weights[:, : config.num_channels]
     odds = weights + 33 * weights**2
@@ -168,9 +174,17 @@ def transit(tt, config, own, sent):
     if config.num_angles:
         angles = sum(tt.angles.to_angles(rms(word)) for word in inputs)
         inputs = inputs + tt.angles.from_angles(torch.cat([angles.sin(), angles.cos()]))
-    states, passed = within_fact(tt, inputs, odds / (1 + odds))
-    for word, state, given, loudness in zip(own, rms(tt.to_node(states)), passed, weights, strict=True):
+    states, flows = within_fact(tt, inputs, odds / (1 + odds))
+    states = rms(tt.to_node(states))
+    places = tt.place(states) if config.num_offsets else states[:, :0]
+    for word, state, place, passed, loudness in zip(own, states, places, flows, weights, strict=True):
+        given = passed.sum(dim=1)
         word.state, word.weight, word.log_weight = state, given + word.seed, (given + loudness * word.asks + 1e-5).log()
+        moved = sum(
+            passed[:, [other]] * (offsets[other, : config.num_channels] + place - places[other])
+            for other in range(len(own))
+        )
+        word.offsets = moved / (word.weight[:, None] + SILENCE)
     logits = [tt.utility(torch.cat([word.state, word.log_weight / 3])) for word in own]
     return min(sum((2 * (logit - 3)).sigmoid().item() for logit in logits), 1)
 
@@ -180,6 +194,7 @@ def expand(et, config, own, links):
     channels, messages = config.num_channels, {}
     for word, state in zip(own, within_fact(et, torch.stack([word.state for word in own]))[0], strict=True):
         gates, vectors = et.send(state), F.pad(et.value(state).view(channels + 2, -1), (0, 1), value=1)
+        vectors = torch.cat([F.pad(word.offsets, (0, 0, 0, 2)), vectors], dim=1)
         for link, rank in word.mentions:
             others = max(sum(start == origin for start, origin in links[link]) - 1, 1)
             share = 0.73 * word.origins[link].loudness / math.sqrt(others) / (1 + (others / 16) ** 2)
@@ -249,7 +264,8 @@ def choices(model, prompt, words, answer):
     """If a word starts after `answer`: the probability of each sequence of tokens that the OT may write or copy."""
     config, reader, base = model.config, model.model.searcher.reader, model.model
     words = [word for word in words if word.asks or not config.searches_forward]
-    forms = [model.lexicon().forms(word.spelling) for word in words]
+    labels = () if config.output_reads_prompt else model.lexicon().labels
+    forms = [[[]] * 4 if word.spelling.lower() in labels else model.lexicon().forms(word.spelling) for word in words]
     states, log_weights = (torch.stack([getattr(word, name) for word in words]) for name in ("state", "log_weight"))
     asks = torch.tensor([word.asks and (word.token >= 0 or bool(word.mentions)) for word in words])
     asked, reads = states[asks].sum(dim=0) / max(int(asks.sum()), 1), config.output_reads_prompt

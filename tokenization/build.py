@@ -10,7 +10,7 @@ from typing import Any
 from tokenizers import Regex, Tokenizer, decoders, models, normalizers, pre_tokenizers, trainers
 from transformers import PreTrainedTokenizerFast
 
-from ..facts import PromptSample, common_words
+from ..facts import PromptSample, common_words, label_words
 from .chat_template import from_sharegpt
 from .context import context_columns, with_context
 from .spacing import Spacing
@@ -101,6 +101,7 @@ def build_tokenizer(
         clean_up_tokenization_spaces=False,
         # For `read_vocabulary`, and saved with the tokenizer.
         common_words=common_words(sample.prompts, max(min_rows, MIN_ROWS)),
+        label_words=label_words(sample.prompts, sample.answers),
         **_SPECIAL_TOKENS,
     )
 
@@ -140,7 +141,8 @@ def _count_words(
         texts = _texts(row, f"Item {index}")
         if not (isinstance(previous, list) and isinstance(prompt, list) and previous == prompt[:-1][: len(previous)]):
             in_row.clear()
-            sample.add("\n".join(texts[: len(texts) - (row.get("completion") is not None)]))
+            end = len(texts) - (row.get("completion") is not None)
+            sample.add("\n".join(texts[:end]), "".join(texts[end:]))
         previous = prompt
         for piece in (piece for text in texts for piece in _split(text)):
             spacing.see(piece)

@@ -38,10 +38,10 @@ class Curriculum(ABC):
         self._wording_progress: Callable[[int], float] = lambda _: 1.0
         self._wording_share = 0.0
 
-    def start_with_one_wording(self, progress: Callable[[int], float]) -> None:
+    def start_with_one_wording(self, progress: Callable[[int], float], num_rows: float) -> None:
         """Favour it, less and less as the `progress` of a step's number nears 1. No level opens meanwhile."""
         rows = [self._draw(random.Random(f"{self.seed} wording {index}"), True)[0] for index in range(_WORDING_ROWS)]
-        self._wording, self._wording_progress = first_wording(rows), progress
+        self._wording, self._wording_progress = first_wording(rows, num_rows), progress
 
     def draw(self, index: int) -> tuple[Mapping[str, Any], bool]:
         """The run's `index`th row, and whether `update` should count it. No state but the saved affects it."""

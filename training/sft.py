@@ -13,7 +13,7 @@ from ..data import DataCollatorForSearch
 from ..data.answer_sets import ANSWERS
 from ..data.chats import split_turns
 from .plain_text import allow_plain_text, is_text
-from .prompts import prompts_among
+from .prompts import prompts_and_answers
 from .statistics import summed_over_tokens
 from .trainer_internals import SFTHooks
 from .uploads import UploadingTrainer, hide_hub_token
@@ -54,7 +54,9 @@ class SearchSFTTrainer(SFTHooks, UploadingTrainer, SFTTrainer):
         if self._has_text and data_collator is None:
             allow_plain_text(self.model)
         if getattr(self.model.config, "has_pointers", False) and not is_legacy(self.model.config):
-            self.model.read_vocabulary(self.processing_class, prompts_among(self.train_dataset, self.processing_class))
+            self.model.read_vocabulary(
+                self.processing_class, *prompts_and_answers(self.train_dataset, self.processing_class)
+            )
         hide_hub_token(self.args)
         self.model_accepts_loss_kwargs = True
 

@@ -38,7 +38,7 @@ from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
 from .pretrained import pretrained_parameters
 from .progress import VALIDATION_ACCURACY, RunProgress
-from .prompts import prompts_among
+from .prompts import prompts_and_answers
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
 from .run_state import RunState
@@ -163,7 +163,8 @@ class SearchTrainer(ResumingTrainer):
         if self.args.short_first_steps:
             self._run.curriculum = self._short_first()
         if self.args.one_wording_steps and self._run.curriculum is not None:
-            self._run.curriculum.start_with_one_wording(self._progress_within(self.args.one_wording_steps))
+            num_rows = math.inf if self.train_dataset is None else len(self.train_dataset)
+            self._run.curriculum.start_with_one_wording(self._progress_within(self.args.one_wording_steps), num_rows)
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
@@ -255,7 +256,7 @@ class SearchTrainer(ResumingTrainer):
                     f"The task's largest problems need {budget} nodes, but `max_nodes` is {config.max_nodes}."
                 )
         if getattr(config, "has_pointers", False):
-            self.model.read_vocabulary(self.tokenizer, prompts_among(self._some_training_rows(), self.tokenizer))
+            self.model.read_vocabulary(self.tokenizer, *prompts_and_answers(self._some_training_rows(), self.tokenizer))
         elif getattr(config, "word_devices", "none") != "none":
             self.model.read_vocabulary(self.tokenizer)
         if config.prompt_end_token_id is None:

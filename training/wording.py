@@ -15,8 +15,8 @@ from .prompts import prompt_text
 
 # A word sets wordings apart if this share of the questions has it, and as many lack it. A name is rarer.
 _LEAST_SIDE = 0.2
-# No wording is made narrower than this share of the rows.
-_LEAST_SHARE = 0.08
+# No wording is made narrower than this share of the rows, or than this many, which would be learned by heart.
+_LEAST_SHARE, _FEWEST_OF_ALL = 0.08, 200
 
 
 @dataclass
@@ -32,17 +32,18 @@ class Wording:
         return words >= self.present and words.isdisjoint(self.absent)
 
 
-def first_wording(rows: Sequence[Mapping[str, Any]]) -> Wording | None:
-    """Splits the `rows` by the word that halves them best, and so on with the larger part. None if no word does."""
-    questions, wording = [_question_words(prompt_text(row)) for row in rows], Wording(set(), set())
+def first_wording(sample: Sequence[Mapping[str, Any]], num_rows: float) -> Wording | None:
+    """Splits a `sample` by the word that halves it best, and so on with the larger part. None if no word does."""
+    questions, wording = [_question_words(prompt_text(row)) for row in sample], Wording(set(), set())
+    fewest = max(_LEAST_SHARE, _FEWEST_OF_ALL / num_rows) * len(sample)
     while counts := Counter(word for words in questions for word in words):
         word = min(sorted(counts), key=lambda each: abs(2 * counts[each] - len(questions)))
         is_present = 2 * counts[word] > len(questions)
         kept = [words for words in questions if (word in words) == is_present]
-        if not _LEAST_SHARE * len(rows) <= len(kept) <= (1 - _LEAST_SIDE) * len(questions):
+        if not fewest <= len(kept) <= (1 - _LEAST_SIDE) * len(questions):
             break
         (wording.present if is_present else wording.absent).add(word)
-        questions, wording.share = kept, len(kept) / len(rows)
+        questions, wording.share = kept, len(kept) / len(sample)
     return wording if wording.share < 1 else None
 
 

@@ -34,6 +34,7 @@ GENERATED = {
     "reachability": (20_000, 4, 1),
     "chains": (20_000, 12, 1),
     "rumours": (10_000, 3, 1),
+    "traits": (20_000, 4, 1),
     "simplelogic": (10_000, 4, 0),
     "maintainers": (1000, 3, 1),
     "belongings": (10_000, 16, 1),
@@ -89,7 +90,7 @@ def three_seeds(run: Run) -> list[Run]:
 
 
 def plain(run: Run) -> Run:
-    flags = [*PLAIN, "--short_first_steps", SHORT_FIRST_STEPS]
+    flags = [*PLAIN, "--short_first_steps", SHORT_FIRST_STEPS, "--one_wording_steps", SHORT_FIRST_STEPS]
     if run.name == "simplelogic":
         # Some test prompts are long, and only the search has no limit on their length.
         flags += ["--max_position_embeddings", 4096]

@@ -58,3 +58,10 @@ def plans_by_length(results: dict[str, dict[str, Any]]) -> str:
     lengths = sorted({length for levels in columns.values() for length in levels})
     rows = ([length, *(cell(levels.get(length)) for levels in columns.values())] for length in lengths)
     return markdown_table(["actions", *columns], rows)
+
+
+def by_hops(results: dict[str, dict[str, Any]]) -> str:
+    levels = {name: result.get("by_difficulty", []) for name, result in results.items()}
+    hops = {str(each): "" for each in sorted({level["difficulty"] for own in levels.values() for level in own})}
+    cells = ({str(level["difficulty"]): percent(level["accuracy"]) for level in own} for own in levels.values())
+    return filled_columns([{"hops": name, **hops, **own} for name, own in zip(levels, cells, strict=True)])

@@ -18,7 +18,7 @@ from ..configuration import SearchTransformerConfig
 from ..configuration.legacy import LegacyCheckpoint, legacy_class
 from ..configuration.stacks_config import StacksConfig
 from ..configuration.values import HUB_ARGUMENTS, make_shareable, plain_values, refuse_quantising
-from ..facts import Lexicon, common_words
+from ..facts import Lexicon, common_words, label_words
 from ..search.pointer.encoder import ENCODER_FOLDER, TextEncoder
 from ..search.pointer.vocabulary import Vocabulary
 from .model_card import public_name
@@ -156,12 +156,14 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         """What `read_vocabulary` stored."""
         return self.base_model.searcher.lexicon()  # type: ignore[operator, union-attr]
 
-    def read_vocabulary(self, tokenizer: Any, prompts: Iterable[str] = ()) -> None:
+    def read_vocabulary(self, tokenizer: Any, prompts: Iterable[str] = (), answers: Iterable[str] = ()) -> None:
         """Store the tokenizer in a pointer search, which cuts its prompts into facts and words as text.
 
         Args:
             prompts: Some of the training prompts, to find the wording that they share. A model that knows that keeps
                 it, and a tokenizer from `build_tokenizer` brings it along.
+            answers: Those of the `prompts`, to find the labels that are written and never copied. They are added to the
+                model's, and to those that such a tokenizer brings.
         """
         if not self.config.has_pointers:
             raise ValueError("This model matches no words, so it has no use for `read_vocabulary`. Leave it out.")
@@ -173,13 +175,16 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         if not hasattr(tokenizer, "backend_tokenizer"):
             raise ValueError(f"A {type(tokenizer).__name__} cannot be stored. Use one that has a `tokenizer.json`.")
         known = self.base_model.searcher.vocabulary()  # type: ignore[operator, union-attr]
+        prompts = list(prompts)
+        labels = {*label_words(prompts, answers), *tokenizer.init_kwargs.get("label_words", ())}
         quiet = (
             (known and known.common_words)
             or tokenizer.init_kwargs.get("common_words")
             or common_words(prompts, min_rows=10)
         )
         plain = {**json.loads(tokenizer.backend_tokenizer.to_str()), "truncation": None, "padding": None}
-        lexicon = Lexicon(json.dumps(plain), quiet, *(known.arguments[2:] if known else ()))
+        fact_words, tables, earlier = known.arguments[2:] if known else ((), None, ())
+        lexicon = Lexicon(json.dumps(plain), quiet, fact_words, tables, list(labels.union(earlier)))
         for vocabulary in self._vocabularies():
             vocabulary.store(lexicon)
 

@@ -7,7 +7,16 @@ import pointer_reference as reference
 import pytest
 import torch
 
-from helpers import MARKER, QUESTION_MARK, STOP, gradients, pair_batch, prompt_batch, scrambled_pointer_model
+from helpers import (
+    MARKER,
+    QUESTION_MARK,
+    STOP,
+    gradients,
+    pair_batch,
+    prompt_batch,
+    scrambled_pointer_model,
+    toy_tokenizer,
+)
 from search_transformer import SearchOutput
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
@@ -29,7 +38,9 @@ def random_rows(seed=0):
 
 
 def model_for_rows(**settings):
-    return scrambled_pointer_model(**{"max_position_embeddings": 128, "link_window": 3, **settings})
+    model = scrambled_pointer_model(**{"max_position_embeddings": 128, "link_window": 3, **settings})
+    model.read_vocabulary(toy_tokenizer(), ["al"] * 3, ["di"] * 3)
+    return model
 
 
 def noise_for(pairs):
@@ -65,7 +76,7 @@ def test_each_row_of_a_batch_is_searched_as_the_reference_searches_it_alone(side
     [
         {"train_max_depth": 2},
         {"pronouns": "cy wab"},
-        {"pronouns": ""},
+        {"pronouns": "", "num_offsets": 0},
         {"searches_forward": True, "num_angles": 3},
         READS_PROMPT,
         {"block_type": "llama", "num_key_value_heads": 2, "node_size": 8, "output_reads_prompt": True},

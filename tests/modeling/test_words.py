@@ -119,3 +119,19 @@ def test_a_pair_of_brackets_can_be_a_fact_that_shares_one_word_with_the_fact_aro
     opening, closing = [facts[each][0, 1] for each in (0, 2, 3, 5)], [facts[1][0], *facts[5][[2, 4]], facts[7][2]]
     assert opening == [word[1] for word in closing] and len({*opening, facts[6][1, 1]}) == 5
     assert prompt.words[:, 1].max() < len(prompt.words)
+
+
+def test_a_word_that_answers_have_without_their_prompts_is_a_label_and_is_never_copied():
+    rows = [
+        {"prompt": f"{name} is {side} of Bo. Who is where?", "completion": f"{name} left"}
+        for name in ("Al", "Cy", "Di")
+        for side in ("left", "right")
+    ]
+    model = new_model(tokenizer := build_tokenizer(rows, "word_bytes", min_rows=1))
+    ids = tokenizer("Al is left?", return_tensors="pt").input_ids
+    model.model.searcher.reader.copy.bias.data[0] = 20
+
+    probs = model(ids).logits[0, -1].softmax(dim=0)
+
+    assert model.lexicon().labels == ["left"]
+    assert probs[tokenizer("left").input_ids[0]] < 1e-6 < 0.01 < probs[tokenizer("Al").input_ids[0]]

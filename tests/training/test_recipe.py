@@ -117,7 +117,7 @@ def drawn_wordings(curriculum, step):
 
 def curriculum_of(rows):
     curriculum = ShortFirst(rows, [1] * len(rows), 0.9, seed=0, progress=lambda step: 1)
-    curriculum.start_with_one_wording(lambda step: step / 100)
+    curriculum.start_with_one_wording(lambda step: step / 100, len(rows))
     return curriculum
 
 
@@ -141,4 +141,8 @@ def test_a_wording_is_favoured_only_until_it_is_learned():
 def test_names_are_no_wording():
     rows = [{"prompt": f"Al is tall. Is name{index % 10} tall?"} for index in range(100)]
 
-    assert first_wording(rows) is None and first_wording([{"input_ids": [1, 2]}] * 9) is None
+    assert first_wording(rows, 10**6) is None and first_wording([{"input_ids": [1, 2]}] * 9, 10**6) is None
+
+
+def test_a_small_file_is_not_split():
+    assert first_wording(denied_rows(), 200) is None and first_wording(denied_rows(), 500).share == 0.5

@@ -38,7 +38,7 @@ class FactBlocks(nn.Module):
 
         Returns:
             The states, the weight that each word was passed, and (words, channels, longest fact) from which words of
-            its fact, with no gradient.
+            its fact.
         """
         count, channels = len(words), 0 if held is None else held.shape[1]
         held = words.new_zeros(count, 0, dtype=torch.float32) if held is None else held
@@ -94,6 +94,6 @@ def _attend(
     weights = torch.cat([flows, logits.clamp_max(30).exp() * mask[:, None, None]], dim=1)
     totals = weights.sum(dim=3, keepdim=True)
     mixed = (F.dropout(weights, dropout) @ value) / (totals + SILENCE)
-    given = F.pad(flows.detach().transpose(1, 2), (0, bias.shape[1] - length))
+    given = F.pad(flows.transpose(1, 2), (0, bias.shape[1] - length))
     results = mixed.transpose(1, 2), totals[:, :channels, :, 0].mT, given
     return tuple(take(each.flatten(0, 1), real) for each in results)  # type: ignore[return-value]

@@ -55,6 +55,9 @@ class Context(ByRow):
         states, say = gather_tokens(found.word_states, columns), facts.loudness.new_ones(len(columns))
         if config.corrects_backbone:
             say = say_of_search(facts, searcher.reading.has_seen(facts.tokens))
+        # An answer from shared facts is never in its prompt, and an OT that reads the prompt does not lean to copying.
+        lexicon = searcher.lexicon()
+        labels = set(lexicon.labels if lexicon.tables is None and not config.output_reads_prompt else ())
         return cls(
             columns,
             states,
@@ -63,7 +66,7 @@ class Context(ByRow):
             words.importance,
             words.continues,
             asks=mask & words.asks,
-            forms=Forms.of(searcher.lexicon(), words, mask),
+            forms=Forms.of(lexicon, words, mask, labels),
             keys_values=searcher.reader.project(states),
             prompt_length=layout.prompt_length,
             say=say,

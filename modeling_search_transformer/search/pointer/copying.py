@@ -4,6 +4,7 @@ At the start of a word the OT writes a token or picks a mention, whose tokens th
 say which was done, so their probability is summed over all the ways to cut them into words.
 """
 
+from collections.abc import Container
 from dataclasses import dataclass
 from typing import Self
 
@@ -11,7 +12,7 @@ import numpy as np
 import torch
 import torch.nn.functional as F
 
-from ...facts import Lexicon
+from ...facts import Lexicon, word_key
 from ..tree import ByRow
 from .node_words import NodeWords
 
@@ -34,13 +35,15 @@ class Forms(ByRow):
     lengths: torch.Tensor
 
     @classmethod
-    def of(cls, lexicon: Lexicon, words: NodeWords, mask: torch.Tensor) -> Self:
+    def of(cls, lexicon: Lexicon, words: NodeWords, mask: torch.Tensor, labels: Container[str]) -> Self:
+        """The `labels` have no forms."""
         pools, spans = [], []
         for spellings, which in words.spellings():
             tokens, sizes = map(np.concatenate, zip(*map(lexicon.packed_forms, spellings), strict=True))
             pools.append(np.append(-1, tokens))
             starts = (sizes.cumsum() - sizes + 1) * (sizes > 0)
-            spans.append(np.stack([starts, sizes]).reshape(2, -1, NUM_FORMS)[:, which])
+            is_offered = np.array([word_key(each) not in labels for each in spellings])[:, None]
+            spans.append((np.stack([starts, sizes]).reshape(2, -1, NUM_FORMS) * is_offered)[:, which])
         width = max(map(len, pools))
         starts, lengths = torch.from_numpy(np.stack(spans, axis=1)).to(mask.device) * mask[..., None]
         tokens = np.stack([np.append(pool, [-1] * (width - len(pool))) for pool in pools])

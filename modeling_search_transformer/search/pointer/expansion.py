@@ -32,5 +32,6 @@ class FactExpansion(FactBlocks):
         gates, vectors = (take(through(layer, states).float(), owners) for layer in (self.send, self.value))
         sent = take(nodes.weights, owners) * (gates[:, :-2] + share.logit()[:, None]).sigmoid()
         ordered = sent.sum(dim=1, keepdim=True) * (2 * gates[:, -2:]).clamp(-12, 12).exp()
-        messages = F.pad(vectors.unflatten(1, (self.channels + 2, -1)), (0, 1), value=1)
+        offsets = take(F.pad(nodes.offsets, (0, 0, 0, 2)), owners)
+        messages = F.pad(torch.cat([offsets, vectors.unflatten(1, (self.channels + 2, -1))], dim=2), (0, 1), value=1)
         return mentions, messages * torch.cat([sent, ordered], dim=1)[..., None], nodes.numbers[nodes.owners[owners]]

@@ -1,6 +1,6 @@
 """What each mention last told its link, and what each has not yet heard.
 
-A message has a vector and a weight for each of its heads. A word's other mentions all hear the first heads, which are
+A message has offsets, a vector and a weight for each of its heads. A word's other mentions all hear the first heads, which are
 the channels. The later mentions alone hear the last but one, and the earlier ones the last, the nearest most.
 """
 
@@ -24,7 +24,7 @@ class Messages:
 
     def __init__(self, facts: Facts, words: Words, config: SearchTransformerConfig) -> None:
         self.facts, self.words, self.window, wholes = facts, words, config.link_window, words.wholes
-        self.channels, self.size = config.num_channels, config.message_width + 1
+        self.channels, self.size = config.num_channels, config.num_offsets + config.message_width + 1
         count, self.num_links = len(wholes), facts.index.num_links
         self._sent = wholes.new_zeros(count, self.channels, self.size)
         self._totals = wholes.new_zeros(self.num_links, self.channels, self.size)

@@ -9,7 +9,7 @@ from torch import nn
 from ...blocks.stack import ZeroEmbedding, normalize, through
 from ...blocks.token_mixing import TokenMixing
 from ...configuration import SearchTransformerConfig
-from ...facts import Role
+from ...facts import WORDING, Role
 from .backbone import SUMMARY_WIDTH
 from .blocks import Gate
 from .prompts import Facts, add_up_by, grown, take
@@ -17,6 +17,9 @@ from .stand_ins import StandInChoice
 
 # The first and the last fact mostly do not ask, so their logits start this low.
 _END_BIAS = -3.0
+# A question's first name starts louder in one channel by this logit, and its last in the next. Else the search could not
+# tell `A to B` from `B to A`, and would get no signal from an answer that turns round with them.
+_LEANING = 2.0
 # A mention's logit for being a whole name starts at the first if it is one word, and at the second if it is more.
 _WHOLE_BIAS = 2.0, -1.0
 # Each word starts out hearing nearly all.
@@ -43,11 +46,19 @@ class Words:
     asked: torch.Tensor
 
 
+def _order_of_names(facts: Facts) -> torch.Tensor:
+    """(words,). From -1 for the first of a question's linked names to 1 for its last. Other words have 0."""
+    is_name = facts.is_linked & (facts.loudness >= WORDING) & (facts.roles[facts.word_facts] == Role.QUESTION)
+    counts = facts.word_rows[is_name].bincount(minlength=len(facts.prompts))
+    after, counts = counts.cumsum(dim=0)[facts.word_rows] - is_name.cumsum(dim=0), counts[facts.word_rows]
+    return is_name * (counts - 1 - 2 * after) / (counts - 1).clamp_min(1)
+
+
 class WordReading(nn.Module):
     def __init__(self, config: SearchTransformerConfig) -> None:
         super().__init__()
         width, self.gap = config.node_width, max(config.token_mixing_width - 1, config.token_mixing_lookahead)
-        self.searches_forward = config.searches_forward
+        self.searches_forward, self.channels = config.searches_forward, config.num_channels
         # Zeros, so that a rare word stays near a new one, and new names need no training of their own.
         self.words = ZeroEmbedding(config.vocab_size, width)
         # Common words also start apart. `north` and `south` may differ only together with a second thing, and from
@@ -59,7 +70,9 @@ class WordReading(nn.Module):
         self.token_mixing = TokenMixing(width, config.token_mixing_width, config.token_mixing_lookahead)
         self.feed_forward = nn.Sequential(nn.Linear(width, 2 * width), nn.GELU(), nn.Linear(2 * width, width))
         self.question = nn.Linear(width, width)
-        self.seed, self.whole = Gate(width, config.num_channels + 1), Gate(width, config.link_length)
+        leanings = [_LEANING * (2 * (channel % 2) - 1) for channel in range(config.num_channels)]
+        self.seed = Gate(width, 1 + 2 * config.num_channels, [0.0] * (1 + config.num_channels) + leanings)
+        self.whole = Gate(width, config.link_length)
         self.listen = nn.Sequential(nn.Linear(2 * width, width), nn.GELU(), Gate(width, 1))
         self.stand_in = StandInChoice(width) if config.pronouns or config.encoder_name else None
         self.encoded = nn.Linear(SUMMARY_WIDTH, width, bias=False) if config.encoder_name else None
@@ -77,8 +90,10 @@ class WordReading(nn.Module):
         roles, rows, states = facts.roles[facts.word_facts], facts.word_rows, self._states(facts, 0, added)
         in_root = roles != Role.PLAIN
         roots = (in_root | self.searches_forward).nonzero()[:, 0]
-        logits = through(self.seed, take(states, roots)).float() + _END_BIAS * (roles[roots, None] != Role.QUESTION)
-        seeds = logits.new_zeros(len(states), logits.shape[1] - 1).index_copy(0, roots, logits[:, 1:].sigmoid())
+        logits, leanings = through(self.seed, take(states, roots)).float().tensor_split([1 + self.channels], dim=1)
+        logits = logits + _END_BIAS * (roles[roots, None] != Role.QUESTION)
+        firsts = (logits[:, 1:] + leanings * _order_of_names(facts)[roots, None]).sigmoid()
+        seeds = logits.new_zeros(len(states), self.channels).index_copy(0, roots, firsts)
         seeds = seeds * (roles != Role.QUESTION)[:, None] if self.searches_forward else seeds
         shares = (F.softplus(logits[:, :1]) * facts.is_telling[roots, None] + 1e-9) * in_root[roots, None]
         sums, totals = (

@@ -17,6 +17,8 @@ from .reading import Words
 _RESTORING = 33.0
 # What the OT takes for a word's weight if it has none.
 _NO_WEIGHT = 1e-5
+# The blocks see no offset larger than this, so that a far longer path than training had does not drown the rest.
+_FARTHEST = 8.0
 
 
 @dataclass
@@ -31,6 +33,7 @@ class Readings:
         log_weights: (words, channels). What the OT leans to. In a question it includes what the word heard.
         utility_logits: (words,). For its share of the OT's attention.
         flows: (words, channels, longest fact). How much of that each word of its fact passed to it.
+        offsets: (words, channels, num_offsets). From the words at which its weight started.
     """
 
     facts: torch.Tensor
@@ -42,6 +45,7 @@ class Readings:
     log_weights: torch.Tensor
     utility_logits: torch.Tensor
     flows: torch.Tensor
+    offsets: torch.Tensor
 
 
 class Angles(nn.Module):
@@ -61,7 +65,9 @@ class FactTransition(FactBlocks):
     def __init__(self, config: SearchTransformerConfig) -> None:
         blocks, width, self.channels = config.transition_config, config.node_width, config.num_channels
         super().__init__(Stack(blocks, width), blocks.num_attention_heads, config.attention_reach)
-        self.heard = nn.Linear((self.channels + 2) * (config.message_width + 2), width)
+        self.heard = nn.Linear((self.channels + 2) * (config.num_offsets + config.message_width + 2), width)
+        self.place = nn.Linear(width, config.num_offsets, bias=False) if config.num_offsets else None
+        self.num_offsets = config.num_offsets
         self.angles = Angles(width, config.num_angles) if config.num_angles else None
         self.to_node = nn.Identity() if self.stack.width == width else nn.Linear(self.stack.width, width, bias=False)
         # A low first guess keeps an untrained model from halting at once.
@@ -84,7 +90,9 @@ class FactTransition(FactBlocks):
         """
         words, owners = facts.words_of(chosen[0])
         weights = messages[..., -1].clamp_min(0)
-        vectors = (messages[..., :-1] / (weights[..., None] + SILENCE)).flatten(1)
+        heard = messages[..., :-1] / (weights[..., None] + SILENCE)
+        offsets, vectors = heard.tensor_split([self.num_offsets], dim=2)
+        vectors = torch.cat([_FARTHEST * (offsets / _FARTHEST).tanh(), vectors], dim=2).flatten(1)
         features = torch.cat([vectors, 3 * weights / (1 + weights), (weights + SILENCE / 10).log() / 3 + 1], dim=1)
         inputs = take(read.states, words)
         inputs = inputs + through(self.heard, features.to(inputs.dtype))
@@ -98,9 +106,33 @@ class FactTransition(FactBlocks):
 
         asks = (facts.roles[chosen[0]] == Role.QUESTION)[owners]
         log_weights = (passed + weights * asks[:, None] + _NO_WEIGHT).log()
-        places = (words - facts.starts[chosen[0]][owners])[:, None, None].expand(-1, self.channels, 1)
-        flows = flows.scatter_add(2, places, (weights.detach() * asks[:, None])[..., None].to(flows.dtype))
+        places, sendable = words - facts.starts[chosen[0]][owners], passed + take(read.seeds, words)
+        offsets = self._moved(offsets[:, : self.channels], states, flows / (sendable + SILENCE)[..., None], places)
+        own = (weights * asks[:, None])[..., None].to(flows.dtype)
+        flows = flows.scatter_add(2, places[:, None, None].expand_as(own), own).detach()
         # Detached, so that learning when to stop takes nothing from learning to answer.
         utilities = through(self.utility, torch.cat([states, (log_weights / 3).to(states.dtype)], dim=1).detach())
-        results = states, passed + take(read.seeds, words), log_weights, utilities[:, 0].float(), flows
+        results = states, sendable, log_weights, utilities[:, 0].float(), flows, offsets
         return Readings(*chosen, words, owners, *results)
+
+    def _moved(
+        self, heard: torch.Tensor, states: torch.Tensor, shares: torch.Tensor, places: torch.Tensor
+    ) -> torch.Tensor:
+        """`Readings.offsets`. Weight that passes from one word to another adds the difference of their places.
+
+        So a way back takes off what the way there added, and two paths to one word agree.
+
+        Args:
+            heard: (words, channels, num_offsets).
+            shares: As `Readings.flows`, as shares of the word's weight.
+            places: (words,). Each one's number in its fact.
+        """
+        if self.place is None:
+            return heard
+        own, firsts = (
+            through(self.place, states).float()[:, None],
+            torch.arange(len(places), device=places.device) - places,
+        )
+        givers = (firsts[:, None] + torch.arange(shares.shape[2], device=places.device)).clamp_max(len(places) - 1)
+        theirs = (shares.mT[..., None] * take(heard - own, givers)).sum(dim=1)
+        return theirs + shares.sum(dim=2, keepdim=True) * own

@@ -1,0 +1,85 @@
+"""The runs on text in many wordings: rules with pronouns and denials, StepGame, unseen questions, and HotpotQA."""
+
+import random
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from search_transformer.data import read_rows
+
+from .default_recipe import generated, plain, three_seeds, timed, varied
+from .hotpotqa import ENCODER
+from .kinship import kinship_rows
+from .public_benchmarks import commonest_answer, existing
+from .runner import Run
+from .shared_facts import SAMPLE_ROWS, without_place
+from .wordings import with_wordings
+
+MINUTES = {"traits": 7.7, "stepgame": 15.3, "kinship": 3.0, "new wordings": 11.5, "hotpotqa": 7.7}
+_NO_CONTROLS = ["--sweeps", False, "--controls", False]
+
+
+def _traits(root: Path) -> list[Run]:
+    run = generated(root, "traits", "--num_examples", 1000)
+    without = (
+        varied(run, "all wordings at once", "--one_wording_steps", 0),
+        varied(run, "no pronouns", "--pronouns", ""),
+    )
+    return [*three_seeds(run), *without, plain(run)]
+
+
+def _stepgame(data: Path, root: Path) -> list[Run]:
+    train, test = (existing(data, f"{split}.jsonl.gz") for split in ("train", "test"))
+    sample = root / "stepgame_sample.jsonl"
+    run = Run(
+        "stepgame",
+        ["--train_file", train],
+        ["--test_file", test, *_NO_CONTROLS],
+        {"sample": ["--test_file", sample, "--sweeps", False]},
+        shortcuts={"": partial(commonest_answer, train, test)},
+        files={sample: lambda: map(without_place, random.Random(0).sample(read_rows(test), SAMPLE_ROWS))},
+    )
+    return [run, plain(run)]
+
+
+def _kinship(root: Path) -> list[Run]:
+    files: dict[Path, Any] = {
+        root / "kinship_train.jsonl": partial(kinship_rows, "train", 10_000, 4),
+        root / "kinship_test.jsonl": partial(kinship_rows, "test", 1000, 8),
+    }
+    train, test = files
+    scoring = ["--test_file", test, "--sweeps", False]
+    run = Run(
+        "kinship", ["--train_file", train], scoring, shortcuts={"": partial(commonest_answer, *files)}, files=files
+    )
+    return [run, varied(run, "no offsets", "--num_offsets", 0), plain(run)]
+
+
+def _new_wordings(data: Path, root: Path) -> list[Run]:
+    table = existing(data, "facts.tsv.gz")
+    files: dict[Path, Any] = {
+        root / f"wordings_{split}.jsonl": partial(with_wordings, existing(data, f"{split}.jsonl.gz"), table, held_out)
+        for split, held_out in {"train": False, "test": True}.items()
+    }
+    train, test = files
+    facts = ["--facts_file", table]
+    run = Run(
+        "new wordings", [*facts, "--train_file", train], [*facts, "--test_file", test, *_NO_CONTROLS], files=files
+    )
+    return [run, varied(run, "encoder", "--encoder_name_or_path", ENCODER)]
+
+
+def _hotpotqa(data: Path) -> list[Run]:
+    """`hotpotqa.py` scores these models on the test rows."""
+    train, validation = (existing(data, f"{split}.jsonl.gz") for split in ("train", "validation"))
+    run = Run(
+        "hotpotqa", ["--train_file", train, "--validation_fraction", 0], ["--test_file", validation, *_NO_CONTROLS]
+    )
+    return [run, varied(run, "encoder", "--encoder_name_or_path", ENCODER)]
+
+
+def text_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
+    """`data` holds the folders stepgame, metaqa and hotpotqa."""
+    runs = [*_traits(root), *_stepgame(data / "stepgame", root), *_kinship(root)]
+    runs += [*_new_wordings(data / "metaqa", root), *_hotpotqa(data / "hotpotqa")]
+    return [timed(run, minutes or MINUTES[run.name.partition(",")[0]]) for run in runs]
