@@ -109,7 +109,7 @@ def _baseline(
     choice: ModelArguments, args: SearchTrainingArguments, settings: dict[str, Any], data: TrainingData, space: Any
 ) -> Any:
     if choice.model_name_or_path is None:
-        plain = replace(choice, architecture="plain", match_parameters=True)
+        plain = replace(choice, architecture="plain", match_parameters=True, encoder_name_or_path=None)
         return starting_model(plain, args, {**baseline_settings(settings), "action_space": space}, data)[0]
     alone = replace(choice, architecture="plain", encoder_name_or_path=None, search_from=None)
     return build_model(alone, data.tokenizer, {name: settings[name] for name in settings.keys() & {"text_config"}})

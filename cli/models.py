@@ -139,7 +139,11 @@ def _new_model(choice: ModelArguments, tokenizer: PreTrainedTokenizerBase, setti
         raise ValueError(f"--{min(unusable)} does not apply to the {choice.architecture} architecture. Leave it out.")
     settings = {**prepare_tokenizer(tokenizer), **settings}
     if searches:
-        return SearchTransformerForCausalLM(SearchTransformerConfig(**settings))
+        model: Any = SearchTransformerForCausalLM(SearchTransformerConfig(**settings))
+        if choice.encoder_name_or_path is not None:
+            # Now, so that a wrong name stops no run that has begun, and loading takes none of its time.
+            model.model.searcher.encoder()
+        return model
     if not choice.match_parameters:
         return BaselineForCausalLM(BaselineConfig(architecture=choice.architecture, **settings))
 

@@ -15,7 +15,9 @@ from .runner import Run
 from .shared_facts import SAMPLE_ROWS, without_place
 from .wordings import with_wordings
 
-MINUTES = {"traits": 7.7, "stepgame": 15.3, "kinship": 3.0, "new wordings": 11.5, "hotpotqa": 7.7}
+MINUTES = {"traits": 7.7, "stepgame": 15.3, "kinship": 3.0, "new wordings": 11.5}
+# Nine passes over its few rows. A time would go mostly to the encoder's reading them.
+_HOTPOTQA_STEPS = 300
 _NO_CONTROLS = ["--sweeps", False, "--controls", False]
 
 
@@ -73,7 +75,9 @@ def _hotpotqa(data: Path) -> list[Run]:
     """`hotpotqa.py` scores these models on the test rows."""
     train, validation = (existing(data, f"{split}.jsonl.gz") for split in ("train", "validation"))
     run = Run(
-        "hotpotqa", ["--train_file", train, "--validation_fraction", 0], ["--test_file", validation, *_NO_CONTROLS]
+        "hotpotqa",
+        ["--train_file", train, "--validation_fraction", 0, "--max_steps", _HOTPOTQA_STEPS],
+        ["--test_file", validation, *_NO_CONTROLS],
     )
     return [run, varied(run, "encoder", "--encoder_name_or_path", ENCODER)]
 
@@ -81,5 +85,6 @@ def _hotpotqa(data: Path) -> list[Run]:
 def text_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
     """`data` holds the folders stepgame, metaqa and hotpotqa."""
     runs = [*_traits(root), *_stepgame(data / "stepgame", root), *_kinship(root)]
-    runs += [*_new_wordings(data / "metaqa", root), *_hotpotqa(data / "hotpotqa")]
-    return [timed(run, minutes or MINUTES[run.name.partition(",")[0]]) for run in runs]
+    runs += _new_wordings(data / "metaqa", root)
+    runs = [timed(run, minutes or MINUTES[run.name.partition(",")[0]]) for run in runs]
+    return [*runs, *_hotpotqa(data / "hotpotqa")]

@@ -7,6 +7,7 @@ import pytest
 import torch
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
+from backbones import save_encoder
 from helpers import lookup_rows, write_jsonl
 from search_transformer.evaluation import generate_answers
 from search_transformer.tasks import get_task
@@ -37,6 +38,23 @@ def test_pairs_get_a_pointer_search_and_its_recipe_unless_a_flag_says_otherwise(
 @pytest.mark.parametrize("flags", [["--curriculum", "false"], ["--train_sampling_strategy", "sequential"]], ids=str)
 def test_the_short_rows_do_not_come_first_if_another_order_is_asked_for(train, flags):
     assert train(*flags)[1].short_first_steps == 0
+
+
+def test_an_encoder_reads_for_a_new_pointer_search_and_is_saved_with_it(train, tmp_path, capsys):
+    config, _, _ = train("--encoder_name_or_path", save_encoder(tmp_path / "reader"))
+    shutil.rmtree(tmp_path / "reader")
+
+    assert (config.action_space, config.encoder_name) == ("pointer", "reader")
+    assert main(["generate", "--model_name_or_path", str(tmp_path / "run"), "--prompt", "where is room1 ?"]) == 0
+    assert str(tmp_path) not in (tmp_path / "run" / "README.md").read_text()
+
+
+@pytest.mark.parametrize("flags", [["--architecture", "plain"], ["--action_space", "latent"]], ids=str)
+def test_an_encoder_with_no_search_to_read_for_is_refused(flags, tmp_path, capsys):
+    common = ["--task", "chains", "--encoder_name_or_path", "any", "--output_dir", str(tmp_path)]
+
+    assert main(["train", *common, *flags]) == 1
+    assert "needs a pointer search" in capsys.readouterr().err
 
 
 def test_the_answers_do_not_choose_the_model(train, tmp_path):
