@@ -16,9 +16,9 @@ from typing import Any
 
 import torch
 import torch.nn.functional as F
+from datasets import Dataset
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForQuestionAnswering, AutoTokenizer
 
-from search_transformer.data import read_rows
 from search_transformer.evaluation import generate_answers
 from search_transformer.evaluation.tables import markdown_table, percent
 from search_transformer.facts import cut_facts, cut_words, word_key
@@ -149,7 +149,7 @@ def main() -> None:
     searches = {name: load(AutoModelForCausalLM, name) for name in args.models}
     encoder = load(AutoModel, ENCODER, dtype=args.dtype)
     reader = load(AutoModelForQuestionAnswering, READER, dtype=args.dtype)
-    rows = score(list(map(Problem.of, read_rows(args.test_file))), searches, encoder, reader)
+    rows = score(list(map(Problem.of, Dataset.from_json(args.test_file))), searches, encoder, reader)
     print(markdown_table(["sentences from", "sentences", "recall", "reader's F1", "own F1"], rows))
 
 
