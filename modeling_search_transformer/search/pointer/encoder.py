@@ -98,7 +98,7 @@ class TextEncoder:
         self.num_read, self._num_kept = self.num_read + len(new), self._num_kept + sum(map(len, new))
         while self._num_kept > _KEPT_WORDS:
             self._num_kept -= len(self._kept.pop(next(iter(self._kept))))
-        return torch.from_numpy(np.concatenate([states[text] for text in texts])).to(device)  # type: ignore[arg-type]
+        return torch.from_numpy(np.concatenate([states[text] for text in texts])).to(device)
 
     @torch.no_grad()
     def _encode(self, texts: list[Text], device: torch.device) -> list[np.ndarray]:

@@ -1,7 +1,7 @@
 """What each mention last told its link, and what each has not yet heard.
 
-A message has offsets, a vector and a weight for each of its heads. A word's other mentions all hear the first heads, which are
-the channels. The later mentions alone hear the last but one, and the earlier ones the last, the nearest most.
+A message has offsets, a vector and a weight for each of its heads. A word's other mentions all hear the first heads,
+which are the channels. The later mentions alone hear the last but one, and the earlier ones the last, the nearest most.
 """
 
 import torch

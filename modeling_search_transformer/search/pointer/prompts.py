@@ -110,10 +110,11 @@ class Facts:
         is_name = loudness >= WORDING
         continues = (is_name & is_name.roll(1)).index_fill(0, starts, False)
         pairs, pair_counts = joined("stand_ins")
-        stand_ins = StandIns(*(pairs[:2].long() + first_words.repeat_interleave(pair_counts)), pairs[2])
-        is_origin = torch.zeros_like(is_name).index_fill(0, stand_ins.origins, True)
+        standing, origins = pairs[:2].long() + first_words.repeat_interleave(pair_counts)
+        stand_ins = StandIns(standing, origins, pairs[2])
+        is_origin = torch.zeros_like(is_name).index_fill(0, origins, True)
         index = WordIndex.of(keys + first_words[word_rows], continues, link_length, is_origin)
-        index = index.with_stand_ins(stand_ins.words, stand_ins.origins) if len(stand_ins.words) else index
+        index = index.with_stand_ins(standing, origins) if len(standing) else index
         places = torch.arange(len(tokens), device=device) - first_words[word_rows]
         of_words = spellings, tokens, positions, shares, loudness, joined("fact_words")[0].T.long(), places
         slots, mask = lay_out(fact_counts)

@@ -17,8 +17,8 @@ from .stand_ins import StandInChoice
 
 # The first and the last fact mostly do not ask, so their logits start this low.
 _END_BIAS = -3.0
-# A question's first name starts louder in one channel by this logit, and its last in the next. Else the search could not
-# tell `A to B` from `B to A`, and would get no signal from an answer that turns round with them.
+# A question's first name starts louder in one channel by this logit, and its last in the next. Else the search could
+# not tell `A to B` from `B to A`, and would get no signal from an answer that turns round with them.
 _LEANING = 2.0
 # A mention's logit for being a whole name starts at the first if it is one word, and at the second if it is more.
 _WHOLE_BIAS = 2.0, -1.0
