@@ -49,16 +49,17 @@ def common_words(prompts: Iterable[str], min_rows: int = 1) -> dict[str, list[fl
     }
 
 
-def label_words(prompts: Iterable[str], answers: Iterable[str]) -> list[str]:
+def label_words(prompts: Iterable[str], answers: Iterable[str], min_rows: int) -> list[str]:
     """The words that answers have whether or not their prompts do, such as `left` among directions.
 
-    A model that could copy such a word would learn to send its weight there, and not along the path.
+    A model that could copy such a word would learn to send its weight there, and not along the path. The result is
+    saved, so it has no word of fewer than `min_rows` rows, which may be private.
     """
-    having, lacking = Counter[str](), Counter[str]()
+    rows, having, lacking = Counter[str](), Counter[str](), Counter[str]()
     for prompt, answer in zip(prompts, answers, strict=False):
         given, wanted = (set(re.findall(r"\w+", word_key(text))) for text in (prompt, answer))
+        rows.update(given | wanted)
         having.update(wanted)
         lacking.update(wanted - given)
-    return sorted(
-        word for word, count in lacking.items() if count >= max(_FEWEST_LACKING, _LEAST_LACKING * having[word])
-    )
+    often = (word for word, count in lacking.items() if count >= max(_FEWEST_LACKING, _LEAST_LACKING * having[word]))
+    return sorted(word for word in often if rows[word] >= min_rows)

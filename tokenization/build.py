@@ -101,7 +101,7 @@ def build_tokenizer(
         clean_up_tokenization_spaces=False,
         # For `read_vocabulary`, and saved with the tokenizer.
         common_words=common_words(sample.prompts, max(min_rows, MIN_ROWS)),
-        label_words=label_words(sample.prompts, sample.answers),
+        label_words=label_words(sample.prompts, sample.answers, max(min_rows, MIN_ROWS)),
         **_SPECIAL_TOKENS,
     )
 

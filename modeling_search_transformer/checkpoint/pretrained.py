@@ -25,7 +25,7 @@ from .model_card import public_name
 from .remote_code import AUTO_MAP, write_code
 
 _HEADS = {"lm_head.weight", "lm_head.bias", "score.weight"}
-_COPY_AGAIN = "Copy or download it again, or load an earlier checkpoint of the run."
+_GET_IT_AGAIN = "Copy or download it again, or load an earlier checkpoint of the run."
 _UPLOAD_ARGUMENTS = ("commit_message", "commit_description", "create_pr", "private", "token", "revision", "tags")
 
 
@@ -89,11 +89,11 @@ class StacksPreTrainedModel(PreTrainedModel):
             )
         except SafetensorError as error:
             raise OSError(
-                f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {_COPY_AGAIN}"
+                f"The weights in {pretrained_model_name_or_path} are damaged ({error}). {_GET_IT_AGAIN}"
             ) from error
         model, info = loaded
         # transformers falls back on the defaults if this file is damaged, and so would lose the saved U.
-        read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, _COPY_AGAIN)
+        read_saved_json(pretrained_model_name_or_path, GENERATION_CONFIG_NAME, kwargs, _GET_IT_AGAIN)
         model._tidy_generation_config()
         for module in model.modules():
             # After one call in eval mode, bitsandbytes would keep to a CPU kernel that passes no gradient.
@@ -115,7 +115,7 @@ class StacksPreTrainedModel(PreTrainedModel):
             if names:
                 raise OSError(
                     f"The checkpoint in {pretrained_model_name_or_path} is damaged, or does not fit its config: it "
-                    f"{problem} {len(names)} weight(s), such as {min(names)}. {_COPY_AGAIN}"
+                    f"{problem} {len(names)} weight(s), such as {min(names)}. {_GET_IT_AGAIN}"
                 )
         return (model, info) if wants_info else model
 
@@ -143,8 +143,8 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
         if model.config.encoder_name is not None and name is not None:
             options = {key: kwargs[key] for key in (*HUB_ARGUMENTS, "revision") if key in kwargs}
             subfolder = posixpath.join(kwargs.get("subfolder") or "", ENCODER_FOLDER)
-            if read_saved_json(name, CONFIG_NAME, {**options, "subfolder": subfolder}, _COPY_AGAIN) is None:
-                raise OSError(f"The checkpoint in {name} lacks the folder of its encoder, {subfolder}. {_COPY_AGAIN}")
+            if read_saved_json(name, CONFIG_NAME, {**options, "subfolder": subfolder}, _GET_IT_AGAIN) is None:
+                raise OSError(f"The checkpoint in {name} lacks the folder of its encoder, {subfolder}. {_GET_IT_AGAIN}")
             model.base_model.searcher.use_encoder(TextEncoder(name, subfolder=subfolder, **options))
         return loaded
 
@@ -176,7 +176,7 @@ class SearchTransformerPreTrainedModel(StacksPreTrainedModel):
             raise ValueError(f"A {type(tokenizer).__name__} cannot be stored. Use one that has a `tokenizer.json`.")
         known = self.base_model.searcher.vocabulary()  # type: ignore[operator, union-attr]
         prompts = list(prompts)
-        labels = {*label_words(prompts, answers), *tokenizer.init_kwargs.get("label_words", ())}
+        labels = {*label_words(prompts, answers, min_rows=10), *tokenizer.init_kwargs.get("label_words", ())}
         quiet = (
             (known and known.common_words)
             or tokenizer.init_kwargs.get("common_words")

@@ -39,7 +39,7 @@ def random_rows(seed=0):
 
 def model_for_rows(**settings):
     model = scrambled_pointer_model(**{"max_position_embeddings": 128, "link_window": 3, **settings})
-    model.read_vocabulary(toy_tokenizer(), ["al"] * 3, ["di"] * 3)
+    model.read_vocabulary(toy_tokenizer(), ["al"] * 10, ["di"] * 10)
     return model
 
 

@@ -127,11 +127,23 @@ def test_a_word_that_answers_have_without_their_prompts_is_a_label_and_is_never_
         for name in ("Al", "Cy", "Di")
         for side in ("left", "right")
     ]
-    model = new_model(tokenizer := build_tokenizer(rows, "word_bytes", min_rows=1))
+    model = new_model(tokenizer := build_tokenizer(rows * 2, "word_bytes", min_rows=1))
     ids = tokenizer("Al is left?", return_tensors="pt").input_ids
-    model.model.searcher.reader.copy.bias.data[0] = 20
+    model.model.searcher.reader.mix.bias.data[-1] = 10
 
     probs = model(ids).logits[0, -1].softmax(dim=0)
 
     assert model.lexicon().labels == ["left"]
     assert probs[tokenizer("left").input_ids[0]] < 1e-6 < 0.01 < probs[tokenizer("Al").input_ids[0]]
+
+
+def test_a_rare_answer_is_not_stored_as_a_label(tmp_path):
+    rows = [
+        {"prompt": f"What does guest {index} have?", "completion": "flu" if index < 9 else "nothing"}
+        for index in range(40)
+    ]
+
+    build_tokenizer(rows, "word_bytes").save_pretrained(tmp_path)
+
+    saved = "".join(file.read_text(encoding="utf-8") for file in tmp_path.iterdir())
+    assert '"nothing"' in saved and "flu" not in saved

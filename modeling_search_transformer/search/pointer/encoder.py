@@ -19,7 +19,7 @@ from .prompts import Facts, add_up_by
 ENCODER_FOLDER = "encoder"
 # The states of so many words are kept, in a gigabyte. Beyond that, those that were used longest ago are read again.
 _KEPT_WORDS = 2**21
-_BATCH_TOKENS, _MOST_TOKENS = 1024, 512
+_BATCH_TOKENS, _LONGEST_PART = 1024, 512
 
 Text = tuple[str, ...]
 
@@ -90,10 +90,12 @@ class TextEncoder:
 
     def read(self, texts: Sequence[Text], device: torch.device) -> torch.Tensor:
         """(words of all the `texts`, SUMMARY_WIDTH)."""
-        states = {text: self._kept.pop(text, None) for text in dict.fromkeys(texts)}
+        states = {text: self._kept.get(text) for text in dict.fromkeys(texts)}
         new = sorted((text for text, each in states.items() if each is None), key=_num_characters)
         for batch in _batches(new):
             states.update(zip(batch, self._encode(batch, device), strict=True))
+        for text in states:
+            self._kept.pop(text, None)
         self._kept.update(states)  # type: ignore[arg-type]
         self.num_read, self._num_kept = self.num_read + len(new), self._num_kept + sum(map(len, new))
         while self._num_kept > _KEPT_WORDS:
@@ -108,7 +110,7 @@ class TextEncoder:
             padding=True,
             padding_side="right",
             truncation=True,
-            max_length=min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings, _MOST_TOKENS),
+            max_length=min(self.tokenizer.model_max_length, self.model.config.max_position_embeddings, _LONGEST_PART),
             return_overflowing_tokens=True,
             return_offsets_mapping=True,
             return_tensors="pt",

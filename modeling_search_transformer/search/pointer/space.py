@@ -94,7 +94,6 @@ class PointerSpace(ActionSpace):
         if (encoder := self.encoder()) is None:
             return None
         layer: Any = self.reading.encoded
-
         return through(layer, encoder.read_facts(facts, self._shared, first).to(next(layer.parameters()).dtype))
 
     def use_facts(self, corpus: Corpus | None) -> None:
