@@ -25,6 +25,7 @@ from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
 from .models import ModelArguments, baseline_settings, build_model
 from .parsing import Parser, option
+from .steps_trial import choose_steps
 from .train import FLAGS, check_flags, data_for, starting_model, trained
 from .training_data import TrainingData
 
@@ -63,7 +64,7 @@ def run(arguments: Sequence[str]) -> None:
     folder = Path(str(args.output_dir), name)
     callbacks = [_Discard(folder)] * _replaces_baseline(first, folder)
     # One within the other, so that the search can still be resumed if the baseline is interrupted.
-    with trained(search, first, data, *callbacks) as (trainer, metrics):
+    with trained(search, first, choose_steps(search, choice, settings, first, data), *callbacks) as (trainer, metrics):
         reports["search"] = _report(trainer, metrics, rows, data)
         minutes = metrics["train_cpu_seconds"] / 60
         what = "a plain Transformer" if name == "plain" else "the backbone alone"

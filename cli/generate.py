@@ -98,6 +98,8 @@ def _fields(answer: Answer, explain: bool) -> dict[str, Any]:
         fields["reasoning"] = answer.reasoning
     if explain:
         fields["explanation"] = answer.explanation
+    if answer.steps:
+        fields["steps"] = [{"step": text, "explanation": facts} for text, facts in answer.steps]
     if answer.found_nothing:
         fields["found_nothing"] = True
     return fields

@@ -20,6 +20,7 @@ from .model_flags import add_model_flags
 from .models import ModelArguments, build_model
 from .parsing import Parser
 from .run_length import closing_words, length_defaults
+from .steps_trial import choose_steps
 from .training_data import SourceArguments, TrainingData, read_data
 
 FLAGS = (SourceArguments, ModelArguments, SearchTrainingArguments)
@@ -38,7 +39,7 @@ def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, Tr
     # As defaults, so that the flags and the YAML file still win.
     parser.set_defaults(**recipe)
     (_, _, args), _ = parser.parse(arguments)
-    return model, args, data.for_model(model)
+    return model, args, choose_steps(model, choice, settings, args, data).for_model(model)
 
 
 def run(arguments: Sequence[str]) -> None:
@@ -110,6 +111,7 @@ def trained(
         trainer = SearchTrainer(
             model, args, None, data.train, data.validation, data.tokenizer, task=data.task, callbacks=list(callbacks)
         )
+        trainer._run.spent_seconds = data.spent_seconds
         if data.test:
             trainer.check_rows(data.test, "Test data")
         with trainer._trained(None) as output:

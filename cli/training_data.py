@@ -72,6 +72,7 @@ class TrainingData:
         trained_on: The hashes of the training prompts.
         card: What the model card says of the data.
         facts: The flags for the facts that the rows share.
+        spent_seconds: The CPU time of trials on these rows, which counts as the run's own.
     """
 
     train: RowStore | None
@@ -83,6 +84,7 @@ class TrainingData:
     tokenizer: PreTrainedTokenizerBase
     card: dict[str, Any]
     facts: FactsArguments
+    spent_seconds: float = 0.0
 
     def for_model(self, model: Any) -> "TrainingData":
         rows = {name: self.facts.rows_for(model, getattr(self, name)) for name in ("train", "validation", "test")}

@@ -82,6 +82,7 @@ class SearchTransformerConfig(StacksConfig):
         shared_nodes_per_step: The `nodes_per_step` of a search of shared facts outside training.
         searches_forward: Weight starts at every fact but the question, and the OT reads only what the question heard.
         brackets_are_facts: What a pair of brackets holds is a fact, and the pair is a word of the fact around it.
+        steps_are_facts: Each finished line or sentence of the answer joins the facts, and the search runs again.
         output_reads_prompt: The OT of a pointer search reads the whole prompt, and not only the question and the nodes.
         check_answers: The OT of a pointer search also learns the answers without their questions, and `generate` runs
             a beam search that avoids the steps which it then finds implausible. For calculations and plans.
@@ -174,6 +175,7 @@ class SearchTransformerConfig(StacksConfig):
     shared_nodes_per_step: int = 256
     searches_forward: bool = False
     brackets_are_facts: bool = False
+    steps_are_facts: bool = False
     output_reads_prompt: bool = False
     check_answers: bool = False
     output_mixing_width: int = 0
@@ -277,6 +279,7 @@ class SearchTransformerConfig(StacksConfig):
             "encoder_name",
             "searches_forward",
             "brackets_are_facts",
+            "steps_are_facts",
             *_FROM_SCRATCH,
         ):
             if getattr(self, name) == getattr(SearchTransformerConfig, name):
@@ -289,6 +292,11 @@ class SearchTransformerConfig(StacksConfig):
                 raise ValueError(f"`{name}` would change what the backbone reads. Leave it out.")
             if name in _FROM_SCRATCH and not self.output_reads_prompt:
                 raise ValueError(f"`{name}` needs an OT that reads the prompt. Set `output_reads_prompt`.")
+        if self.steps_are_facts and not self.searches_prompt_alone:
+            raise ValueError(
+                "With `steps_are_facts` the OT reads one step and the nodes, and so cannot be a backbone or have "
+                "`output_reads_prompt`. Leave one of them out."
+            )
         if self.has_pointers and not (self.num_channels and self.message_width):
             raise ValueError("A pointer search's TT needs 2 attention heads or more, and no more than `node_size`.")
 

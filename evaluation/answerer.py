@@ -54,6 +54,7 @@ class Answer:
         answers: All that it takes for right, the best first, if the model has learned sets.
         confidence: From 0 to 1, how likely it is that `text` is right.
         stop_reason: What ended the search: "utility", "nothing_new", "max_nodes" or "max_depth". A baseline has none.
+        steps: With `explain` and `steps_are_facts`, each step's text and the facts and earlier steps behind it.
         found_nothing: With `explain`, the answer rests on finding nothing: the question alone gives it too.
         withheld: Its `confidence` is below `min_confidence`, so its texts are left empty.
     """
@@ -75,16 +76,17 @@ class Answer:
     stop_reason: str | None = None
     found_nothing: bool = False
     withheld: bool = False
+    steps: tuple[tuple[str, tuple[str, ...]], ...] = ()
 
     def unless_below(self, min_confidence: float) -> "Answer":
         if self.confidence >= min_confidence:
             return self
         members = None if self.answers is None else ()
-        return replace(self, text="", reasoning="", explanation=(), answers=members, withheld=True)
+        return replace(self, text="", reasoning="", explanation=(), steps=(), answers=members, withheld=True)
 
 
 @dataclass
-class _Draft:
+class Draft:
     """`support` is the confidence before any doubts, which deleting facts would raise for the wrong reason."""
 
     answer: Answer
@@ -125,8 +127,8 @@ class Answerer:
         cost = max(self.num_votes, 1) * math.ceil(beams / _BEAMS_AS_A_ROW)
         self.batch_size = max(self.batch_size // (cost * _ROWS_OF_SHARED_FACTS**self.has_shared_facts), 1)
 
-    def drafts(self, prompts: Sequence[Mapping[str, Any]], explain: bool = False, **changes: Any) -> list[_Draft]:
-        drafts = dict[int, _Draft]()
+    def drafts(self, prompts: Sequence[Mapping[str, Any]], explain: bool = False, **changes: Any) -> list[Draft]:
+        drafts = dict[int, Draft]()
         for start in range(0, len(prompts), self.batch_size):
             batch = prompts[start : start + self.batch_size]
             for group in like_lengths([len(prompt["ids"]) for prompt in batch]):
@@ -136,7 +138,7 @@ class Answerer:
                 drafts.update(zip((start + slot for slot in group), made, strict=True))
         return [drafts[row] for row in range(len(prompts))]
 
-    def _answer(self, prompts: list[Mapping[str, Any]], explain: bool, settings: dict[str, Any]) -> Iterator[_Draft]:
+    def _answer(self, prompts: list[Mapping[str, Any]], explain: bool, settings: dict[str, Any]) -> Iterator[Draft]:
         model, codec, batch = self.model, self.codec, [prompt["ids"] for prompt in prompts]
         hidden = [torch.tensor(prompt.get("hidden_facts", ()), dtype=torch.long) for prompt in prompts]
         settings = settings | ({"hidden_facts": pad_sequence(hidden, True, -1)} if any(map(len, hidden)) else {})
@@ -161,8 +163,7 @@ class Answerer:
         for index in winners(texts, self.num_votes):
             members, explanation = sets[index], None
             if explain:
-                own = SearchOutput(**{name: each[[index]] for name, each in found.items()})
-                ended = up_to_end(answers[index], codec)
+                own, ended = found.of_rows([index]), up_to_end(answers[index], codec)
                 explanation = explain_answer(model, batch[index], ended, own, (members or {}).values())
             answer = Answer(
                 text=texts[index],
@@ -174,7 +175,7 @@ class Answerer:
                 confidence=float(confidence[index]),
                 **{name: values[index] for name, values in fields.items()},
             )
-            yield _Draft(answer, float(support[index]), explanation)
+            yield Draft(answer, float(support[index]), explanation)
 
     def _write(self, inputs: dict[str, torch.Tensor], thoughts: dict[str, Any]) -> torch.Tensor:
         """(batch, length). The answers' tokens."""
@@ -190,7 +191,7 @@ class Answerer:
         )
         return rows[:, inputs["input_ids"].shape[1] :]
 
-    def explained(self, prompts: Sequence[Mapping[str, Any]], drafts: list[_Draft]) -> Iterator[Answer]:
+    def explained(self, prompts: Sequence[Mapping[str, Any]], drafts: list[Draft]) -> Iterator[Answer]:
         """The explanation of each sure answer is checked by asking again. A guess would stand on any facts."""
         cited: list[Any] = [draft.explanation for draft in drafts]
         greedy = copy(self)
@@ -229,9 +230,13 @@ def up_to_end(answer: list[int], codec: TextCodec) -> list[int]:
 def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sample: bool) -> _Thinking:
     settings = {"node_selection": "sample" if do_sample else "argmax", **settings}
     found = model.search(**inputs, **settings)
-    previous = torch.arange(found.parents.shape[1], device=model.device) - 1
-    stops = stop_reasons(model.config, found, settings)
-    return {"search_output": found}, {
+    return {"search_output": found}, search_fields(model.config, found, settings)
+
+
+def search_fields(config: Any, found: SearchOutput, settings: dict[str, Any]) -> dict[str, list[Any]]:
+    previous = torch.arange(found.parents.shape[1], device=found.parents.device) - 1
+    stops = stop_reasons(config, found, settings)
+    return {
         "num_nodes": found.num_nodes.tolist(),
         "num_branches": ((found.parents != previous) & found.node_mask).sum(dim=1).tolist(),
         "hit_cap": [stop == "max_nodes" for stop in stops],

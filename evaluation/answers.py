@@ -12,6 +12,7 @@ from .answerer import Answer, Answerer
 from .confidence import check_confidence
 from .explanations import check_can_explain
 from .prompts import store_prompts
+from .stepwise import StepwiseAnswerer
 
 
 def generate_answers(
@@ -82,7 +83,7 @@ def answer_prompts(
     check_integer("batch_size", batch_size, minimum=1)
     if explain:
         check_can_explain(model)
-    answerer = Answerer(
+    answerer = (StepwiseAnswerer if getattr(model.config, "steps_are_facts", False) else Answerer)(
         model, codec, batch_size, max_new_tokens, do_sample, num_votes, allowed_answers, num_beams, search_settings
     )
     with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:

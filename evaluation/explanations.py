@@ -67,13 +67,26 @@ def explain_answer(
         members: The words at which the answers of a set are mentioned. They take the place of those that the OT used.
     """
     model = without_peft(model)
+    answering = read_answer(model, prompt, answer, found)
+    if model.config.steps_are_facts:
+        # The nodes are those of the first step.
+        answering = answering.parts[0][1]
+    return explain_row(answering, answering.shares(model._head), 0, members)
+
+
+def read_answer(model: Any, prompt: list[int], answer: list[int], found: SearchOutput | None, **options: Any) -> Any:
+    """The `Answering` of one row, with the `answer` as its labels."""
     ids, labels = (
         torch.tensor([start + answer], device=model.device) for start in (prompt, [IGNORE_INDEX] * len(prompt))
     )
-    answering = model.model._run(Inputs(ids), {}, len(prompt), found, None, None, False, None, labels, slice(0))[1]
-    (shares,), words = answering.shares(model._head), answering.words
-    read, uses = words.facts.prompts[0], shares * words.importance[0] * answering.context.say
-    is_used, hashes = (uses >= _USED * uses.max()) & (uses > 0), words.hashes[0].tolist()
+    return model.model._run(Inputs(ids), options, len(prompt), found, None, None, False, None, labels, slice(0))[1]
+
+
+def explain_row(answering: Any, all_shares: torch.Tensor, row: int, members: Iterable[int] = ()) -> Explanation:
+    """Of a `PointerAnswering`, with what its `shares` gave."""
+    words, found, shares = answering.words, answering.found.of_rows([row]), all_shares[row]
+    read, uses = words.facts.prompts[row], shares * words.importance[row] * answering.context.say[row]
+    is_used, hashes = (uses >= _USED * uses.max()) & (uses > 0), words.hashes[row].tolist()
     # Of a word's mentions, one is enough.
     order = shares.argsort()
     used = list(members) or {hashes[word]: word for word in order[is_used[order]].tolist()}.values()
@@ -84,13 +97,13 @@ def explain_answer(
         for word in used
         for channel in (LOUDER * weights[word] >= weights[word].max()).nonzero()[:, 0].tolist()
     ]
-    facts, questions = found.facts[0].tolist(), set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
+    facts, questions = found.facts[0, found.node_mask[0]].tolist(), set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
     proof = _proof(ends, found.word_flows[0].tolist(), facts, questions)
 
     cited = [facts[node] for node in proof]
     by_node = shares.new_zeros(len(facts)).index_add(0, found.word_sources[0].clamp_min(0), shares)
     loudest = dict[int, int]()
-    for node in found.path_log_probs[0].argsort(descending=True, stable=True).tolist():
+    for node in found.path_log_probs[0, : len(facts)].argsort(descending=True, stable=True).tolist():
         loudest.setdefault(facts[node], node)
     nodes = (
         loudest

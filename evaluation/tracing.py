@@ -126,12 +126,13 @@ def _fill_pointer_trace(
 
     halt = trace.nodes[trace.num_nodes].step or 0
     cited = explain_answer(model, prompt_ids, answers[halt], outputs[halt])
-    options: dict[str, Any] = {name: getattr(settings, name) for name in ("utility_threshold", "max_nodes")}
-    options["nodes_per_step"] = settings.nodes_per_step if searcher.shared() is None else settings.shared_nodes_per_step
-    stored = {"ids": prompt_ids, "unknown_words": [], "marks": []}
-    (checked,) = answer_prompts(model, codec, [stored], [0], explain=True, max_new_tokens=length, **options)
-    # A trace holds one answer, and no set.
-    cited = cited if checked.answers else cited.citing(checked.cited_facts)
+    if not model.config.steps_are_facts:
+        width = settings.nodes_per_step if searcher.shared() is None else settings.shared_nodes_per_step
+        options: dict[str, Any] = {name: getattr(settings, name) for name in ("utility_threshold", "max_nodes")}
+        stored, options["nodes_per_step"] = {"ids": prompt_ids, "unknown_words": [], "marks": []}, width
+        (checked,) = answer_prompts(model, codec, [stored], [0], explain=True, max_new_tokens=length, **options)
+        # A trace holds one answer, and no set.
+        cited = cited if checked.answers else cited.citing(checked.cited_facts)
     trace.path, trace.explanation = list(cited.premises), [fact_text(searcher, prompt, fact) for fact in cited.facts]
     for index, premises in cited.premises.items():
         trace.nodes[index].premises = premises

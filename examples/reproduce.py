@@ -10,13 +10,13 @@ recipe has changed since it was made, the command stops and names the change.
 import argparse
 from pathlib import Path
 
-from reproduce import backbones, shared_facts
+from reproduce import backbones, plans, shared_facts
 from reproduce.beyond_paths import beyond_runs
 from reproduce.default_recipe import MINUTES, babi_runs, default_runs, prosqa_runs, timed
 from reproduce.english_model import english_runs
 from reproduce.harder_files import harder_runs
 from reproduce.own_tasks import ablation_runs, chains_runs, comparison_runs, strategy_runs
-from reproduce.public_benchmarks import blocksworld_runs, maths_runs
+from reproduce.public_benchmarks import maths_runs
 from reproduce.runner import complete
 from reproduce.tables import by_hops, plans_by_length, table
 from reproduce.tree import tree_runs
@@ -24,7 +24,7 @@ from reproduce.varied_text import text_runs
 
 # These share their runs.
 DEFAULT_TABLES = ("default", "babi", "prosqa", "tree")
-TIMED_TABLES = ("backbones", "beyond", "harder", "metaqa", "packages", "text", *DEFAULT_TABLES)
+TIMED_TABLES = ("backbones", "beyond", "blocksworld", "ferry", "harder", "metaqa", "packages", "text", *DEFAULT_TABLES)
 
 
 def main() -> None:
@@ -35,6 +35,7 @@ def main() -> None:
         "comparison": comparison_runs,
         "strategies": strategy_runs,
         "english": lambda: english_runs(root),
+        "ferry": lambda: plans.ferry_runs(root, args.minutes or plans.MINUTES),
         "tree": lambda: tree_runs(root, args.jobs, minutes, args.only),
     }
     public = {
@@ -44,7 +45,7 @@ def main() -> None:
         "beyond": lambda data: beyond_runs(data, root, minutes),
         "harder": lambda data: harder_runs(data, root, minutes),
         "prosqa": lambda data: prosqa_runs(data, root),
-        "blocksworld": blocksworld_runs,
+        "blocksworld": lambda data: plans.blocksworld_runs(data, root, args.minutes or plans.MINUTES),
         "maths": maths_runs,
         "metaqa": lambda data: shared_facts.metaqa_runs(data, root, args.minutes),
         "packages": lambda data: shared_facts.package_runs(data, root, args.minutes),

@@ -4,7 +4,7 @@ from .common import WORDING, PromptSample, common_words, label_words
 from .corpus import Corpus
 from .hashing import find_sorted, name_hash, ranges, runs_of, word_hash
 from .index import WordIndex, spread
-from .lexicon import Lexicon, Prompt
+from .lexicon import STEPS_MARK, Lexicon, Prompt
 from .roots import Role, find_roles
 from .shared import SharedFacts
 from .stand_ins import PRONOUNS, likenesses
@@ -13,6 +13,7 @@ from .text import FACT_LENGTH, Fact, cut_facts, cut_words, word_key
 __all__ = [
     "FACT_LENGTH",
     "PRONOUNS",
+    "STEPS_MARK",
     "WORDING",
     "Corpus",
     "Fact",

@@ -10,7 +10,7 @@ from .text import cut_facts, word_key
 # A quieter word is wording, and so is no part of a name.
 WORDING = 0.3
 # No word is quieter, since one that every prompt has may still be the name that they all ask about.
-_QUIETEST = 0.25
+QUIETEST = 0.25
 _SAMPLE_SIZE, _LEAST_SHARE, _SMOOTHING, _SHARPNESS = 256, 0.2, 0.25, 6
 # A word of the answers is a label if so many of their prompts lack it, and this share of them.
 _FEWEST_LACKING, _LEAST_LACKING = 3, 0.05
@@ -43,7 +43,7 @@ def common_words(prompts: Iterable[str], min_rows: int = 1) -> dict[str, list[fl
     repeated = [rarity[word] for each in counts for word, count in each.items() if count > 1]
     usual = fmean(repeated or [_SMOOTHING])
     return {
-        word: [round(count / len(counts), 2), round(min(max((rarity[word] / usual) ** _SHARPNESS, _QUIETEST), 1), 2)]
+        word: [round(count / len(counts), 2), round(min(max((rarity[word] / usual) ** _SHARPNESS, QUIETEST), 1), 2)]
         for word, count in sorted(rows.items())
         if count >= max(min_rows, _LEAST_SHARE * len(counts))
     }

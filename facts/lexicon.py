@@ -14,15 +14,17 @@ from tokenizers import Tokenizer
 from tokenizers.decoders import DecodeStream
 
 from .brackets import find_pairs, split_brackets
-from .common import WORDING
+from .common import QUIETEST, WORDING
 from .corpus import Corpus
 from .hashing import word_hash
 from .roots import Role, find_roles
 from .stand_ins import antecedents
-from .text import Fact, cut_facts, word_key
+from .text import Fact, cut_facts, ends_step, word_key
 
 # So many prompts of up to so many tokens are kept, and a few longer ones.
 KEPT_PROMPTS, SHORT_PROMPT, _KEPT_LONG_PROMPTS = 2**14, 2**10, 8
+# Among a prompt's token ids, this stands before the finished steps of its answer.
+STEPS_MARK = -1
 # Stands for a prompt that has no word.
 NO_FACT = Fact(0, 0, ["\ufffd"], [0], 0, False)
 
@@ -89,6 +91,7 @@ class Lexicon:
         self._read_long = lru_cache(_KEPT_LONG_PROMPTS)(self._read)
         self.forms, self.token_for = lru_cache(2**16)(self._forms), lru_cache(2**16)(self._find_token)
         self.packed_forms = lru_cache(2**16)(self._packed_forms)
+        self._may_end_step, self._ends_step = lru_cache(2**16)(self._is_mark), lru_cache(2**12)(self._is_whole_step)
         self._ids = lru_cache(16)(lambda text: self._tokenizer.encode(text, add_special_tokens=False).ids)
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -114,6 +117,20 @@ class Lexicon:
         """Each token's part of the text. A character of several tokens goes to the last of them."""
         stream, tokenizer, specials = DecodeStream(skip_special_tokens=False), self._tokenizer, self._specials
         return [specials.get(token, piece) for token in ids for piece in [stream.step(tokenizer, token) or ""]]
+
+    def step_starts(self, prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
+        """0, and each number of the `answer`'s tokens after which a step is finished. No later token changes one."""
+        starts, packed = [0], array("i", prompt).tobytes()
+        for end, token in enumerate(answer, start=1):
+            if self._may_end_step(token) and self._ends_step(packed, tuple(answer[starts[-1] : end])):
+                starts.append(end)
+        return starts
+
+    def _is_mark(self, token: int) -> bool:
+        return token not in self._specials and not self._tokenizer.decode([token]).strip(" ").isalnum()
+
+    def _is_whole_step(self, prompt: bytes, step: tuple[int, ...]) -> bool:
+        return ends_step(self._tokenizer.decode(step), self._tokenizer.decode(array("i", prompt).tolist()))
 
     def read(
         self, ids: Sequence[int], fact_length: int, brackets_are_facts: bool = False, pronouns: str = ""
@@ -153,9 +170,16 @@ class Lexicon:
         )
 
     def _read(self, packed: bytes, fact_length: int, brackets_are_facts: bool, pronouns: str) -> Prompt:
-        text, ends = self.spell(array("i", packed))
-        order, pairs = self._cut(text, fact_length, brackets_are_facts)
+        ids = array("i", packed)
+        mark = ids.index(STEPS_MARK) if STEPS_MARK in ids else len(ids)
+        (own, ends), (steps, later) = self.spell(ids[:mark]), self.spell(ids[mark + 1 :])
+        text, ends = own + steps, [*ends, *(len(own) + end for end in [0, *later] * bool(later))]
+        order, pairs = self._cut(own, steps, fact_length, brackets_are_facts)
         prompt = self.prompt_of(order, text, ends)
+        if steps:
+            # The wording of steps is as common as that of prompts, though no prompt has it.
+            is_label = np.array([word_key(each) in self.labels for each in prompt.spellings])[prompt.words[:, 0]]
+            prompt.commonness[is_label & (prompt.words[:, 3] > mark) & (prompt.commonness[:, 0] == 0)] = 1, QUIETEST
         shares, loudness = prompt.commonness.T
         prompt.stand_ins = antecedents([fact for _, fact in order], loudness >= WORDING, shares > 0, pronouns)
         if pairs:
@@ -165,10 +189,15 @@ class Lexicon:
             prompt.words[:, 1], prompt.commonness[openings >= 0, 1] = np.unique(keys, return_inverse=True)[1], 1
         return prompt
 
-    def _cut(self, text: str, most: int, brackets_are_facts: bool) -> tuple[list[tuple[Role, Fact]], dict[int, int]]:
+    def _cut(
+        self, text: str, steps: str, most: int, brackets_are_facts: bool
+    ) -> tuple[list[tuple[Role, Fact]], dict[int, int]]:
         """The facts with their roles, the questions last, and the brackets that link them."""
-        facts = cut_facts(text, len(text) if brackets_are_facts else most) or [NO_FACT]
+        longest = len(text + steps) if brackets_are_facts else most
+        facts = cut_facts(text, longest) or [NO_FACT]
         roles = find_roles(facts, lambda word: self.token_for(word_key(word)) >= 0)
+        if done := steps and cut_facts(" " * len(text) + steps, longest, lists=False):
+            facts, roles = [*facts, *done], [*roles, *[Role.PLAIN] * (len(done) - 1), Role.END]
         found, pairs = list(zip(roles, facts, strict=True)), dict[int, int]()
         if brackets_are_facts:
             pairs = {start: opening for fact in facts for start, opening in find_pairs(fact).items()}

@@ -29,6 +29,7 @@ _COMMA = regex.compile(r"(?<!\d)[,;]|[,;](?!\d)|[\uff0c\uff1b\u3001]")
 _WORD = regex.compile(r"(?wV1)\S+?\b(?:(?<=\pL)[-\u2010\u2011]\w+?\b|(?<=\d)[-\u2010\u2011]\pL\w*?\b)*|\S")
 _POSSESSIVE = regex.compile(r"(?i)(.+)(['\u2019]s)")
 _NO_WORD = regex.compile(r"[\p{Quotation_Mark}\p{STerm}\p{Cf}`\u2026\u00bf\u00a1]+")
+_WORD_CHARACTER = regex.compile(r"\w")
 _PLAIN_MARKS = str.maketrans("\u2019\u02bc\u2010\u2011", "''--")
 
 
@@ -72,6 +73,22 @@ def cut_facts(text: str, fact_length: int = FACT_LENGTH, lists: bool = True) -> 
         for first, last, words, starts in _pieces(text, start, end, fact_length):
             facts.append(Fact(first, last, words, starts, number, asks))
     return facts
+
+
+def ends_step(text: str, prompt: str) -> bool:
+    """Whether the start of an answer's step is a whole line or sentence, judged without what comes after it.
+
+    A full stop ends none where the `prompt` goes on from it without a space, as in `3.5` or `example.org`.
+    """
+    if not _WORD_CHARACTER.search(text):
+        return False
+    if "\n" in text.lstrip():
+        return True
+    last = max((stop for stop in _STOP.finditer(text)), key=lambda stop: stop.start(), default=None)
+    if last is None or text[last.end() :].strip() or _ABBREVIATION.match(text, last.start()):
+        return False
+    is_marker = regex.fullmatch(rf"\s*{_MARKER}", f"{text} ")
+    return not (is_marker or regex.search(rf"(?<!\w){regex.escape(text.split()[-1])}\w", prompt))
 
 
 def _unwrapped(paragraph: str) -> str:

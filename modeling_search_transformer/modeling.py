@@ -91,7 +91,7 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         """Search, then run the OT. The arguments are those of `search`, and these:
 
         Args:
-            search_output: Nodes to use in place of a search.
+            search_output: Nodes to use in place of a search. With `steps_are_facts`, of the first step's.
             cache: Empty, it is filled. Filled, it stands for the prompt, the nodes and the answer so far.
         """
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
@@ -132,7 +132,8 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
         continuing = is_filled(cache)
         if continuing and self.training and torch.is_grad_enabled() and self.is_activation_checkpointing:
             raise ValueError("Gradient checkpointing would write to the cache twice. Run the whole row without one.")
-        if (given := given_options(options)) and (continuing or found is not None):
+        searches = found is None or self.config.steps_are_facts
+        if (given := given_options(options)) and (continuing or not searches):
             raise ValueError(f"`{min(given)}` has no effect, because the nodes are already given. Leave it out.")
         present, marker = inputs.masks(self.config, continuing)
         kind, clip, nodes = self.searcher.answering, None, found
@@ -147,13 +148,13 @@ class SearchTransformerModel(SearchTransformerPreTrainedModel):
             boundary = {"random_split": self.training, "require_boundary": self.training and torch.is_grad_enabled()}
             layout = find_layout(present, marker, prompt_length=prompt_length, labels=labels, **boundary)
             check_lengths(self.config, layout.prompt_length, layout.length)
-            settings = SearchSettings(self.config, self.training, **given) if found is None else None
+            settings = SearchSettings(self.config, self.training, **given) if searches else None
             if found is not None:
                 self._check_nodes(found, len(present))
             is_cached, clip = bool(use_cache) or cache is not None, NodeGradientClip(self)
             search = partial(self._search, settings=settings, clip=clip)
             answering = kind.start(self, Call(inputs, layout, found, search, keep, all_layers, is_cached, remembered))
-            if settings is not None:
+            if settings is not None and found is None:
                 nodes = for_gathering(answering.found, self.searcher, int(settings.largest_budget) + 1)
             if is_cached:
                 cache = answering.fill(cache)

@@ -107,7 +107,9 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             self.training_summary = None
             if answers is None and search_output is None and not is_filled(cache) and options.get("max_nodes") is None:
                 options["max_nodes"] = self.model.searcher.budget_for_one_answer()
-        elif search_output is None and not is_filled(cache):
+            # The loss needs a few steps of each answer, and the logits would need them all.
+            skip_logits = skip_logits or (self.config.steps_are_facts and labels is not None)
+        elif (search_output is None or self.config.steps_are_facts) and not is_filled(cache):
             options = self._with_generation_defaults(options)
         keep = kept_columns(logits_to_keep, skip_logits)
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)

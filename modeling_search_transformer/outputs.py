@@ -64,6 +64,9 @@ class SearchOutput(ModelOutput):
     word_sources: torch.Tensor = None  # type: ignore[assignment]
     word_flows: torch.Tensor = None  # type: ignore[assignment]
 
+    def of_rows(self, rows: torch.Tensor | list[int] | slice) -> "SearchOutput":
+        return SearchOutput(**{name: values[rows] for name, values in self.items()})
+
 
 @dataclass
 class SearchModelOutput(ModelOutput):

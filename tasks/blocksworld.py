@@ -11,7 +11,7 @@ from .base import Example, Task
 from .planbench import PLANBENCH_CHECKSUMS
 from .planning import Action, Goal, State, canonical_form, random_state, random_walk, reaches_goal, shortest_plan
 
-_COLOURS = ("red", "blue", "orange", "yellow", "white", "magenta", "black", "cyan", "green", "violet")
+_COLOURS = ("red", "blue", "orange", "yellow", "white", "magenta", "black", "cyan", "green", "violet", "silver", "gold")
 # Small problems draw from this many colours too, so that a model knows those of a larger one than it trained on.
 _COMMON_COLOURS = 7
 _MAX_DRAWS = 100_000

@@ -6,6 +6,7 @@ from .belongings import Belongings
 from .blocksworld import Blocksworld
 from .chains import Chains
 from .countdown import Countdown
+from .ferry import Ferry
 from .listops import ListOps
 from .maintainers import Maintainers
 from .prosqa import ProsQA
@@ -25,6 +26,7 @@ _TASKS: dict[str, Task] = {
     "maintainers": Maintainers(),
     "belongings": Belongings(),
     "blocksworld": Blocksworld(),
+    "ferry": Ferry(),
     "simplelogic": SimpleLogic(),
     "listops": ListOps(),
     "countdown": Countdown(),

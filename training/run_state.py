@@ -19,6 +19,7 @@ class RunState(TrainerCallback, ExportableState):
     Attributes:
         settings: What must not change between a run's start and its resumption.
         cpu_seconds: Spent in training steps, drawing their rows included, evaluation and saving not.
+        spent_seconds: What `cpu_seconds` starts at.
         convergence: The validation scores so far, if they decide when the run ends.
         owes_checkpoint: The last checkpoint's folder was taken, so the next step is saved.
         first_step: Steps that were done before this call of `train`.
@@ -30,7 +31,7 @@ class RunState(TrainerCallback, ExportableState):
         self.curriculum: Curriculum | None = None
         self.convergence: Convergence | None = None
         self.settings: dict[str, Any] = {}
-        self.cpu_seconds = 0.0
+        self.cpu_seconds = self.spent_seconds = 0.0
         self.owes_checkpoint = False
         self.first_step = 0
         self.is_training = self.is_validating = False

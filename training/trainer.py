@@ -51,6 +51,8 @@ logger = logging.get_logger(f"transformers.{__name__}")
 _SURVEY_ROWS = 256
 # So many validation rows are scored for the progress bar alone. That adds a few percent to the time of a run.
 _GLANCE_ROWS = 100
+# An answer in steps costs about this many times as much, and so is scored that much less often.
+_SEARCHES_OF_A_PLAN = 10
 # Further tokens for an answer, since a new name that it copies is spelled letter by letter.
 _SPELLED_NAMES = 32
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
@@ -151,7 +153,7 @@ class SearchTrainer(ResumingTrainer):
 
     def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
-        self._run.cpu_seconds, self._run.owes_checkpoint, self._glanced_at = 0.0, False, 0
+        self._run.cpu_seconds, self._run.owes_checkpoint, self._glanced_at = self._run.spent_seconds, False, 0
         model, is_whole = without_peft(self.model), not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         self._memory = None
         if is_whole and has_frozen_backbone(model):
@@ -384,7 +386,8 @@ class SearchTrainer(ResumingTrainer):
         """The accuracy on a few validation rows, in a run that would otherwise score none until its end."""
         args, rows, step = self.args, self.eval_dataset, self.state.global_step
         is_validated = args.eval_strategy != "no" or args.patience_steps is not None
-        if is_validated or isinstance(rows, dict) or not has_length(rows) or step < self._glanced_at + CHECK_STEPS:
+        pause = CHECK_STEPS * _SEARCHES_OF_A_PLAN ** getattr(self.model.config, "steps_are_facts", False)
+        if is_validated or isinstance(rows, dict) or not has_length(rows) or step < self._glanced_at + pause:
             return {}
         self._glanced_at, scores = step, self._score(spread_sample(rows, _GLANCE_ROWS))  # type: ignore[arg-type]
         return {VALIDATION_ACCURACY: scores["accuracy"]} if scores else {}

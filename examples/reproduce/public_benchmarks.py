@@ -21,7 +21,6 @@ from .runner import EXAMPLES, Run
 
 # What a baseline takes from the search's recipe, beside its training arguments.
 SHARED_KEYS = ("task", "tokenizer_kind", "tokenizer_phrases")
-SEVEN_BLOCKS = ("--task_size", 7, "--num_examples", 200, "--controls", False)
 
 
 def existing(folder: Path, name: str) -> Path:
@@ -73,30 +72,6 @@ def with_beams(scoring: list[Any], *counts: int) -> dict[str, list[Any]]:
 def commonest_answer(train_file: Path, test_file: Path) -> float:
     ((answer, _),) = Counter(row["completion"] for row in read_rows(train_file)).most_common(1)
     return fmean(row["completion"] == answer for row in read_rows(test_file))
-
-
-def planbench_files(data: Path) -> list[Path]:
-    files, task = [existing(data, name) for name in ("test.jsonl", "test_3_blocks.jsonl")], get_task("blocksworld")
-    for file in files:
-        if any(task.split_of(row) != "test" for row in read_rows(file)):
-            raise SystemExit(f"{file} has problems that training does not leave out. Use PlanBench's own.")
-    return files
-
-
-def blocksworld_runs(data: Path) -> list[Run]:
-    files, scoring = planbench_files(data), ["--task", "blocksworld", "--sweeps", False]
-    recipe, of_planbench = EXAMPLES / "blocksworld.yaml", [*scoring, "--test_file", files[0]]
-    others = {
-        "3 blocks": [*scoring, "--test_file", files[1], "--controls", False],
-        "7 blocks": [*scoring, *SEVEN_BLOCKS],
-    }
-    longer = [*of_planbench, "--controls", False, "--utility_threshold", 8, "--max_nodes", 256]
-    controlled = [*of_planbench, "--only_controls", "no_nodes", "one_beam", "shortcut"]
-    others |= with_beams(of_planbench, 4)
-    return [
-        Run("search", ["--config", recipe], controlled, also={"a longer search": longer, **others}),
-        Run("plain", partial(plain_flags, recipe), of_planbench, also=others, follows="search"),
-    ]
 
 
 def maths_runs(data: Path) -> list[Run]:

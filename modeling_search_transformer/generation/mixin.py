@@ -77,7 +77,8 @@ class SearchGenerationMixin(StacksGenerationMixin):
             allowed_answers: Write one of these and nothing else. Texts, with `tokenizer`, or lists of token ids.
         """
         options = given_options({name: kwargs.pop(name, None) for name in SEARCH_OPTIONS})
-        if (given := [*options, *["num_votes"] * bool(num_votes != 1)]) and search_output is not None:
+        in_steps = self.config.steps_are_facts
+        if (given := [*(() if in_steps else options), *["num_votes"] * bool(num_votes != 1)]) and search_output:
             raise ValueError(f"`{min(given)}` has no effect, because `search_output` is given. Pass it to `search`.")
         arguments, used = prepare_generation(self, inputs, generation_config, logits_processor, prompt_length, kwargs)
         penalties = (getattr(each, "length_penalty", None) for each in (generation_config, self.generation_config))
@@ -86,13 +87,13 @@ class SearchGenerationMixin(StacksGenerationMixin):
         if checks and all(penalty is None for penalty in penalties):
             # By default beams are ranked by their mean score, and a longer answer would water a false step down.
             arguments.setdefault("length_penalty", 0.0)
-        if search_output is None:
+        if search_output is None or in_steps:
             options = self._with_generation_defaults(options, generation_config)
             options = voting_settings(self.config, options, num_votes)
             options.setdefault("node_selection", "sample" if used.do_sample else "argmax")
             if num_votes > 1:
                 _check_can_vote(used, kwargs)
-        else:
+        if search_output is not None:
             self.model._check_nodes(search_output, len(arguments["attention_mask"]))
 
         def answer(rows: slice | list[int]) -> Any:
@@ -105,13 +106,13 @@ class SearchGenerationMixin(StacksGenerationMixin):
                     if self.config.has_pointers and "max_nodes" not in options:
                         warn_of_cap(int(hit_cap(self.config, found, options).sum()), len(found.num_nodes))
                 else:
-                    found = SearchOutput(**{name: values[rows] for name, values in search_output.items()})
+                    found = search_output.of_rows(rows)
                 processors = LogitsProcessorList(arguments["logits_processor"])
                 if checks:
                     given = Inputs(prompts.get("input_ids"), prompts["attention_mask"], prompts.get("inputs_embeds"))
                     processors.append(AnswerCheck(self, given, prompts["prompt_length"]))
                 call = {**arguments, **prompts, "logits_processor": processors}
-                output = GenerationMixin.generate(self, **call, found=found)
+                output = GenerationMixin.generate(self, **call, found=found, later=options if in_steps else {})
             for cache in (getattr(output, "cache", None), kwargs.get("cache")):
                 stop_sharing(cache)
             return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
@@ -126,13 +127,16 @@ class SearchGenerationMixin(StacksGenerationMixin):
         return rejoin([answer(rows) for rows in groups], groups, used)
 
     def prepare_inputs_for_generation(  # type: ignore[override]
-        self: Any, input_ids: torch.Tensor, found: SearchOutput, inputs_embeds: Any = None, **kwargs: Any
+        self: Any, input_ids: Any, found: SearchOutput, later: dict[str, Any], inputs_embeds: Any = None, **kwargs: Any
     ) -> dict[str, Any]:
+        """`later` are the options of the searches after the first, which a filled cache remembers."""
         # `generate` takes `inputs_embeds` only if this signature names it.
         inputs = super().prepare_inputs_for_generation(input_ids, inputs_embeds=inputs_embeds, **kwargs)
-        if (copies := len(input_ids) // len(found.nodes)) > 1 and not is_filled(inputs.get("cache")):
+        if is_filled(inputs.get("cache")):
+            return inputs
+        if (copies := len(input_ids) // len(found.nodes)) > 1:
             found = SearchOutput(**{name: rows.repeat_interleave(copies, dim=0) for name, rows in found.items()})
-        return {**inputs, "search_output": found}
+        return {**inputs, **later, "search_output": found}
 
     def create_masks_for_generate(self, attention_mask: torch.Tensor | None = None, **_: Any) -> torch.Tensor | None:
         """For a static cache `generate` would build a 4D mask, which knows nothing of the nodes' slots."""

@@ -97,6 +97,8 @@ class SearchSettings:
 
     def _check_noise(self) -> None:
         noise, count = self.gumbel_noise, self.max_nodes
+        if noise is not None and self.config.steps_are_facts:
+            raise ValueError("`gumbel_noise` is for one search, and `steps_are_facts` makes several. Leave it out.")
         if noise is not None and not self.draws_noise:
             raise ValueError(f"The {self.node_selection!r} selection uses no `gumbel_noise`. Set `node_selection` too.")
         if noise is not None and not self.config.has_pointers and (noise.ndim != 3 or min(noise.shape[1:]) < count):

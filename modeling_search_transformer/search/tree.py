@@ -1,9 +1,11 @@
 """What the search loop needs of a batch's trees."""
 
 from abc import ABC, abstractmethod
+from collections.abc import Sequence
 from typing import Any, Self
 
 import torch
+from torch.nn.utils.rnn import pad_sequence
 
 from ..outputs import SearchOutput
 from .settings import SearchSettings
@@ -12,8 +14,19 @@ from .settings import SearchSettings
 class ByRow:
     """For a dataclass whose fields all have one entry for each row."""
 
-    def __getitem__(self, rows: torch.Tensor) -> Self:
+    def __getitem__(self, rows: torch.Tensor | slice) -> Self:
         return type(self)(**{name: None if value is None else value[rows] for name, value in vars(self).items()})
+
+    @classmethod
+    def joined(cls, rows: Sequence[Self]) -> Self:
+        """Of batches of one row each. Their second axes are padded with zeros."""
+
+        def join(values: list[Any]) -> Any:
+            if not isinstance(values[0], torch.Tensor):
+                return values[0] and values[0].joined(values)
+            return torch.cat(values) if values[0].ndim == 1 else pad_sequence([each[0] for each in values], True)
+
+        return cls(**{name: join([getattr(row, name) for row in rows]) for name in vars(rows[0])})
 
 
 class TreeBase(ABC):

@@ -2,7 +2,9 @@
 
 import json
 import random
+import re
 from collections import Counter
+from pathlib import Path
 
 import pytest
 
@@ -88,6 +90,23 @@ def test_the_blocksworld_verifier_agrees_with_unified_planning():
                 assert valid == (status == ValidationResultStatus.VALID), (example.prompt, plan)
                 verdicts[valid, plan is right] += 1
     assert verdicts[True, True] == 50 and verdicts[True, False] > 10 and verdicts[False, False] > 200
+
+
+def test_the_ferry_verifier_agrees_with_unified_planning(monkeypatch):
+    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    from reproduce.ferry_validator import is_valid
+
+    task, rng, verdicts = get_task("ferry"), random.Random(0), Counter()
+    for example in task.held_out("train", 30):
+        plan = [f"{each}." for each in example.completion[:-1].split(". ")]
+        at, names = rng.randrange(len(plan)), re.findall(r"(?:The|in) ([A-Z]\w+)", example.prompt)
+        renamed = re.sub(r"(?<= )[A-Z]\w+", lambda name: rng.choice([name[0], *names[:3]]), plan[at])  # noqa: B023
+        for changed in ([plan[at]], [], [renamed], [rng.choice(plan), plan[at]], [plan[at], rng.choice(plan)]):
+            text = " ".join([*plan[:at], *changed, *plan[at + 1 :]])
+
+            assert task.score(example, text) == is_valid(example.prompt, text), (example.prompt, text)
+            verdicts[task.score(example, text)] += 1
+    assert verdicts[True] >= 30 and verdicts[False] > 80
 
 
 @pytest.mark.parametrize("name", ["chain_sum", "leg_counting", "countdown", "family_relationships"])

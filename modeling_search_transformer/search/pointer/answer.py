@@ -115,12 +115,12 @@ class PointerAnswering(Continuing):
         if summary is None:
             self._read_prompts(self.context, ids, call)
         self._answer = ids.gather(1, tail).masked_fill(~layout.tail_mask, -1)[:, 1:]
-        self._summary, self._all_layers = None if summary is None else gather_tokens(summary, tail), call.all_layers
+        self._summary, self.all_layers = None if summary is None else gather_tokens(summary, tail), call.all_layers
 
     @cached_property
     def writing(self) -> Writing:  # type: ignore[override]
         """Not needed where the loss is for another of a row's answers."""
-        return Writing(self.model, self.context, self._answer, self._summary, self._all_layers)
+        return Writing(self.model, self.context, self._answer, self._summary, self.all_layers)
 
     def _read_prompts(self, context: Context, ids: torch.Tensor, call: Call) -> None:
         """An OT that does not read the prompt takes each of its tokens alone, and only if their states are needed."""
@@ -128,12 +128,12 @@ class PointerAnswering(Continuing):
         needs_head = call.all_layers or layout.needs_head(call.keep)
         if not (needs_head or model.config.output_reads_prompt):
             return
-        head = through(model.token_mixing, through(model.embed_tokens, ids[:, : layout.head_mask.shape[1]]))
         if model.config.output_reads_prompt:
+            head = through(model.token_mixing, through(model.embed_tokens, ids[:, : layout.head_mask.shape[1]]))
             keys_values, layers = model.output.encode(head, states=needs_head, all_layers=call.all_layers)
             context.add_prompts(keys_values, ids, layout, model.config.output_mixing_width)
         else:
-            layers = model.output.run(head, ids.new_zeros(1, 1), _attend_to_itself, call.all_layers)
+            layers = read_alone(model, ids[:, : layout.head_mask.shape[1]], call.all_layers)
         self.layers = list(layers)
 
     @classmethod
@@ -163,7 +163,7 @@ class PointerAnswering(Continuing):
         if model.config.corrects_backbone:
             layers = list(continue_from_cache(model, inputs.embed(model), real, cache, all_layers))
         ids, is_real, states, rows = add_answer_slots(cache, inputs.token_ids(model), real, *layers[-1:])
-        live = _are_live(model.config, ids, is_real) | bool(layers or all_layers)
+        live = are_live(model.config, ids, is_real) | bool(layers or all_layers)
         ids, is_real, real, rows = ids[live], is_real[live], real[live], rows[live]
         (slots, mask), context = true_columns(is_real), cache._drafts.context(rows)
         result = Continuing(layers, torch.arange(real.shape[1], device=real.device).expand_as(real))
@@ -199,7 +199,7 @@ class PointerAnswering(Continuing):
             # A set is whole only when nothing new is heard, so no node is reason to halt.
             chances = log_probs.exp() * ~is_set
             prices = torch.where(is_set, price_of_sets(reached, logits), price_of_answers(chances))
-        count = (self.layout.labels != IGNORE_INDEX).sum(dim=1)  # type: ignore[union-attr]
+        count = (self.layout.labels != IGNORE_INDEX).sum(dim=1).clamp_min(1)  # type: ignore[union-attr]
         losses = self._with_utility(-(total + log_probs) / count, chances, is_likeliest, shares)
         if self.tree is not None and self.words.shared is not None:
             losses["loss"] = losses["loss"] + prices * self.tree.messages.costs() / count
@@ -269,7 +269,7 @@ class PointerAnswering(Continuing):
         return {"loss": loss, "lm_loss": lm, "utility_loss": utility, "answer_correct": correct}
 
 
-def _are_live(config: Any, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
+def are_live(config: Any, ids: torch.Tensor, real: torch.Tensor) -> torch.Tensor:
     """`generate` pads the rows that have ended. Reading that on would make each of them cost as much as the longest."""
     if config.pad_token_id is None or config.eos_token_id is None:
         return torch.ones_like(real[:, 0])
@@ -280,6 +280,11 @@ def _are_live(config: Any, ids: torch.Tensor, real: torch.Tensor) -> torch.Tenso
 
 def _ids(model: Any, inputs: Inputs, layout: Layout) -> torch.Tensor:
     return inputs.token_ids(model).gather(1, layout.columns)
+
+
+def read_alone(model: Any, ids: torch.Tensor, all_layers: bool) -> tuple[torch.Tensor, ...]:
+    """The OT's states of tokens that see no other, each (batch, length, hidden_size)."""
+    return model.output.run(through(model.embed_tokens, ids), ids.new_zeros(1, 1), _attend_to_itself, all_layers)
 
 
 def _attend_to_itself(layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, *_: float) -> Any:

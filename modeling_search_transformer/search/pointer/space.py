@@ -11,6 +11,7 @@ from torch import nn
 from ...blocks.stack import through
 from ...configuration import SearchTransformerConfig
 from ...facts import Corpus, Lexicon, Prompt, Role, SharedFacts
+from ..answering import Answering
 from ..loop import ActionSpace
 from ..noise import draw_noise
 from ..settings import SearchSettings, draw_node_budget
@@ -24,6 +25,7 @@ from .output import NodeReader
 from .prompts import Facts, add_up_by
 from .reading import WordReading, Words
 from .sources import Sources
+from .stepwise import StepwiseAnswering
 from .transition import FactTransition, Readings
 from .tree import FactTree
 from .vocabulary import Vocabulary
@@ -56,7 +58,6 @@ class FactMemory:
 class PointerSpace(ActionSpace):
     """`docs/pointer.md` explains the method."""
 
-    answering = PointerAnswering
     shared_inputs: tuple[str, ...] = ("reading",)
     _shared: SharedFacts | None = None
     _encoder: TextEncoder | None = None
@@ -67,6 +68,10 @@ class PointerSpace(ActionSpace):
         self.expansion, self.transition, self.reader = FactExpansion(config), FactTransition(config), NodeReader(config)
         if config.corrects_backbone:
             self.backbone, self.shared_inputs = BackboneBridge(config), ("reading", "backbone.to_words")
+
+    @property
+    def answering(self) -> type[Answering]:  # type: ignore[override]
+        return StepwiseAnswering if self.config.steps_are_facts else PointerAnswering
 
     @property
     def is_learning(self) -> bool:
@@ -97,6 +102,8 @@ class PointerSpace(ActionSpace):
         return through(layer, encoder.read_facts(facts, self._shared, first).to(next(layer.parameters()).dtype))
 
     def use_facts(self, corpus: Corpus | None) -> None:
+        if corpus is not None and self.config.steps_are_facts:
+            raise ValueError("A model with `steps_are_facts` cannot search shared facts. Put the facts in its prompts.")
         self._shared = None if corpus is None else SharedFacts(corpus, self.lexicon(), self.config.fact_length)
 
     def shared(self) -> SharedFacts | None:
