@@ -65,6 +65,4 @@ def pointer_recipe(args: SearchTrainingArguments, has_rows: bool) -> dict[str, A
     has_order = args.num_train_epochs > 0 or args.curriculum_column or args.train_sampling_strategy != "random"
     if has_rows and args.curriculum and not has_order:
         recipe["short_first_steps"] = SHORT_FIRST_STEPS
-    if args.curriculum:
-        recipe["one_wording_steps"] = SHORT_FIRST_STEPS
     return recipe

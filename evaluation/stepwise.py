@@ -51,11 +51,11 @@ class StepwiseAnswerer(Answerer):
     def _with_facts(self, answer: Answer, steps: list[Any], part: Any) -> Answer:
         """The whole answer cites the prompt's facts that any step does."""
         shares, reads = part.shares(without_peft(self.model)._head), part.words.facts.prompts
-        own, cited, told = reads[0].facts, dict[int, None](), []
+        own, cited, told = range((reads[0].facts[:, 1] != Role.QUESTION).sum()), dict[int, None](), []
         for row, (step, read) in enumerate(zip(steps, reads, strict=True)):
             facts = explain_row(part, shares, row).facts
             # The steps are numbered after the prompt's other facts, and before its questions, which are never cited.
-            cited |= dict.fromkeys(fact for fact in facts if fact < (own[:, 1] != Role.QUESTION).sum())
+            cited |= dict.fromkeys(fact for fact in facts if fact in own)
             if text := self.codec.decode_answer(list(step.tokens)).strip():
                 told.append((text, tuple(fact_text(self.searcher, read, fact) for fact in facts)))
         return replace(
@@ -63,7 +63,7 @@ class StepwiseAnswerer(Answerer):
             steps=tuple(told),
             explanation=tuple(fact_text(self.searcher, reads[0], fact) for fact in cited),
             cited_facts=tuple(cited),
-            other_facts=tuple(fact for fact, role in enumerate(own[:, 1]) if role != Role.QUESTION and fact not in cited),
+            other_facts=tuple(fact for fact in own if fact not in cited),
         )
 
     def explained(self, prompts: Sequence[Mapping[str, Any]], drafts: list[Draft]) -> Iterator[Answer]:

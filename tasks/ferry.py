@@ -7,7 +7,7 @@ from typing import Any
 
 from .base import Example, Task, check_size
 
-_CARS = "Audi Buick Dacia Fiat Ford Honda Jeep Kia Lada Lancia Mazda Nissan Opel Saab Seat Skoda Tesla Volvo".split()
+_CARS = "Audi Buick Dacia Fiat Ford Honda Jeep Kia Lada Lancia Mazda Nissan Opel Saab Seat Skoda Tesla Volvo"
 _PORTS = "Bari Bergen Brest Cadiz Calais Cork Dover Genoa Hull Kiel Lisbon Malaga Oslo Patras Riga Split Turku Visby"
 
 _ACTIONS = {"sail": "Sail from {} to {}.", "load": "Load the {} at {}.", "unload": "Unload the {} at {}."}
@@ -31,8 +31,8 @@ class Ferry(Task):
     min_size = 2
 
     def sample(self, rng: random.Random, difficulty: int, size: int = default_size) -> Example:
-        check_size("ferry", difficulty, size, len(_CARS))
-        cars, ports = rng.sample(_CARS, size), rng.sample(_PORTS.split(), max(size, 2))
+        check_size("ferry", difficulty, size, len(_CARS.split()))
+        cars, ports = rng.sample(_CARS.split(), size), rng.sample(_PORTS.split(), max(size, 2))
         ferry, start = rng.choice(ports), {car: rng.choice(ports) for car in cars}
         moving = rng.sample(cars, difficulty)
         goal = {
@@ -50,7 +50,7 @@ class Ferry(Task):
         return _plan(*read_problem(example["prompt"]))
 
     def texts(self, size: int) -> Iterable[str | Mapping[str, Any]]:
-        return [*super().texts(size), " ".join(["The", *_CARS, _PORTS])]
+        return [*super().texts(size), f"The {_CARS} {_PORTS}"]
 
 
 def read_problem(prompt: str) -> tuple[str, Places, Places]:

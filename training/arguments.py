@@ -72,9 +72,6 @@ class SearchTrainingArguments(TrainingArguments):
     short_first_steps: int = _field(
         0, "Start with the shortest rows, and widen to all within this many steps, or within half of the run."
     )
-    one_wording_steps: int = _field(
-        0, "A curriculum, or `short_first_steps`, favours one wording of the question until it is learned, or so long."
-    )
     overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
     pretrained_learning_rate: float | None = _field(
         None, "The peak rate of a converted model's pretrained parts. By default 5e-5, or 5e-4 with adapters."

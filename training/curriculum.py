@@ -10,17 +10,13 @@ from typing import Any
 from ..data.rows import place_of
 from ..tasks import Task
 from .arguments import SearchTrainingArguments
-from .wording import Wording, first_wording
 
 # Share of the draws that go to the newest level, on top of its even share.
 _NEWEST_SHARE = 0.3
 # The running accuracy forgets with each row and not with each step, so that the batch size does not matter.
 _MEMORY_IN_ROWS = 200
 # `ShortFirst` starts with this share of the rows, but not with so few that they would be learned by heart.
-# A search that starts with one wording stays on those rows for longer, and so needs more.
-_FIRST_SHARE, _FEWEST_ROWS, _FEWEST_OF_A_WORDING = 0.1, 500, 2000
-# The first wording is found among so many draws. A row is drawn at most so often until it has that wording.
-_WORDING_ROWS, _MOST_DRAWS = 400, 100
+_FIRST_SHARE, _FEWEST_ROWS = 0.1, 500
 
 
 class Curriculum(ABC):
@@ -28,39 +24,22 @@ class Curriculum(ABC):
 
     Attributes:
         level: The newest level that is open.
-        accuracy, wording_accuracy: Running accuracy on that level, and on the first wording.
+        accuracy: Running accuracy on that level.
     """
 
     def __init__(self, num_levels: int, threshold: float, seed: int, level: int = 1) -> None:
         self.num_levels, self.threshold, self.seed = num_levels, threshold, seed
-        self.level, self.accuracy, self.wording_accuracy = level, 0.0, 0.0
-        self._wording: Wording | None = None
-        self._wording_progress: Callable[[int], float] = lambda _: 1.0
-        self._wording_share = 0.0
-
-    def start_with_one_wording(self, progress: Callable[[int], float], num_rows: float) -> None:
-        """Favour it, less and less as the `progress` of a step's number nears 1. No level opens meanwhile."""
-        rows = [self._draw(random.Random(f"{self.seed} wording {index}"), True)[0] for index in range(_WORDING_ROWS)]
-        self._wording, self._wording_progress = first_wording(rows, num_rows), progress
+        self.level, self.accuracy = level, 0.0
 
     def draw(self, index: int) -> tuple[Mapping[str, Any], bool]:
-        """The run's `index`th row, and whether `update` should count it. No state but the saved affects it."""
+        """The run's `index`th row, and whether it is of the newest level. No state but the level affects it."""
         rng = random.Random(f"{self.seed} {index}")
-        row, is_newest = self._draw(rng, newest=rng.random() < _NEWEST_SHARE)
-        if self._wording is None or not self._wording_share:
-            return row, is_newest
-        for _ in range(_MOST_DRAWS if rng.random() < self._wording_share else 0):
-            if self._wording.fits(row):
-                break
-            row = self._draw(rng, newest=True)[0]
-        return row, self._wording.fits(row)
+        return self._draw(rng, newest=rng.random() < _NEWEST_SHARE)
 
     def update(self, correct: int, total: int) -> None:
-        """Record one step's results on the rows that count."""
-        if self._wording_share:
-            self.wording_accuracy = _running(self.wording_accuracy, correct, total)
-            return
-        self.accuracy = _running(self.accuracy, correct, total)
+        """Record one step's results on the newest level."""
+        if total:
+            self.accuracy += (1 - (1 - 1 / _MEMORY_IN_ROWS) ** total) * (correct / total - self.accuracy)
         if self.accuracy >= self.threshold and self.level < self.num_levels:
             # Half, so that a level which is already known is passed in a few steps, but not on one lucky batch.
             self.level, self.accuracy = self.level + 1, self.accuracy / 2
@@ -71,16 +50,10 @@ class Curriculum(ABC):
 
     def begin_step(self, step: int) -> int | None:
         """Prepare an optimiser step's draws, and return their node budget."""
-        is_favoured = self._wording is not None and self.wording_accuracy < self.threshold
-        self._wording_share = max(1 - self._wording_progress(step) ** 2, 0) * is_favoured
         return self.node_budget()
 
     @abstractmethod
     def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]: ...
-
-
-def _running(accuracy: float, correct: int, total: int) -> float:
-    return accuracy + (1 - (1 - 1 / _MEMORY_IN_ROWS) ** total) * (correct / max(total, 1) - accuracy)
 
 
 class TaskCurriculum(Curriculum):
@@ -100,7 +73,6 @@ class TaskCurriculum(Curriculum):
         return self.task.node_budget(self.level)
 
     def begin_step(self, step: int) -> int:
-        super().begin_step(step)
         rng = random.Random(f"{self.seed} step {step}")
         self._size = rng.randint(self.task.min_size, self.level) if rng.random() < self.replay else self.level
         return self.task.node_budget(self._size)
@@ -139,7 +111,7 @@ class ColumnCurriculum(Curriculum):
 
 
 class ShortFirst(Curriculum):
-    """Draws from the shortest rows, and then from more and more. It has one level, since that waits for no accuracy.
+    """Draws from the shortest rows, and then from more and more. It has one level, since it waits for no accuracy.
 
     A short prompt has fewer wrong turns, so a search starts to learn sooner, and each step is cheaper.
 
@@ -148,19 +120,17 @@ class ShortFirst(Curriculum):
     """
 
     def __init__(
-        self, rows: Sequence[Any], lengths: Sequence[int], threshold: float, seed: int, progress: Callable[[int], float]
+        self, rows: Sequence[Any], lengths: Sequence[int], seed: int, progress: Callable[[int], float]
     ) -> None:
-        super().__init__(1, threshold, seed)
+        super().__init__(1, 1.0, seed)
         self._rows, self._progress = rows, progress
         # Rows of one length come in a random order, or the start of a sorted file would be favoured.
         shuffled = random.Random(seed).sample(range(len(rows)), len(rows))
         self._order, self._count = sorted(shuffled, key=lengths.__getitem__), len(rows)
 
     def begin_step(self, step: int) -> None:
-        super().begin_step(step)
         share = _FIRST_SHARE + (1 - _FIRST_SHARE) * self._progress(step) ** 2
-        fewest = _FEWEST_OF_A_WORDING / self._wording.share if self._wording and self._wording_share else _FEWEST_ROWS
-        self._count = min(round(max(share * len(self._rows), fewest)), len(self._rows))
+        self._count = min(max(round(share * len(self._rows)), _FEWEST_ROWS), len(self._rows))
 
     def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
         return self._rows[self._order[rng.randrange(self._count)]], True

@@ -10,8 +10,6 @@ from transformers.trainer_callback import ExportableState
 from .convergence import CHECK_STEPS, SCORE, Convergence, score
 from .curriculum import Curriculum
 
-_PROGRESS = "level", "accuracy", "wording_accuracy"
-
 
 class RunState(TrainerCallback, ExportableState):
     """Trainer saves `state()` with each checkpoint.
@@ -38,7 +36,7 @@ class RunState(TrainerCallback, ExportableState):
         self._step_start = 0.0
 
     def state(self) -> dict[str, Any]:
-        progress = self.curriculum and {name: getattr(self.curriculum, name) for name in _PROGRESS}
+        progress = self.curriculum and {"level": self.curriculum.level, "accuracy": self.curriculum.accuracy}
         state = {"settings": self.settings, "curriculum": progress, "cpu_seconds": self.cpu_seconds}
         return {**state, "convergence": self.convergence and asdict(self.convergence)}
 

@@ -1,7 +1,7 @@
 """`Trainer` with the recipe that makes a Search Transformer learn."""
 
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from copy import copy
 from itertools import islice
 from typing import Any
@@ -164,9 +164,6 @@ class SearchTrainer(ResumingTrainer):
         self._train_lengths = () if survey is None else survey.lengths
         if self.args.short_first_steps:
             self._run.curriculum = self._short_first()
-        if self.args.one_wording_steps and self._run.curriculum is not None:
-            num_rows = math.inf if self.train_dataset is None else len(self.train_dataset)
-            self._run.curriculum.start_with_one_wording(self._progress_within(self.args.one_wording_steps), num_rows)
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
@@ -181,13 +178,11 @@ class SearchTrainer(ResumingTrainer):
             raise ValueError(
                 "`short_first_steps` needs rows that are not streamed, and no other curriculum. Leave it out."
             )
-        progress = self._progress_within(args.short_first_steps)
-        rows = as_turns(self.train_dataset)
-        return ShortFirst(rows, self._train_lengths, args.curriculum_threshold, data_seed(args), progress)
 
-    def _progress_within(self, steps: int) -> Callable[[int], float]:
-        """For a step's number. It reaches 1 after so many `steps`, or after half of the run."""
-        return lambda step: max(step / steps, 2 * step / self.args.max_steps, 2 * self._run.time_used)
+        def progress(step: int) -> float:
+            return max(step / args.short_first_steps, 2 * step / args.max_steps, 2 * self._run.time_used)
+
+        return ShortFirst(as_turns(self.train_dataset), self._train_lengths, data_seed(args), progress)
 
     def describe_run(self) -> dict[str, Any]:
         data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}

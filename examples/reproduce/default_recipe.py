@@ -90,7 +90,7 @@ def three_seeds(run: Run) -> list[Run]:
 
 
 def plain(run: Run) -> Run:
-    flags = [*PLAIN, "--short_first_steps", SHORT_FIRST_STEPS, "--one_wording_steps", SHORT_FIRST_STEPS]
+    flags = [*PLAIN, "--short_first_steps", SHORT_FIRST_STEPS]
     if run.name == "simplelogic":
         # Some test prompts are long, and only the search has no limit on their length.
         flags += ["--max_position_embeddings", 4096]

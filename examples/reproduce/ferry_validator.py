@@ -34,7 +34,9 @@ def is_valid(prompt: str, answer: str) -> bool:
         f"(define (problem one) (:domain ferry) (:objects {' '.join(start)} - car {' '.join(ports)} - port)"
         f"(:init (empty) (lies {ferry}) {before}) (:goal (and {after})))",
     )
-    actions = [ActionInstance(problem.action(verb), [problem.object(n.lower()) for n in names]) for verb, *names in plan]
+    actions = [
+        ActionInstance(problem.action(verb), [problem.object(n.lower()) for n in names]) for verb, *names in plan
+    ]
     return SequentialPlanValidator().validate(problem, SequentialPlan(actions)).status == ValidationResultStatus.VALID
 
 

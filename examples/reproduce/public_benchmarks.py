@@ -2,7 +2,6 @@
 
 import json
 from collections import Counter
-from dataclasses import fields
 from functools import partial
 from pathlib import Path
 from statistics import fmean
@@ -11,16 +10,11 @@ from typing import Any
 import yaml
 from transformers import AutoModelForCausalLM
 
-from search_transformer import SearchTrainingArguments
 from search_transformer.baselines import match_parameters
 from search_transformer.data import read_rows
-from search_transformer.tasks import get_task
 
 from .records import RESULTS_NAME
 from .runner import EXAMPLES, Run
-
-# What a baseline takes from the search's recipe, beside its training arguments.
-SHARED_KEYS = ("task", "tokenizer_kind", "tokenizer_phrases")
 
 
 def existing(folder: Path, name: str) -> Path:
@@ -40,13 +34,6 @@ def as_flags(values: dict[str, Any]) -> list[Any]:
         written = json.dumps(value) if isinstance(value, dict) else value
         flags += [f"--{key}", *(written if isinstance(written, list) else [written])]
     return flags
-
-
-def plain_flags(recipe: Path, search_folder: Path) -> list[Any]:
-    """The search's task and training arguments, and `like_the_output_transformer`."""
-    shared = {*SHARED_KEYS, *(field.name for field in fields(SearchTrainingArguments))} - {"max_cpu_minutes"}
-    values = {key: value for key, value in yaml.safe_load(recipe.read_text()).items() if key in shared}
-    return [*as_flags(values), *like_the_output_transformer(search_folder)]
 
 
 def like_the_output_transformer(search_folder: Path) -> list[Any]:

@@ -23,11 +23,7 @@ _NO_CONTROLS = ["--sweeps", False, "--controls", False]
 
 def _traits(root: Path) -> list[Run]:
     run = generated(root, "traits", "--num_examples", 1000)
-    without = (
-        varied(run, "all wordings at once", "--one_wording_steps", 0),
-        varied(run, "no pronouns", "--pronouns", ""),
-    )
-    return [*three_seeds(run), *without, plain(run)]
+    return [*three_seeds(run), varied(run, "no pronouns", "--pronouns", ""), plain(run)]
 
 
 def _stepgame(data: Path, root: Path) -> list[Run]:

@@ -1,4 +1,3 @@
-import re
 from collections import Counter
 
 import pytest
@@ -9,7 +8,6 @@ from search_transformer import SearchTrainingArguments, SearchTransformerForCaus
 from search_transformer.tasks import get_task
 from search_transformer.training.curriculum import ColumnCurriculum, ShortFirst, TaskCurriculum
 from search_transformer.training.optimizer import MuonWithAdamW, build_optimizer
-from search_transformer.training.wording import first_wording
 
 
 def test_the_optimiser_takes_the_steps_of_torchs_muon_and_adamw():
@@ -95,54 +93,10 @@ def test_a_column_opens_its_rows_in_order():
 
 def test_the_short_rows_come_first_and_all_rows_in_the_end():
     lengths = [index % 50 for index in range(10_000)]
-    curriculum = ShortFirst(lengths, lengths, 1.0, seed=0, progress=lambda step: step / 100)
+    curriculum = ShortFirst(lengths, lengths, seed=0, progress=lambda step: step / 100)
 
     def longest(step):
         curriculum.begin_step(step)
         return max(curriculum.draw(index)[0] for index in range(300))
 
     assert [longest(step) for step in (0, 50, 100, 1000)] == [4, 16, 49, 49]
-
-
-def denied_rows():
-    wordings = ["Is {} tall?", "Is {} not tall?", "Would you say that {} is tall?", "Would you deny that {} is tall?"]
-    return [{"prompt": f"Al is not tall. {wordings[index % 4].format(f'name{index}')}"} for index in range(2000)]
-
-
-def drawn_wordings(curriculum, step):
-    curriculum.begin_step(step)
-    rows = [curriculum.draw(index)[0] for index in range(200)]
-    return Counter(re.sub(r"\d+", "", row["prompt"]) for row in rows)
-
-
-def curriculum_of(rows):
-    curriculum = ShortFirst(rows, [1] * len(rows), 0.9, seed=0, progress=lambda step: 1)
-    curriculum.start_with_one_wording(lambda step: step / 100, len(rows))
-    return curriculum
-
-
-def test_one_wording_comes_first_and_all_in_the_end():
-    curriculum = curriculum_of(denied_rows())
-
-    first, halfway, last = (drawn_wordings(curriculum, step) for step in (0, 50, 100))
-
-    assert len(first) == 1 and halfway.most_common(1)[0][0] in first
-    assert 150 < max(halfway.values()) < 180 and max(last.values()) < 70
-
-
-def test_a_wording_is_favoured_only_until_it_is_learned():
-    curriculum = curriculum_of(denied_rows())
-    for correct, num_wordings in ((500, 1), (1000, 4)):
-        curriculum.begin_step(0)
-        curriculum.update(correct, 1000)
-        assert len(drawn_wordings(curriculum, 0)) == num_wordings
-
-
-def test_names_are_no_wording():
-    rows = [{"prompt": f"Al is tall. Is name{index % 10} tall?"} for index in range(100)]
-
-    assert first_wording(rows, 10**6) is None and first_wording([{"input_ids": [1, 2]}] * 9, 10**6) is None
-
-
-def test_a_small_file_is_not_split():
-    assert first_wording(denied_rows(), 200) is None and first_wording(denied_rows(), 500).share == 0.5
