@@ -67,7 +67,10 @@ def choose_steps(
     model.config.steps_are_facts = is_kept = in_steps.loss < _CLEARLY_BETTER * whole.loss
     kept, other = (in_steps, whole) if is_kept else (whole, in_steps)
     model.load_state_dict(kept.weights)
-    _say(f"Keeping {_WAYS[is_kept]}: its validation loss is {kept.loss:.3g}, and the other's {other.loss:.3g}.")
+    _say(
+        f"Keeping {_WAYS[is_kept]}: its validation loss is {kept.loss:.3g}, and the other's {other.loss:.3g}. "
+        f"It took {kept.cpu_seconds / other.cpu_seconds:.1f} times as long to train."
+    )
     return replace(data, spent_seconds=kept.cpu_seconds + other.cpu_seconds)
 
 
@@ -103,7 +106,7 @@ def _trial(
         trainer.remove_callback(PrinterCallback)
         metrics = trainer.train().metrics
     loss = _loss(model, trainer.data_collator, rows, args.per_device_train_batch_size)
-    return _Trial(model.state_dict(), loss, metrics["train_steps"], metrics["train_cpu_seconds"])
+    return _Trial(model.state_dict(), loss, trainer.state.global_step, metrics["train_cpu_seconds"])
 
 
 @torch.no_grad()

@@ -85,7 +85,7 @@ class SearchTransformerConfig(StacksConfig):
         steps_are_facts: Each finished line or sentence of the answer joins the facts, and the search runs again.
         output_reads_prompt: The OT of a pointer search reads the whole prompt, and not only the question and the nodes.
         check_answers: The OT of a pointer search also learns the answers without their questions, and `generate` runs
-            a beam search that avoids the steps which it then finds implausible. For calculations and plans.
+            a beam search that avoids the steps which it then finds implausible. For calculations.
         node_size: Width of the nodes. ET and TT then read the embeddings through a projection. None for the OT's.
         node_gate: Let the nodes reach the answer only through gates that start shut, so that a pretrained OT is at
             first unchanged.

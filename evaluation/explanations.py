@@ -97,10 +97,8 @@ def explain_row(answering: Any, all_shares: torch.Tensor, row: int, members: Ite
         for word in used
         for channel in (LOUDER * weights[word] >= weights[word].max()).nonzero()[:, 0].tolist()
     ]
-    facts, questions = (
-        found.facts[0, found.node_mask[0]].tolist(),
-        set((read.facts[:, 1] == Role.QUESTION).nonzero()[0]),
-    )
+    facts = found.facts[0, found.node_mask[0]].tolist()
+    questions = set((read.facts[:, 1] == Role.QUESTION).nonzero()[0])
     proof = _proof(ends, found.word_flows[0].tolist(), facts, questions)
 
     cited = [facts[node] for node in proof]

@@ -9,13 +9,11 @@ from pathlib import Path
 
 import pytest
 import torch
-import yaml
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
 from helpers import lookup_rows, trained_model, write_jsonl
-from search_transformer import DataCollatorForSearch, build_tokenizer
-from search_transformer.evaluation import evaluate_model, generate_answers
+from search_transformer.evaluation import evaluate_model, trace_search
 from search_transformer.tasks import get_task
 from search_transformer.tasks.graphs import distances
 from search_transformer_cli import main
@@ -39,14 +37,11 @@ def reproduce(*arguments):
 @pytest.fixture
 def commands(monkeypatch):
     """The runner's commands, which are run in this process and cut to two steps and a few short answers."""
-    seen, few_problems = [], get_task("blocksworld").held_out("validation", 2)
+    seen = []
 
     def run(line, **_):
         seen.append(line)
         arguments, training = line[3:], ["--max_steps", "2", "--per_device_train_batch_size", "4"]
-        if any("blocksworld" in argument for argument in arguments):
-            # An untrained model is slow to answer the hundreds of validation problems that the task would make.
-            training += ["--validation_file", write_jsonl(Path("few.jsonl"), few_problems)]
         scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
         with monkeypatch.context() as patch, open("stdout.txt", "w") as stdout:
             patch.setattr(sys, "stdout", stdout)
@@ -87,34 +82,20 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
-def test_on_blocksworld_plain_gets_the_searchs_tokens_size_and_time(commands):
-    from reproduce import public_benchmarks, runner
-
-    write_files("data", ["test.jsonl", "test_3_blocks.jsonl"], get_task("blocksworld").held_out("test", 1, 5))
-
-    (first, search), (second, _) = (
-        runner.train(run, Path("runs")) for run in public_benchmarks.blocksworld_runs(Path("data"))
-    )
-
-    given = commands[-1][commands[-1].index("--max_cpu_minutes") + 1]
-    assert 60 * float(given) == pytest.approx(search["train_cpu_seconds"])
-    assert (first / "tokenizer.json").read_text() == (second / "tokenizer.json").read_text()
-    sizes = [AutoModelForCausalLM.from_pretrained(folder).num_parameters() for folder in (first, second)]
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.005)
-
-
 @pytest.mark.slow
 def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
-    from reproduce import default_recipe
+    from reproduce import default_recipe, plans
 
+    monkeypatch.setattr(plans, "ROWS", 20)
+    monkeypatch.setattr(plans, "VALIDATION_ROWS", 2)
     save_backbone(Path("distilbert/distilgpt2"), "gpt2")
     rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()]
     for folder in ("gsm8k", "svamp", "babi/qa16"):
         write_files(f"data/{folder}", ["train.jsonl.gz"], rows[:4])
         for name in ("validation.jsonl", "test.jsonl"):
             write_jsonl(Path("data", folder, name), rows[4:])
-    plans = get_task("blocksworld").held_out("test", 3, 5)
-    write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], plans)
+    problems = get_task("blocksworld").held_out("test", 3, 5)
+    write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], problems)
     for task in ("prosqa", "simplelogic"):
         write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 2))
         monkeypatch.setitem(default_recipe.GENERATED, task, (20, 3, 3))
@@ -122,11 +103,20 @@ def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
 
     reproduce("maths", "--data_dir", "data", "--jobs", "1")
     reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
+    reproduce("ferry", "--jobs", "1", "--only", "ferry")
     reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, 300 rows, seed 2")
     reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "letters", "simplelogic, plain")
 
     out = capsys.readouterr().out
-    names = "backbone alone, SVAMP", "plain, 3 blocks", "search, 7 blocks", "| actions", "seed 2", "letters"
+    names = (
+        "backbone alone, SVAMP",
+        "plain, 3 blocks",
+        "blocksworld, 7 blocks",
+        "8 cars",
+        "| actions",
+        "seed 2",
+        "letters",
+    )
     assert all(name in out for name in (*names, "simplelogic, plain"))
 
 
@@ -186,31 +176,6 @@ def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, 
         ]
 
 
-def test_blocksworlds_tokenizer_knows_every_phrase_of_the_task():
-    task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
-    tokenizer = build_tokenizer(task.texts(task.default_size), phrases=recipe["tokenizer_phrases"], min_rows=1)
-    collator, rows = DataCollatorForSearch(tokenizer), task.held_out("train", 200, 7)
-
-    ids = collator(rows)["input_ids"][0]
-
-    assert collator.num_unknown_tokens == 0
-    assert tokenizer.decode(ids, skip_special_tokens=True) == f"{rows[0].prompt} {rows[0].completion}"
-
-
-def test_blocksworlds_tokens_tell_a_goal_from_a_fact_of_the_start():
-    task, recipe = get_task("blocksworld"), yaml.safe_load((EXAMPLES / "blocksworld.yaml").read_text())
-    tokenizer = build_tokenizer(task.texts(6), phrases=recipe["tokenizer_phrases"], min_rows=1)
-    starts, goals = set(), set()
-
-    for row in task.held_out("train", 50):
-        tokens = tokenizer.tokenize(row.prompt)
-        middle = tokens.index(".\nMy goal is to have that")
-        starts.update(tokens[:middle])
-        goals.update(tokens[middle:])
-
-    assert starts and goals and not starts & goals
-
-
 @pytest.mark.parametrize(
     ("name", "accuracy", "unsearched", "further"),
     [
@@ -246,15 +211,21 @@ def test_the_shipped_countdown_model_gains_from_its_check_and_not_from_beams_alo
     assert max(report["controls"]["one_beam"]["accuracy"], with_beams["accuracy"]) <= report["accuracy"] - 0.1
 
 
-def test_the_shipped_blocksworld_model_plans_as_well_after_a_longer_search():
+def test_the_shipped_blocksworld_model_plans_from_its_nodes_and_says_what_each_step_rests_on(capsys):
     folder, task = trained_model("blocksworld"), get_task("blocksworld")
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
-    rows, nodes, valid = task.held_out("validation", 100, 5), [], []
+    rows = task.held_out("validation", 10, 6)
 
-    for settings in ({}, {"utility_threshold": 8, "max_nodes": 256}):
-        answers = list(generate_answers(model, tokenizer, rows, **settings))
-        nodes.append(sum(answer.num_nodes for answer in answers))
-        valid.append(sum(task.score(row, answer.text) for row, answer in zip(rows, answers, strict=True)))
+    report = evaluate_model(model, tokenizer, rows, task, ["no_nodes"], sweeps=False, max_new_tokens=200)
+    main(["generate", "--model_name_or_path", str(folder), "--prompt", rows[0].prompt, "--explain"])
 
-    assert nodes[1] > 1.5 * nodes[0] and valid[0] >= 92 and valid[1] >= valid[0] - 1
+    assert report["accuracy"] >= 0.9 and report["controls"]["no_nodes"]["accuracy"] <= 0.1
+    line, known = json.loads(capsys.readouterr().out), rows[0].prompt
+    assert "\n".join(step["step"] for step in line["steps"]) == line["completion"]
+    for step in line["steps"]:
+        assert all(fact in known for fact in step["explanation"])
+        known += step["step"]
+    assert any(fact not in rows[0].prompt for step in line["steps"] for fact in step["explanation"])
+    assert line["explanation"] and all(fact in rows[0].prompt for fact in line["explanation"])
+    assert trace_search(model, tokenizer, rows[0].prompt, max_nodes=48, max_new_tokens=12).explanation
     assert sum(path.stat().st_size for path in folder.iterdir()) < 10_000_000

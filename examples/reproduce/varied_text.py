@@ -7,6 +7,7 @@ from typing import Any
 
 from search_transformer.data import read_rows
 
+from .birthdays import birthday_rows
 from .default_recipe import generated, plain, three_seeds, timed, varied
 from .hotpotqa import ENCODER
 from .kinship import kinship_rows
@@ -15,7 +16,7 @@ from .runner import Run
 from .shared_facts import SAMPLE_ROWS, without_place
 from .wordings import with_wordings
 
-MINUTES = {"traits": 7.7, "stepgame": 15.3, "kinship": 3.0, "new wordings": 11.5}
+MINUTES = {"traits": 7.7, "stepgame": 15.3, "kinship": 3.0, "birthdays": 3.0, "new wordings": 11.5}
 # Nine passes over its few rows. A time would go mostly to the encoder's reading them.
 _HOTPOTQA_STEPS = 300
 _NO_CONTROLS = ["--sweeps", False, "--controls", False]
@@ -40,16 +41,14 @@ def _stepgame(data: Path, root: Path) -> list[Run]:
     return [run, plain(run)]
 
 
-def _kinship(root: Path) -> list[Run]:
+def _adding_up(name: str, rows: Any, root: Path) -> list[Run]:
     files: dict[Path, Any] = {
-        root / "kinship_train.jsonl": partial(kinship_rows, "train", 10_000, 4),
-        root / "kinship_test.jsonl": partial(kinship_rows, "test", 1000, 8),
+        root / f"{name}_train.jsonl": partial(rows, "train", 10_000, 4),
+        root / f"{name}_test.jsonl": partial(rows, "test", 1000, 8),
     }
     train, test = files
     scoring = ["--test_file", test, "--sweeps", False]
-    run = Run(
-        "kinship", ["--train_file", train], scoring, shortcuts={"": partial(commonest_answer, *files)}, files=files
-    )
+    run = Run(name, ["--train_file", train], scoring, shortcuts={"": partial(commonest_answer, *files)}, files=files)
     return [run, varied(run, "no offsets", "--num_offsets", 0), plain(run)]
 
 
@@ -68,19 +67,16 @@ def _new_wordings(data: Path, root: Path) -> list[Run]:
 
 
 def _hotpotqa(data: Path) -> list[Run]:
-    """`hotpotqa.py` scores these models on the test rows."""
+    """`hotpotqa.py` scores this model on the test rows."""
     train, validation = (existing(data, f"{split}.jsonl.gz") for split in ("train", "validation"))
-    run = Run(
-        "hotpotqa",
-        ["--train_file", train, "--validation_fraction", 0, "--max_steps", _HOTPOTQA_STEPS],
-        ["--test_file", validation, *_NO_CONTROLS],
-    )
-    return [run, varied(run, "encoder", "--encoder_name_or_path", ENCODER)]
+    flags = ["--validation_fraction", 0, "--max_steps", _HOTPOTQA_STEPS, "--encoder_name_or_path", ENCODER]
+    return [Run("hotpotqa", ["--train_file", train, *flags], ["--test_file", validation, *_NO_CONTROLS])]
 
 
 def text_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
     """`data` holds the folders stepgame, metaqa and hotpotqa."""
-    runs = [*_traits(root), *_stepgame(data / "stepgame", root), *_kinship(root)]
+    runs = [*_traits(root), *_stepgame(data / "stepgame", root)]
+    runs += [*_adding_up("kinship", kinship_rows, root), *_adding_up("birthdays", birthday_rows, root)]
     runs += _new_wordings(data / "metaqa", root)
     runs = [timed(run, minutes or MINUTES[run.name.partition(",")[0]]) for run in runs]
     return [*runs, *_hotpotqa(data / "hotpotqa")]

@@ -15,7 +15,7 @@ from huggingface_hub.cli.hf import app as hf_command
 from transformers import AutoModelForCausalLM, AutoTokenizer
 from trl import SFTConfig
 
-from backbones import save_backbone
+from backbones import save_backbone, save_encoder
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer, SearchTrainingArguments
 from search_transformer.training import SearchSFTTrainer
@@ -66,6 +66,14 @@ with redirect_stdout(io.StringIO()) as out, redirect_stderr(io.StringIO()) as er
     seen["status"] = main([*flags, "--output_dir", "flaky run", "--hub_model_id", "user/flaky-cli"])
 seen["stdout"], seen["cli error"] = out.getvalue(), err.getvalue().strip().splitlines()[-1]
 hf_command(shlex.split(seen["cli error"].split("run: hf ")[1]), standalone_mode=False)
+
+encoder = ["--encoder_name_or_path", save_encoder(Path("reader"))]
+assert main([*flags, *encoder, "--output_dir", "encoded", "--hub_model_id", "user/encoded"]) == 0
+shutil.rmtree("reader")
+seen["encoded"] = [
+    AutoModelForCausalLM.from_pretrained(name)(torch.tensor([[5, 6, 7]])).logits.tolist()
+    for name in ("encoded", "user/encoded")
+]
 
 # The library would ask another service for the data set's description.
 datasets.config.USE_PARQUET_EXPORT = False

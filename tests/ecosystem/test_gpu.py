@@ -32,6 +32,7 @@ MODELS = {
     "full": partial(from_scratch, expansion_attention="full", node_size=8, root_utility=True, **NO_NOISE),
     "converted": partial(converted, **NO_NOISE),
     "pointer": partial(pointer, train_node_selection="average"),
+    "in steps": partial(pointer, train_node_selection="average", steps_are_facts=True),
     "checked": partial(pointer, train_node_selection="average", check_answers=True, output_mixing_width=3),
 }
 SHIPPED = ["prosqa", "simplelogic", "chains", "blocksworld"]

@@ -79,6 +79,11 @@ def test_the_card_has_metadata_data_metrics_and_settings(pushed, repo, validatio
     assert str(pushed.folder) not in card.content
 
 
+def test_a_model_comes_back_from_the_hub_with_its_encoder(pushed):
+    assert "encoder/model.safetensors" in pushed.hub.repos["user/encoded"]
+    assert pushed.seen["encoded"][0] == pushed.seen["encoded"][1]
+
+
 def test_a_files_name_stays_text_in_the_card(pushed):
     assert "````text\ntraining rows: 8\ntraining file: rows ``` <b>.jsonl\n" in card_of(pushed, "cli")
 

@@ -158,7 +158,7 @@ class StepwiseAnswering(_InSteps):
             steps += [step for step in own if step in wanted or step in self._weights]
 
         firsts = [index for index, step in enumerate(steps) if not index or step.row != steps[index - 1].row]
-        groups = [(steps, None)]
+        groups: list[tuple[list[Step], SearchOutput | None]] = [(steps, None)]
         if call.found is not None:
             groups = [([steps[index] for index in firsts], call.found), ([step for step in steps if step.start], None)]
         calls = ((some, replace(_as_rows(call, some, labels), found=found)) for some, found in groups if some)
