@@ -49,7 +49,8 @@ def answer_chances(
     for rows in (wanted[start : start + size] for start in range(0, len(wanted), size)):
         given = dict(thoughts)
         if (found := thoughts.get("search_output")) is not None:
-            given["search_output"] = found.of_rows(rows)
+            # A model of format 1 brings its own class of output.
+            given["search_output"] = type(found)(**{name: each[rows] for name, each in found.items()})
         logits = model(
             input_ids=torch.cat([prompts["input_ids"], answers[:, :-1]], dim=1)[rows],
             attention_mask=torch.cat([prompts["attention_mask"], mask[:, 1:]], dim=1)[rows],

@@ -25,6 +25,9 @@ _ABBREVIATION = regex.compile(
 )
 _QUESTION_MARK = regex.compile(r"[?\uff1f\u061f\u037e\u00bf]")
 _COMMA = regex.compile(r"(?<!\d)[,;]|[,;](?!\d)|[\uff0c\uff1b\u3001]")
+# The clauses of a rule must stay together. So must a list of things or of deeds, which would lose its subject.
+_AND, _CONDITION = regex.compile(r" and(?= )"), regex.compile(r"(?i)\b(?:if|then|when|whenever|unless|who|which)\b")
+_STATEMENT = regex.compile(r"\s*+(?!that )(?:\S+\s+){1,4}(?:is|are|was|were|has|have|had|must|can|will)\s")
 # The flag `w` asks for Unicode's word boundaries. A hyphen joins two words, and a possessive `'s` is a word itself.
 _WORD = regex.compile(r"(?wV1)\S+?\b(?:(?<=\pL)[-\u2010\u2011]\w+?\b|(?<=\d)[-\u2010\u2011]\pL\w*?\b)*|\S")
 _POSSESSIVE = regex.compile(r"(?i)(.+)(['\u2019]s)")
@@ -58,7 +61,7 @@ def cut_words(text: str) -> tuple[list[str], list[int]]:
 
 
 def cut_facts(text: str, fact_length: int = FACT_LENGTH, lists: bool = True) -> list[Fact]:
-    """In the text's order. A sentence of more than `fact_length` words gives several facts.
+    """In the text's order. A sentence of more than `fact_length` words, or a list of statements, gives several.
 
     Args:
         lists: A text of one line with no full stop is cut at its commas.
@@ -125,7 +128,10 @@ def _sentences(text: str, start: int, end: int) -> Iterator[tuple[int, int]]:
 def _pieces(text: str, start: int, end: int, most: int) -> Iterator[tuple[int, int, list[str], list[int]]]:
     """The span and the words of a sentence. A long one is cut at its commas, and then wherever it must be."""
     words, starts = _words(text, start, end)
-    if len(words) <= most:
+    if statements := _statements(text, start, end):
+        for span in statements:
+            yield from _pieces(text, *span, most)
+    elif len(words) <= most:
         if words:
             yield end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip()), words, starts
     elif _COMMA.search(text, start, end):
@@ -135,6 +141,17 @@ def _pieces(text: str, start: int, end: int, most: int) -> Iterator[tuple[int, i
         for first in range(0, len(words), most):
             some, places = words[first : first + most], starts[first : first + most]
             yield places[0], places[-1] + len(some[-1]), some, places
+
+
+def _statements(text: str, start: int, end: int) -> list[tuple[int, int]]:
+    """Their spans, if the sentence lists three or more, as in `Al is in Rome, Bo is in Oslo and Cy has left`."""
+    *spans, last = _split(_COMMA, text, start, end)
+    if not spans or len(joined := list(_split(_AND, text, *last))) != 2 or _CONDITION.search(text, start, end):
+        return []
+    spans += [span for span in joined if text[slice(*span)].strip()]
+    # The first may be a mere opening, such as `As we know`.
+    count = len(spans) - (_STATEMENT.search(text, *spans[0]) is None)
+    return spans if count > 2 and all(_STATEMENT.match(text, *span) for span in spans[1:]) else []
 
 
 def _words(text: str, start: int, end: int) -> tuple[list[str], list[int]]:

@@ -329,10 +329,12 @@ def choices(model, prompt, words, answer):
 
     positions = torch.tensor([[*range(head), *(head + len(sees(end)) - 1 for end in range(len(answer) + 1))]])
     state, end = base.output.run(torch.stack(inputs)[None], positions, attend, direct=False)[0][0, -1], len(answer)
-    mix = reader.mix(state) + torch.tensor([0.5] * config.num_channels + [1, 0.5, -0.3, 0])
+    mix = reader.mix(state) + torch.tensor([0.5] * config.num_channels + [1, 0.5, -0.3, 0, 0])
+    named = ({words[i].fact for i in each if words[i].loudness >= 0.3} for each in reversed(ends))
+    beside = next(filter(None, named), ())
     signs = [
-        [follows(end, i), follows(end, i) and followed(end, i - 1), any(i in each for each in ends), 1]
-        for i in range(len(words))
+        [follows(end, i), follows(end, i) and followed(end, i - 1), any(i in each for each in ends), 1, fact in beside]
+        for i, fact in enumerate(word.fact for word in words)
     ]
     copying = copy_bias + reader.key(states) @ reader.query(state) / math.sqrt(config.node_width)
     copying = copying + torch.cat([log_weights - log_weights.max(), 3.0 * torch.tensor(signs)], dim=1) @ mix

@@ -10,7 +10,7 @@ from typing import Any
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
 
-from .default_recipe import plain, timed, varied
+from .default_recipe import plain, timed
 from .public_benchmarks import existing
 from .runner import Run
 
@@ -44,11 +44,7 @@ def _runs(task: str, root: Path, minutes: float, scores: dict[str, list[Any]]) -
     }
     (train, validation), others = files, {name: flags for name, flags in scores.items() if name}
     run = Run(task, ["--train_file", train, "--validation_file", validation, "--task", task], scores[""], files=files)
-    runs = [
-        replace(run, also={**others, "sample": _generated(task, size, 50)}),
-        replace(varied(run, "one search", "--steps_are_facts", False), also=others),
-        replace(plain(run), also=others),
-    ]
+    runs = [replace(run, also={**others, "sample": _generated(task, size, 50)}), replace(plain(run), also=others)]
     return [timed(run, minutes) for run in runs]
 
 

@@ -127,3 +127,33 @@ def test_a_sample_is_spread_over_a_sorted_stream():
         sample.add(number)
 
     assert 256 <= len(sample.prompts) < 512 and sample.prompts == list(range(0, 5000, 16))
+
+
+@pytest.mark.parametrize("comma", ["", ","])
+def test_a_list_of_statements_is_a_fact_for_each(comma):
+    text = f"We know that Al was in Rome, Bo is in Oslo{comma} and the old cat has left."
+
+    facts = cut_facts(text, lists=False)
+
+    assert [text[fact.start : fact.end] for fact in facts] == [
+        "We know that Al was in Rome",
+        "Bo is in Oslo",
+        "the old cat has left.",
+    ]
+    assert {fact.sentence for fact in facts} == {0}
+
+
+@pytest.mark.parametrize(
+    "text",
+    [
+        "Al has a red hat, a red coat and a red car.",
+        "Al is kind, is shy and has a dog.",
+        "Al is in Rome and Bo is in Oslo.",
+        "Al is in Rome, and Bo is in Oslo.",
+        "Four years later, Al is in Rome and Bo is in Oslo.",
+        "Al is happy if the cat is red, the dog is red and the hen is red.",
+        "Al went to the fair, bought three small pigs and drove them all home.",
+    ],
+)
+def test_other_sentences_with_commas_stay_whole(text):
+    assert len(cut_facts(text, lists=False)) == 1

@@ -28,6 +28,12 @@ ROWS = [
 ]
 PAIRS = [(prompt, [token for step in steps for token in step]) for prompt, steps in ROWS]
 
+# An untrained model then ends a step after most words.
+SHORT_STEPS = {
+    "sequence_bias": [[[token, STOP], 30.0] for token in (*range(1, 4), *range(5, 10), *range(15, 23))],
+    "suppress_tokens": [0, 10, 12, 13, 14],
+}
+
 
 @pytest.fixture
 def model():
@@ -139,8 +145,8 @@ def test_training_searches_two_steps_of_a_row_and_on_average_has_the_loss_of_the
 @pytest.mark.parametrize("options", [{}, {"use_cache": False}, {"cache_implementation": "static"}], ids=str)
 @torch.no_grad()
 def test_generate_gives_the_logits_of_whole_rows_and_keeps_its_options_for_every_step(model, options):
-    prompts, bias = [prompt for prompt, _ in PAIRS], [[[token, STOP], 30.0] for token in (1, 2, 3, 4, 5, 6, 15)]
-    wanted = {"max_new_tokens": 9, "output_logits": True, "return_dict_in_generate": True, "sequence_bias": bias}
+    prompts = [prompt for prompt, _ in PAIRS]
+    wanted = {"max_new_tokens": 9, "output_logits": True, "return_dict_in_generate": True, **SHORT_STEPS}
 
     output = model.generate(**prompt_batch(prompts), **wanted, **options, max_nodes=2)
 
@@ -152,8 +158,7 @@ def test_generate_gives_the_logits_of_whole_rows_and_keeps_its_options_for_every
 
 
 def test_beams_find_the_nodes_of_their_own_steps(model):
-    bias = [[[token, STOP], 5.0] for token in (1, 2, 3, 4, 5, 6, 15)]
-    call = {**prompt_batch([prompt for prompt, _ in PAIRS]), "max_new_tokens": 8, "sequence_bias": bias}
+    call = {**prompt_batch([prompt for prompt, _ in PAIRS]), "max_new_tokens": 8, **SHORT_STEPS}
 
     cached, whole = (model.generate(**call, num_beams=3, num_return_sequences=3, use_cache=each) for each in (1, False))
 

@@ -129,7 +129,7 @@ def test_a_word_that_answers_have_without_their_prompts_is_a_label_and_is_never_
     ]
     model = new_model(tokenizer := build_tokenizer(rows * 2, "word_bytes", min_rows=1))
     ids = tokenizer("Al is left?", return_tensors="pt").input_ids
-    model.model.searcher.reader.mix.bias.data[-1] = 10
+    model.model.searcher.reader.mix.bias.data[-2] = 10
 
     probs = model(ids).logits[0, -1].softmax(dim=0)
 

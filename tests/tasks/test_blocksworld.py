@@ -171,7 +171,7 @@ def test_a_sample_has_its_blocks_and_its_plan_length(difficulty, size):
     assert TASK.score(example, example.completion)
 
 
-@pytest.mark.parametrize(("difficulty", "size"), [(3, 5), (18, 5), (2, 3), (2, 11)])
+@pytest.mark.parametrize(("difficulty", "size"), [(3, 5), (18, 5), (2, 3), (2, 13)])
 def test_impossible_sizes_are_refused(difficulty, size):
-    with pytest.raises(ValueError, match="4 to 10 blocks"):
+    with pytest.raises(ValueError, match="4 to 12 blocks"):
         TASK.sample(random.Random(0), difficulty, size)

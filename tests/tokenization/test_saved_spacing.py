@@ -13,7 +13,7 @@ from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 SPACES = [" ", "  ", "\t", "\n", "\r\n", "\r", " \n ", "\n\n", "\xa0", "\u2009", "\u3000", "\u2028", " \u200b"]
-WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld_latent"]
+WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld", "blocksworld_latent"]
 
 
 def retyped(text, rng):
@@ -35,7 +35,7 @@ def test_a_shipped_tokenizer_reads_a_prompt_however_it_is_typed(name):
             assert tokenizer(typed).input_ids == tokenizer(prompt).input_ids, typed
 
 
-@pytest.mark.parametrize("name", [*WITH_RULES, "prosqa", "blocksworld"])
+@pytest.mark.parametrize("name", [*WITH_RULES, "prosqa"])
 def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, capsys):
     task, folder = get_task(name.partition("_")[0]), str(trained_model(name))
     (row,) = task.held_out("validation", 1, task.default_size)

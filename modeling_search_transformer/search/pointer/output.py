@@ -7,6 +7,7 @@ import torch
 import torch.nn.functional as F
 from torch import nn
 
+from ...batch import gather_tokens
 from ...blocks.stack import Stack, ZeroLinear, repeat_heads, through
 from ...configuration import SearchTransformerConfig
 from ..tree import ByRow
@@ -19,8 +20,9 @@ _HIDDEN = -1e4
 _ASIDE = -4.0
 # A word's logit for being copied starts at this, plus half the logarithm of each of its weights.
 _COPY_BIAS, _BY_WEIGHT = 3.0, 0.5
-# And gains this if the answer has just had the word before it, the two words before it, or itself, and in any case.
-_BY_ANSWER = 1.0, 0.5, -0.3, 0.0
+# And gains this if the answer has just had the word before it, the two words before it, or itself, in any case, and if
+# its fact has the answer's latest name. Else, between two right steps, the OT takes a name from each.
+_BY_ANSWER = 1.0, 0.5, -0.3, 0.0, 0.0
 # Writing a word that a node offers starts this far down. Else the OT learns to guess it, and the search learns nothing.
 _OFFERED_BIAS = -6.0
 _FORM_BIAS = 0.0, -3.0, -3.0, -5.0
@@ -34,7 +36,7 @@ class Reading:
         layers: The states of its last layer, or of each.
         attention: (..., words). Each word's share in the attention of the heads that lean to the weights. The OT
             always reads the question, so a word of that has as much again as it heard.
-        signs: (..., words, 4). What `_BY_ANSWER` weighs.
+        signs: (..., words, 5). What `_BY_ANSWER` weighs.
         keys_values: (..., layers, 2, heads, head_dim). Those of the answer's tokens.
     """
 
@@ -50,6 +52,15 @@ class Past(ByRow):
 
     states: torch.Tensor
     keys_values: torch.Tensor
+
+
+def _beside_latest_name(context: Context, is_copied: torch.Tensor) -> torch.Tensor:
+    """(batch, tokens so far, words), like `is_copied`. The word's fact mentions the last name that was spelled."""
+    is_name = is_copied & (context.importance == 1)[:, None]
+    latest = (is_name.any(dim=2) * torch.arange(is_name.shape[1], device=is_name.device)).cummax(dim=1).values
+    facts = ((~context.continues).cumsum(dim=1) - 1)[:, None].expand_as(is_name)
+    counts = torch.zeros_like(facts).scatter_add(2, facts, gather_tokens(is_name, latest).long())
+    return counts.gather(2, facts) > 0
 
 
 class NodeReader(nn.Module):
@@ -96,7 +107,8 @@ class NodeReader(nn.Module):
         follows = F.pad(is_copied[..., :-1], (1, 0)) & context.continues[:, None]
         followed = follows.gather(1, (places - spelled)[..., None].expand_as(follows)) & is_copied
         follows_two = F.pad(followed[..., :-1], (1, 0)) & follows
-        signs = torch.stack([follows, follows_two, is_copied.cumsum(dim=1) > 0, torch.ones_like(follows)], dim=3)
+        others = is_copied.cumsum(dim=1) > 0, torch.ones_like(follows), _beside_latest_name(context, is_copied)
+        signs = torch.stack([follows, follows_two, *others], dim=3)
 
         # Of the mentions that spell the last word, the likeliest to have been copied stands for it.
         likely = self._copy_bias(context) + context.log_weights.logsumexp(dim=2)[:, None] + 6 * followed
