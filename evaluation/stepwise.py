@@ -17,7 +17,12 @@ from .prompts import pad_left
 
 class StepwiseAnswerer(Answerer):
     def _answer(self, prompts: list[Mapping[str, Any]], explain: bool, settings: dict[str, Any]) -> Iterator[Draft]:
-        settings = {"node_selection": "sample" if self.do_sample else "argmax", **settings}
+        settings = {"node_selection": "argmax", **settings}
+        if settings["node_selection"] != "argmax":
+            raise ValueError(
+                "An answer in steps is weighed and explained by searching again, so its nodes cannot be sampled. Leave "
+                "`node_selection` out: `do_sample` samples its words."
+            )
         inputs = pad_left([prompt["ids"] for prompt in prompts], self.codec.pad_id, self.model.device)
         # Named, so that a search which it cuts short is counted here, and not warned of there.
         written = self._write(inputs, {"max_nodes": self.model.config.max_nodes, **settings})

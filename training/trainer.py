@@ -51,8 +51,8 @@ logger = logging.get_logger(f"transformers.{__name__}")
 _SURVEY_ROWS = 256
 # So many validation rows are scored for the progress bar alone. That adds a few percent to the time of a run.
 _GLANCE_ROWS = 100
-# An answer in steps costs about this many times as much, and so is scored that much less often.
-_SEARCHES_OF_A_PLAN = 10
+# Writing takes a pass for each token, so answers of more tokens than this are scored that much less often.
+_GLANCE_TOKENS = 10
 # Further tokens for an answer, since a new name that it copies is spelled letter by letter.
 _SPELLED_NAMES = 32
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
@@ -131,7 +131,7 @@ class SearchTrainer(ResumingTrainer):
         self._memory: BackboneMemory | None = None
         self._statistics = Statistics()
         self._step_budget: int | None = None
-        self._glanced_at = 0
+        self._glanced_at = self._longest_validation_answer = 0
         self._newest_level_results: list[torch.Tensor] = []
 
     def _prepare_parts(self) -> None:
@@ -231,6 +231,7 @@ class SearchTrainer(ResumingTrainer):
         settings = {}
         for name, rows in sets.items():
             if (survey := self.check_rows(rows, name)) is not None:
+                self._longest_validation_answer = survey.longest_answer
                 settings[f"{name.lower()} checksum"] = survey.fingerprint
                 scored = min(len(rows), CHECK_ROWS) if self._validates_on_a_sample else len(rows)  # type: ignore[arg-type]
                 settings[f"scored rows of {name.lower()}"] = scored
@@ -381,7 +382,7 @@ class SearchTrainer(ResumingTrainer):
         """The accuracy on a few validation rows, in a run that would otherwise score none until its end."""
         args, rows, step = self.args, self.eval_dataset, self.state.global_step
         is_validated = args.eval_strategy != "no" or args.patience_steps is not None
-        pause = CHECK_STEPS * _SEARCHES_OF_A_PLAN ** getattr(self.model.config, "steps_are_facts", False)
+        pause = CHECK_STEPS * max(self._longest_validation_answer // _GLANCE_TOKENS, 1)
         if is_validated or isinstance(rows, dict) or not has_length(rows) or step < self._glanced_at + pause:
             return {}
         self._glanced_at, scores = step, self._score(spread_sample(rows, _GLANCE_ROWS))  # type: ignore[arg-type]

@@ -198,6 +198,14 @@ def test_the_stock_trainer_teaches_it_a_walk_that_is_longer_than_any_in_training
         assert all(any(fact.endswith(f"to {step[6:]}") for fact in facts) for step, facts in answer.steps)
         assert len(answer.explanation) == len(answer.cited_facts) == 7
 
+    # With one node a step, sampled nodes would be other ones each time that they were searched for.
+    narrow = {"nodes_per_step": 1, "max_nodes": 3, "max_new_tokens": 30, "explain": True}
+    model.generation_config.top_k = 1
+    sampled, greedy = (list(generate_answers(model, tokenizer, longer, do_sample=on, **narrow)) for on in (True, False))
+    assert sampled == greedy
+    with pytest.raises(ValueError, match="cannot be sampled"):
+        list(generate_answers(model, tokenizer, longer, node_selection="sample"))
+
 
 def test_what_cannot_work_in_steps_raises(model):
     ids = torch.tensor([PAIRS[0][0]])

@@ -30,3 +30,12 @@ def test_a_glance_at_the_validation_rows_is_logged_now_and_then_and_changes_no_w
 
     assert [logs["step"] for logs in trainer.state.log_history if "validation_accuracy" in logs] == [2, 4]
     torch.testing.assert_close(weights(tmp_path / "watched"), weights(tmp_path / "blind"), atol=0, rtol=0)
+
+
+def test_long_answers_are_glanced_at_less_often(tmp_path):
+    rows = [{**row, "completion": " ".join([row["completion"]] * 7)} for row in ROWS[:2]]
+    trainer = new_trainer(tmp_path, eval_rows=rows, max_steps=5, logging_steps=1)
+
+    trainer.train()
+
+    assert [logs["step"] for logs in trainer.state.log_history if "validation_accuracy" in logs] == [4]
