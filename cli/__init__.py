@@ -1,4 +1,4 @@
-"""The `search-transformer` command. Nothing heavy is imported until a command is chosen."""
+"""The `search-transformer` command. Nothing heavy is imported until its flags have been checked."""
 
 import argparse
 import io
@@ -10,6 +10,7 @@ from importlib import import_module
 from importlib.metadata import version
 
 from .terminal import MessageStream, ResultStream
+from .usage import check_usage
 
 _COMMANDS = {
     "train": "train a model on a file, a data set or a built-in task",
@@ -53,6 +54,7 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _run(command: str, arguments: Sequence[str]) -> int:
     try:
+        check_usage(command, arguments)
         # The bars for reading and writing weights would break into the command's own at every checkpoint.
         import_module("transformers.utils.logging").disable_progress_bar()
         import_module(f"{__name__}.{command}").run(arguments)
@@ -73,6 +75,8 @@ def _run(command: str, arguments: Sequence[str]) -> int:
 
 def _explain(command: str, error: Exception) -> str | None:
     """None for an error that is ours and not the user's, which keeps its traceback."""
+    if "torch" not in sys.modules and isinstance(error, ValueError):
+        return str(error)
     from accelerate.utils.memory import should_reduce_batch_size
 
     # Loading and saving take any failure for a damaged file or a full disk, so their causes count too.

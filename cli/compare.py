@@ -14,6 +14,7 @@ from typing import Any, Literal
 from transformers import TrainerCallback
 
 from search_transformer import SearchTrainer, SearchTrainingArguments
+from search_transformer.configuration.values import option
 from search_transformer.data.chats import all_turns
 from search_transformer.evaluation import evaluate_model
 from search_transformer.evaluation.comparison import format_comparison, verdict
@@ -24,7 +25,7 @@ from .action_space import choose_action_space
 from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
 from .models import ModelArguments, baseline_settings, build_model
-from .parsing import Parser, option
+from .parsing import Parser
 from .steps_trial import choose_steps
 from .train import FLAGS, check_flags, data_for, starting_model, trained
 from .training_data import TrainingData
@@ -39,11 +40,11 @@ class CompareArguments:
 
 
 def run(arguments: Sequence[str]) -> None:
-    parser = Parser("compare", (*FLAGS, CompareArguments), __doc__)
+    parser = Parser("compare", (*FLAGS, CompareArguments))
     add_model_flags(parser)
     parser.set_defaults(output_dir="runs/compare")
     (source, choice, args, own), settings = parser.parse(arguments)
-    check_flags(source, args)
+    check_flags(args)
     _check_can_compare(choice, args)
     if source.facts_file and choice.model_name_or_path is not None:
         raise ValueError("With --facts_file, `compare` trains both models from scratch. Leave the backbone out.")

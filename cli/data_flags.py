@@ -7,6 +7,7 @@ from functools import cached_property
 from transformers import PreTrainedTokenizerBase
 
 from search_transformer.configuration.checks import check_integer
+from search_transformer.configuration.values import option
 from search_transformer.data.columns import Columns
 from search_transformer.data.files import to_rows
 from search_transformer.data.named_datasets import NamedDataset
@@ -16,9 +17,6 @@ from search_transformer.tokenization import build_tokenizer
 from search_transformer.tokenization.build import MIN_ROWS
 from search_transformer.tokenization.codec import refuse_blanks
 
-from .parsing import option
-
-FILE_HELP = "CSV, TSV, JSON, JSON Lines, Parquet, xlsx or text, gzipped or not, or a saved `datasets` folder."
 VALIDATION_NAME = "_validation.jsonl"
 PROMPT_HASHES_NAME = "_training_prompts.npy"
 
@@ -56,7 +54,7 @@ class DataArguments:
 
 @dataclass
 class TrainingDataArguments(DataArguments):
-    train_file: str | None = option(FILE_HELP)
+    train_file: str | None = option("CSV, TSV, JSON, JSON Lines, Parquet, xlsx, text, or a saved `datasets` folder.")
     completion_column: str | None = option("The column of answers, if it has none of the usual names.")
     text_column: str | None = option("The column of plain text, to train on text with no prompts.")
     tokenizer_name_or_path: str | None = option("A saved or Hub tokenizer, in place of one built from the data.")

@@ -10,6 +10,7 @@ from typing import Any, Literal
 
 import numpy as np
 
+from search_transformer.configuration.values import option
 from search_transformer.data.columns import Columns
 from search_transformer.data.splitting import warn_of_overlap
 from search_transformer.evaluation import evaluate_model
@@ -17,7 +18,7 @@ from search_transformer.evaluation.tables import format_report
 
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME
 from .inference import InferenceArguments
-from .parsing import Parser, option
+from .parsing import Parser
 
 
 @dataclass
@@ -47,7 +48,7 @@ class EvaluateArguments(InferenceArguments):
 
 
 def run(arguments: Sequence[str]) -> None:
-    (args,), _ = Parser("evaluate", EvaluateArguments, __doc__).parse(arguments)
+    (args,), _ = Parser("evaluate", EvaluateArguments).parse(arguments)
     task = args.get_task()
     rows: Sequence[Mapping[str, Any]]
     if args.has_rows:

@@ -7,6 +7,7 @@ from pathlib import Path
 from typing import Any
 
 from search_transformer.configuration.legacy import refuse_legacy
+from search_transformer.configuration.values import option
 from search_transformer.data.chats import all_turns
 from search_transformer.data.fact_index import index_facts
 from search_transformer.data.rows import PLACE
@@ -14,8 +15,6 @@ from search_transformer.data.store import RowStore
 from search_transformer.facts import Corpus
 from search_transformer.facts.ranking import best_facts
 from search_transformer.tokenization.context import with_context
-
-from .parsing import option
 
 # For a baseline. Their names are spelled, which makes its prompts long.
 BASELINE_DEFAULTS = {"num_found_facts": 12, "max_position_embeddings": 4096}

@@ -9,6 +9,7 @@ from typing import Any
 
 from transformers import PreTrainedTokenizerBase
 
+from search_transformer.configuration.values import option
 from search_transformer.data.chats import prompt_of
 from search_transformer.data.columns import Columns
 from search_transformer.data.rows import PLACE, place_of
@@ -22,7 +23,7 @@ from search_transformer.search.halting import warn_of_cap
 from search_transformer.tokenization.codec import Prompt
 
 from .inference import InferenceArguments
-from .parsing import Parser, option
+from .parsing import Parser
 
 
 @dataclass
@@ -57,7 +58,7 @@ class GenerateArguments(InferenceArguments):
 
 
 def run(arguments: Sequence[str]) -> None:
-    (args,), _ = Parser("generate", GenerateArguments, __doc__).parse(arguments)
+    (args,), _ = Parser("generate", GenerateArguments).parse(arguments)
     task, rows = args.get_task(), args.rows()
     if args.trace_file and len(rows) > 1:
         raise ValueError(f"--trace_file holds one search, but there are {len(rows)} prompts. Give one.")

@@ -6,18 +6,18 @@ from typing import Any
 from transformers import PreTrainedTokenizerBase, set_seed
 
 from search_transformer.configuration.checks import check_integer
+from search_transformer.configuration.values import option
 from search_transformer.tasks import Example, Task, get_task
 
-from .data_flags import FILE_HELP, DataArguments
+from .data_flags import DataArguments
 from .facts import FactsArguments
 from .loading import best_device, load_model, load_tokenizer
-from .parsing import option
 
 
 @dataclass
 class InferenceArguments(DataArguments, FactsArguments):
     model_name_or_path: str | None = option("A run's output_dir, a checkpoint folder, or a model on the Hub.")
-    test_file: str | None = option(f"{FILE_HELP} `-` is standard input.")
+    test_file: str | None = option("Rows in any format that `train` reads. `-` is standard input.")
     task: str | None = option("A built-in task. Without a file, it makes problems that training never uses.")
     task_size: int | None = option("The size of those problems. By default the task's own.")
     split: str = option("Which split of a data set, or which of a task's problems: validation or test.", "test")

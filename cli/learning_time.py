@@ -2,7 +2,7 @@
 
 import json
 import sys
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from contextlib import redirect_stdout
 from pathlib import Path
 from statistics import median
@@ -29,7 +29,7 @@ LEARNERS = {
     "plain": ["--architecture", "plain", *_LIKE_POINTER],
     "continuous": ["--architecture", "continuous", *_LIKE_POINTER],
 }
-_GOAL, _CHECKED_ROWS, _CHECK_SECONDS = 0.95, 300, 2.0
+_GOAL, _CHECKED_ROWS, _CHECK_SECONDS = 0.95, 300, 1.0
 _GENERATED_ROWS = {"train": 10_000, "validation": _CHECKED_ROWS}
 
 
@@ -66,7 +66,7 @@ def time_to_learn(flags: Sequence[str], minutes: float) -> dict[str, Any]:
         metrics = trainer.train().metrics
     accuracy = watch.accuracy()
     seconds = metrics["train_cpu_seconds"] if accuracy >= _GOAL else None
-    return {"seconds": seconds, "steps": metrics["train_steps"], "accuracy": accuracy}
+    return {"seconds": seconds, "most_seconds": 60 * minutes, "steps": metrics["train_steps"], "accuracy": accuracy}
 
 
 def source_flags(source: str, size: int | None, folder: Path) -> list[str]:
@@ -82,7 +82,7 @@ def source_flags(source: str, size: int | None, folder: Path) -> list[str]:
 
 
 def learning_times(
-    source: str, size: int | None, learners: Sequence[str], seeds: Sequence[int], minutes: float, more: Sequence[str]
+    source: str, size: int | None, learners: Iterable[str], seeds: Sequence[int], minutes: float, more: Sequence[str]
 ) -> dict[str, list[dict[str, Any]]]:
     """Each learner's runs, one for each seed. `more` are further flags of `train`."""
     with TemporaryDirectory() as folder:
@@ -93,11 +93,11 @@ def learning_times(
         }
 
 
-def format_learning(report: dict[str, dict[str, list[dict[str, Any]]]], minutes: float) -> str:
-    def seconds(value: float | None) -> str:
-        return f"over {60 * minutes:g}" if value in (None, float("inf")) else f"{value:.0f}"
-
+def format_learning(report: dict[str, dict[str, list[dict[str, Any]]]]) -> str:
     def cells(runs: list[dict[str, Any]]) -> list[str]:
+        def seconds(value: float | None) -> str:
+            return f"over {runs[0]['most_seconds']:g}" if value in (None, float("inf")) else f"{value:.1f}"
+
         times = [run["seconds"] for run in runs]
         middle = median(float("inf") if each is None else each for each in times)
         columns = map(seconds, times), (str(run["steps"]) for run in runs), (percent(run["accuracy"]) for run in runs)

@@ -10,11 +10,11 @@ from transformers import PreTrainedTokenizerBase
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM, match_parameters
 from search_transformer.configuration.checks import check_integer, check_range
+from search_transformer.configuration.values import option
 from search_transformer.tokenization import prepare_tokenizer
 
 from .loading import is_backbone, load_config, load_model
 from .model_flags import STRUCTURAL
-from .parsing import option
 
 _SEARCH_FIELDS = {"preset", *(field.name for field in fields(SearchTransformerConfig))}
 _BASELINE_FIELDS = {field.name for field in fields(BaselineConfig)}

@@ -1,48 +1,39 @@
 """Flags and YAML. A YAML file is turned into flags, so both are typed and checked by the same parser."""
 
 import argparse
-import difflib
 import json
 import re
-from collections.abc import Iterable, Sequence
-from dataclasses import field
+from collections.abc import Sequence
 from pathlib import Path
-from typing import Any, NoReturn
+from typing import Any
 
 import yaml
 from transformers import HfArgumentParser
 
 from search_transformer.data.encoding import File
 
+from .usage import CommandParser, check_needed, suggestion
+
 _PATHS = ("config", "_file", "_dir", "_path", "_from", "_trace", "_checkpoint", "dataset_name")
 
 
-def option(description: str, default: Any = None) -> Any:
-    return field(default=default, metadata={"help": description})
-
-
-class Parser(HfArgumentParser):
-    def __init__(self, command: str, dataclasses: Any, description: str | None) -> None:
-        super().__init__(dataclasses, prog=f"search-transformer {command}", description=description, allow_abbrev=False)
-        self.usage = "%(prog)s [--config FILE] [--flag VALUE ...]"
-        self.add_argument("--config", default=argparse.SUPPRESS, help="A YAML file of flags. The command line wins.")
-
-    def error(self, message: str) -> NoReturn:
-        raise ValueError(f"{message}. `{self.prog} --help` lists the flags.")
+class Parser(HfArgumentParser, CommandParser):
+    def __init__(self, command: str, dataclasses: Any) -> None:
+        super().__init__(dataclasses, prog=f"search-transformer {command}", allow_abbrev=False, add_help=False)
+        self.command = command
+        self.add_argument("--config", default=argparse.SUPPRESS)
 
     def parse(self, arguments: Sequence[str]) -> tuple[list[Any], dict[str, Any]]:
         """An instance of each dataclass, and the values of any flags that were added beside them."""
-        known, unknown = self.parse_known_args(arguments)
-        if unknown:
-            name = unknown[0].split("=")[0]
-            self.error(f"Unknown argument {name}{_suggestion(name, self._option_string_actions)}")
+        known = self.parse_known(arguments)
         try:
             from_file = self._read_yaml(Path(known.config), arguments) if "config" in known else []
         except RecursionError:
             raise ValueError(
                 f"{known.config} is nested too deeply, or holds itself. Write `flag: value` lines."
             ) from None
-        _check_text(self.parse_known_args([*from_file, *arguments])[0])
+        _check_text(known := self.parse_known([*from_file, *arguments]))
+        check_needed(self.command, known)
         parsed = self.parse_args_into_dataclasses([*from_file, *arguments], look_for_args_file=False)
         others = dict(vars(parsed[-1])) if isinstance(parsed[-1], argparse.Namespace) else {}
         others.pop("config", None)
@@ -67,9 +58,9 @@ class Parser(HfArgumentParser):
         for key, node in document.value:
             place, flag = f"{path}, line {key.start_mark.line + 1}", f"--{key.value}"
             action = self._option_string_actions.get(flag)
-            if action is None or flag in ("--config", "--help"):
+            if action is None or flag == "--config":
                 names = [name.removeprefix("--") for name in self._option_string_actions]
-                raise ValueError(f"{place}: unknown key {key.value!r}{_suggestion(str(key.value), names)}.")
+                raise ValueError(f"{place}: unknown key {key.value!r}{suggestion(str(key.value), names)}.")
             if action.dest in seen:
                 raise ValueError(f"{place}: {key.value!r} is set twice. Keep one.")
             seen.add(action.dest)
@@ -113,8 +104,3 @@ def _with_floats(node: yaml.Node) -> yaml.Node:
         for child in node.value:
             _with_floats(child[1] if isinstance(node, yaml.MappingNode) else child)
     return node
-
-
-def _suggestion(name: str, names: Iterable[str]) -> str:
-    close = difflib.get_close_matches(name.lower(), [candidate for candidate in names if "-" not in candidate[2:]], n=1)
-    return f" (did you mean {close[0]}?)" if close else ""

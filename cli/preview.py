@@ -20,9 +20,7 @@ _ROWS_FOR_A_TOKENIZER = 10_000
 
 
 def run(arguments: Sequence[str]) -> None:
-    (args,), _ = Parser("preview", TrainingDataArguments, __doc__).parse(arguments)
-    if not (args.train_file or args.dataset_name):
-        raise ValueError("Name the rows with --train_file or --dataset_name.")
+    (args,), _ = Parser("preview", TrainingDataArguments).parse(arguments)
     rows = args.read(args.train_file, "train", args.columns)
     start = list(islice(rows, _ROWS_FOR_A_TOKENIZER))
     count = _token_counter(args, start)

@@ -28,11 +28,10 @@ FLAGS = (SourceArguments, ModelArguments, SearchTrainingArguments)
 
 def prepared(arguments: Sequence[str]) -> tuple[Any, SearchTrainingArguments, TrainingData]:
     """The model, the training arguments and the data that these flags give."""
-    parser = Parser("train", FLAGS, __doc__)
+    parser = Parser("train", FLAGS)
     add_model_flags(parser)
-    parser.set_defaults(output_dir="")
     (source, choice, args), settings = parser.parse(arguments)
-    check_flags(source, args)
+    check_flags(args)
     refuse_legacy_run(args)
     data = data_for(source, choice, args, settings)
     model, recipe = starting_model(choice, args, settings, data)
@@ -54,11 +53,7 @@ def run(arguments: Sequence[str]) -> None:
         trainer.push_to_hub(**data.card)
 
 
-def check_flags(source: SourceArguments, args: SearchTrainingArguments) -> None:
-    if not (source.task or source.has_rows):
-        raise ValueError("Name what to train on with --train_file, --dataset_name or --task.")
-    if not args.output_dir:
-        raise ValueError("Name the folder for the run with --output_dir.")
+def check_flags(args: SearchTrainingArguments) -> None:
     if args.report_to and (missing := set(args.report_to) - set(get_available_reporting_integrations())):
         raise ValueError(
             f"--report_to {min(missing)}: no such integration is installed. Check its name, or install it."

@@ -12,6 +12,7 @@ from transformers import PreTrainedTokenizerBase
 
 from search_transformer import SearchTrainingArguments
 from search_transformer.configuration.checks import check_range
+from search_transformer.configuration.values import option
 from search_transformer.data.arrow import find_split, saved_splits
 from search_transformer.data.rows import PLACE
 from search_transformer.data.splitting import prompt_hashes, split_validation, warn_of_overlap
@@ -24,7 +25,6 @@ from search_transformer.training.curriculum import final_size
 from .data_flags import PROMPT_HASHES_NAME, VALIDATION_NAME, TrainingDataArguments
 from .facts import FactsArguments
 from .loading import load_tokenizer
-from .parsing import option
 
 _VALIDATION_PROBLEMS_PER_DIFFICULTY = 25
 _VALIDATION_FRACTION = 0.1

@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
+from search_transformer.configuration.values import option
 from search_transformer.evaluation import SearchTrace, trace_search
 
 from .facts import FactsArguments
 from .loading import best_device, load_model, load_tokenizer
-from .parsing import Parser, option
+from .parsing import Parser
 
 _FOR_A_SEARCH = ("model_name_or_path", "prompt", "completion", "utility_threshold", "max_nodes", "max_new_tokens")
 
@@ -27,7 +28,7 @@ class ViewArguments(FactsArguments):
 
 
 def run(arguments: Sequence[str]) -> None:
-    (args,), _ = Parser("view", ViewArguments, __doc__).parse(arguments)
+    (args,), _ = Parser("view", ViewArguments).parse(arguments)
     if args.from_trace is not None:
         if given := [name for name in (*_FOR_A_SEARCH, *vars(FactsArguments())) if getattr(args, name) is not None]:
             raise ValueError(f"--{given[0]} has no effect on a saved trace. Leave it out.")

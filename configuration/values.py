@@ -1,6 +1,7 @@
 """What a config may hold: values that JSON can store, and none of a loader's arguments, which may be secret."""
 
 import re
+from dataclasses import field
 from typing import Any
 
 from transformers.utils import logging
@@ -68,3 +69,9 @@ def make_shareable(*configs: Any) -> None:
             f"The config holds loading arguments ({', '.join(sorted(found))}). They are ignored, and will not be saved "
             "again. If one is a token or a password and the files were shared, revoke it."
         )
+
+
+def option(description: str, default: Any = None) -> Any:
+    """A field of a dataclass that is also a flag."""
+    value: Any = {"default_factory": default.copy} if isinstance(default, list) else {"default": default}
+    return field(**value, metadata={"help": description})

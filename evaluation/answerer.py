@@ -19,13 +19,13 @@ from ..generation.voting import voting_settings, winners
 from ..outputs import SearchOutput
 from ..search.halting import stop_reasons
 from ..search.pointer.node_words import NodeWords
+from ..search.pointer.sets import member_logits, members
 from ..tokenization import TextCodec
 from ..tokenization.chat_template import split_reasoning
-from .confidence import SURE_ENOUGH, answer_chances, left_by_doubts, pointer_support
+from .confidence import SURE_ENOUGH, answer_chances, left_by_doubts, of_rows, pointer_support
 from .deletions import needed_facts, without_facts
 from .explanations import Explanation, can_explain, explain_answer, fact_text
 from .prompts import answer_length, pad_left
-from .sets import answer_sets
 
 # Beams share their prompt, so this many count as one row of a batch.
 _BEAMS_AS_A_ROW = 4
@@ -43,7 +43,7 @@ class Answer:
     Attributes:
         text: The final answer.
         num_nodes: Nodes that the search made.
-        num_branches: How many of them did not extend the node before.
+        num_branches: In a latent search, how many of them did not extend the node before.
         hit_cap: The search stopped at `max_nodes`, short of U.
         finished: The answer ended with the end token, and not at `max_new_tokens`.
         unknown_tokens: In the prompt.
@@ -81,8 +81,8 @@ class Answer:
     def unless_below(self, min_confidence: float) -> "Answer":
         if self.confidence >= min_confidence:
             return self
-        members = None if self.answers is None else ()
-        return replace(self, text="", reasoning="", explanation=(), steps=(), answers=members, withheld=True)
+        names = None if self.answers is None else ()
+        return replace(self, text="", reasoning="", explanation=(), steps=(), answers=names, withheld=True)
 
 
 @dataclass
@@ -142,36 +142,43 @@ class Answerer:
         model, codec, batch = self.model, self.codec, [prompt["ids"] for prompt in prompts]
         hidden = [torch.tensor(prompt.get("hidden_facts", ()), dtype=torch.long) for prompt in prompts]
         settings = settings | ({"hidden_facts": pad_sequence(hidden, True, -1)} if any(map(len, hidden)) else {})
+        settings |= {} if self.searcher is None else {"skip_edges": not explain}
         inputs = pad_left(batch, codec.pad_id, model.device)
         thoughts, fields = (_search if hasattr(model, "search") else _step)(model, inputs, settings, self.do_sample)
-        written = self._write(inputs, thoughts)
-        answers, sets = written.tolist(), list[dict[str, int] | None]([None] * len(batch))
-        parts = map(split_reasoning, map(codec.decode_answer, answers), (prompt["marks"] for prompt in prompts))
-        reasonings, texts = map(list, zip(*parts, strict=True))
+        sets = list[dict[str, int] | None]([None] * len(batch))
         if self.searcher is not None:
-            found, ids = thoughts["search_output"], pad_sequence(list(map(written.new_tensor, batch)), True, -1)
+            found = thoughts["search_output"]
+            ids = pad_sequence(list(map(found.facts.new_tensor, batch)), True, -1)
             words = NodeWords(self.searcher.facts_of(ids, ids >= 0)[0], self.searcher.shared(), found)
             if self.allowed_answers is None and found.word_marks.any():
-                sets[:] = answer_sets(words, found, texts)
-        texts = [next(iter(members or [text])) for members, text in zip(sets, texts, strict=True)]
-        # The OT divides its probability among a set's answers, so that says nothing of them.
-        single = [index for index, members in enumerate(sets) if not members]
-        confidence = support = answer_chances(model, inputs, thoughts, written, codec.end_id, single)
+                sets[:] = members(member_logits(found), words)
+        # The OT would only write one of a set again. It divides its probability among them, so that says nothing.
+        single = [row for row, names in enumerate(sets) if not names]
+        answers, support = [list[int]()] * len(batch), torch.zeros(len(batch), device=model.device)
+        reasonings, texts = [""] * len(batch), [next(iter(names or [""])) for names in sets]
+        if single:
+            given = pad_left([batch[row] for row in single], codec.pad_id, model.device), of_rows(thoughts, single)
+            written = self._write(*given)
+            support[single] = answer_chances(model, *given, written, codec.end_id)
+            for row, tokens in zip(single, written.tolist(), strict=True):
+                answers[row] = tokens
+                reasonings[row], texts[row] = split_reasoning(codec.decode_answer(tokens), prompts[row]["marks"])
+        confidence = support
         if self.searcher is not None:
             support = pointer_support(words, found, texts, support)
             confidence = support * left_by_doubts(words.facts, fields["stop_reason"])
         for index in winners(texts, self.num_votes):
-            members, explanation = sets[index], None
+            names, explanation = sets[index], None
             if explain:
-                own, ended = found.of_rows([index]), up_to_end(answers[index], codec)
-                explanation = explain_answer(model, batch[index], ended, own, (members or {}).values())
+                own, ended = found.of_rows([index]), up_to_end(answers[index] or [codec.end_id], codec)
+                explanation = explain_answer(model, batch[index], ended, own, (names or {}).values())
             answer = Answer(
                 text=texts[index],
                 reasoning=reasonings[index],
-                finished=codec.end_id in answers[index],
+                finished=bool(names) or codec.end_id in answers[index],
                 unknown_tokens=codec.count_unknown(batch[index]),
                 unknown_words=tuple(prompts[index]["unknown_words"]),
-                answers=None if members is None else tuple(members),
+                answers=None if names is None else tuple(names),
                 confidence=float(confidence[index]),
                 **{name: values[index] for name, values in fields.items()},
             )
@@ -234,11 +241,13 @@ def _search(model: Any, inputs: dict[str, Any], settings: dict[str, Any], do_sam
 
 
 def search_fields(config: Any, found: SearchOutput, settings: dict[str, Any]) -> dict[str, list[Any]]:
-    previous = torch.arange(found.parents.shape[1], device=found.parents.device) - 1
-    stops = stop_reasons(config, found, settings)
+    stops, branches = stop_reasons(config, found, settings), torch.zeros_like(found.num_nodes)
+    if not config.has_pointers:
+        previous = torch.arange(found.parents.shape[1], device=branches.device) - 1
+        branches = ((found.parents != previous) & found.node_mask).sum(dim=1)
     return {
         "num_nodes": found.num_nodes.tolist(),
-        "num_branches": ((found.parents != previous) & found.node_mask).sum(dim=1).tolist(),
+        "num_branches": branches.tolist(),
         "hit_cap": [stop == "max_nodes" for stop in stops],
         "stop_reason": stops,
     }

@@ -1,7 +1,7 @@
-"""The speed benchmark. `docs/performance.md` describes what it measures."""
+"""The cost of a step, for untrained models of equal size. `docs/performance.md` describes what is measured."""
 
 from collections.abc import Callable, Sequence
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass
 from functools import partial
 from typing import Any
 
@@ -10,30 +10,23 @@ import torch
 from ..configuration.checks import check_choice, check_integer, check_positive
 from .flops import count_flops
 from .meters import Job, bandwidth, clock, matmul_rate, peak_bytes, time_jobs
+from .tables import markdown_table
 from .workloads import METHODS, Shape, Workload
-
-_EARLY_HALT, _LATE_HALT = 4, 64
 
 
 @dataclass
 class Benchmark:
-    """Times every method at a shape.
-
-    Attributes:
-        max_seconds: A job that has taken this long is not run a third time.
-        max_bytes: A training step that would need more takes its rows in equal passes, of which one is measured.
-    """
+    """Times every method at a shape. The attributes are flags of `benchmark`."""
 
     device: torch.device
-    methods: Sequence[str] = METHODS
-    batch_sizes: Sequence[int] = (1, 16)
-    training: bool = True
-    compile: bool = False
-    bf16: bool = False
-    repeats: int = 5
-    max_seconds: float = 3.0
-    max_bytes: float = 6e9
-    progress: Callable[[str], Any] = len
+    methods: Sequence[str]
+    batch_sizes: Sequence[int]
+    training: bool
+    torch_compile: bool
+    bf16: bool
+    repeats: int
+    max_seconds: float
+    max_memory_gb: float
 
     def __post_init__(self) -> None:
         for method in self.methods:
@@ -44,7 +37,7 @@ class Benchmark:
             check_integer("batch_sizes", batch, minimum=1)
         check_integer("repeats", self.repeats, minimum=2)
         check_positive("max_seconds", self.max_seconds)
-        check_positive("max_memory_gb", self.max_bytes)
+        check_positive("max_memory_gb", self.max_memory_gb)
 
     def run(self, shape: Shape) -> dict[str, Any]:
         work = Workload(shape, self.device)
@@ -60,32 +53,31 @@ class Benchmark:
             results = {"batch_size": batch, "inference": self._inference(work, batch)}
             if self.training:
                 results["training"] = self._training(work, batch)
-            report["batches"].append({**results, "after_prefill": self._after_prefill(work, batch)})
+            report["batches"].append(results)
         return report
 
     def _cast(self, job: Callable[..., Any], *arguments: Any) -> Any:
         with torch.autocast(self.device.type, torch.bfloat16, enabled=self.bf16):
             return job(*arguments)
 
-    def _measure(self, title: str, jobs: dict[str, Job], memory: bool = True) -> dict[str, Any]:
-        self.progress(title)
+    def _measure(self, jobs: dict[str, Job]) -> dict[str, Any]:
         peaks = {}
         for name, job in jobs.items():
             # This is the warm-up too. Compiled code is out of the meter's sight.
-            if memory and "compiled" not in name:
-                peaks[name] = {"peak_bytes": peak_bytes(job)}
-            else:
+            if "compiled" in name:
                 job()
+            else:
+                peaks[name] = {"peak_bytes": peak_bytes(job)}
         times = time_jobs(jobs, self.repeats, self.max_seconds)
         return {name: {**times[name], **peaks.get(name, {})} for name in jobs}
 
     def _inference(self, work: Workload, batch: int) -> dict[str, Any]:
-        methods = [*self.methods, *["search_compiled"] * self.compile]
+        methods = [*self.methods, *["search_compiled"] * self.torch_compile]
         for method in methods:
             work.model(method)
         jobs: dict[str, Job] = {method: partial(self._cast, work.infer, method, batch) for method in methods}
         limit = self._limit(work, batch, partial(work.infer, "search", 1), passes=1)
-        return {**self._measure(f"inference, batch {batch}", jobs), "limit": limit}
+        return {**self._measure(jobs), "limit": limit}
 
     def _training(self, work: Workload, batch: int) -> dict[str, Any]:
         def backward(method: str, rows: int, max_nodes: int | None = None) -> None:
@@ -109,13 +101,13 @@ class Benchmark:
             backward(method, 1, 1)
             optimizer.step()
             optimizer.zero_grad()
-            one_row = peak_bytes(partial(work.loss, method, 1))
-            fitting = [rows for rows in range(1, batch + 1) if batch % rows == 0 and rows * one_row <= self.max_bytes]
+            most = 1e9 * self.max_memory_gb / peak_bytes(partial(work.loss, method, 1))
+            fitting = [rows for rows in range(1, batch + 1) if batch % rows == 0 and rows <= most]
             passes[method] = batch // max(fitting, default=1)
             jobs[method] = partial(step, method, passes[method], optimizer)
         limit = self._limit(work, batch, partial(backward, "search", 1), passes=2)
         work.model("search").zero_grad()
-        results = self._measure(f"training, batch {batch}", jobs)
+        results = self._measure(jobs)
         return {**{method: {**results[method], "passes": passes[method]} for method in jobs}, "limit": limit}
 
     def _limit(self, work: Workload, batch: int, job: Callable[[int], Any], passes: int) -> dict[str, float]:
@@ -142,24 +134,23 @@ class Benchmark:
             "bytes_per_second": speed,
         }
 
-    def _after_prefill(self, work: Workload, batch: int) -> dict[str, Any]:
-        nodes = work.shape.max_nodes
-        halts = {"nodes": [nodes] * batch, "ten_times_the_nodes": [10 * nodes] * batch}
-        if batch > 1:
-            halts |= {
-                "all_halt_late": [_LATE_HALT] * batch,
-                "one_halts_late": [_EARLY_HALT] * (batch - 1) + [_LATE_HALT],
-            }
-        jobs = {name: work.search_after_prefill("search", halt_at) for name, halt_at in halts.items()}
-        if self.compile:
-            jobs["nodes_compiled"] = work.search_after_prefill("search_compiled", halts["nodes"])
-        if "llama" in self.methods:
-            jobs["token"] = partial(work.token_seconds, batch)
-        if "pointer" in self.methods:
-            jobs["pointer_node"] = partial(work.pointer_node_seconds, batch)
-        cast: dict[str, Job] = {name: partial(self._cast, job) for name, job in jobs.items()}
-        results = self._measure(f"after prefill, batch {batch}", cast, memory=False)
-        longer = Workload(replace(work.shape, prompt_length=4 * work.shape.prompt_length), self.device)
-        longer.model("search")
-        peaks = [peak_bytes(partial(self._cast, each.infer, "search", batch)) for each in (work, longer)]
-        return {**results, "memory_at_four_times_the_prompt": peaks[1] / peaks[0]}
+
+def format_steps(shapes: dict[str, Any]) -> str:
+    def cells(results: dict[str, Any], method: str) -> list[str]:
+        if (own := results.get(method)) is None:
+            return [""] * 3
+        spread = f" ({1000 * own['least']:,.1f} to {1000 * own['most']:,.1f})" if "most" in own else ""
+        memory = f"{own['peak_bytes'] / 1e6:,.1f}" if "peak_bytes" in own else ""
+        split = f" in each of {own['passes']} passes" if own.get("passes", 1) > 1 else ""
+        ratio = own["seconds"] / results["search"]["seconds"]
+        return [f"{1000 * own['seconds']:,.1f}{spread}", f"{ratio:.2f}", memory + split]
+
+    batches = [(name, batch) for name, report in shapes.items() for batch in report["batches"]]
+    modes = [mode for mode in ("inference", "training") if mode in batches[0][1]]
+    header = ["shape", "batch", "method", *(title for mode in modes for title in (f"{mode}, ms", "ratio", "peak MB"))]
+    rows = [
+        [name, batch["batch_size"], method, *(cell for mode in modes for cell in cells(batch[mode], method))]
+        for name, batch in batches
+        for method in batch["inference"]
+    ]
+    return markdown_table(header, rows)

@@ -30,15 +30,17 @@ def check_confidence(least: Any) -> None:
         raise ValueError(f"`min_confidence` must be a number from 0 to 1, such as 0.5, but is {least!r}.")
 
 
+def of_rows(thoughts: dict[str, Any], rows: slice | list[int]) -> dict[str, Any]:
+    """The arguments of `generate` with the search of those `rows` alone. A model of format 1 has its own class."""
+    if (found := thoughts.get("search_output")) is None:
+        return thoughts
+    return {**thoughts, "search_output": type(found)(**{name: each[rows] for name, each in found.items()})}
+
+
 def answer_chances(
-    model: Any,
-    prompts: dict[str, torch.Tensor],
-    thoughts: dict[str, Any],
-    answers: torch.Tensor,
-    end_id: int,
-    wanted: list[int],
+    model: Any, prompts: dict[str, torch.Tensor], thoughts: dict[str, Any], answers: torch.Tensor, end_id: int
 ) -> torch.Tensor:
-    """(batch,). The probability of the `answers`, (batch, length), up to their end tokens. 0 in rows not `wanted`.
+    """(batch,). The probability of the `answers`, (batch, length), up to their end tokens.
 
     Args:
         prompts, thoughts: What they were written from. The prompts are padded on the left.
@@ -46,17 +48,13 @@ def answer_chances(
     is_end = answers == end_id
     mask, chances = is_end.cumsum(dim=1) - is_end.long() == 0, torch.zeros(len(answers), device=answers.device)
     size = max(_MOST_LOGITS // (answers.shape[1] * model.config.vocab_size), 1)
-    for rows in (wanted[start : start + size] for start in range(0, len(wanted), size)):
-        given = dict(thoughts)
-        if (found := thoughts.get("search_output")) is not None:
-            # A model of format 1 brings its own class of output.
-            given["search_output"] = type(found)(**{name: each[rows] for name, each in found.items()})
+    for rows in (slice(start, start + size) for start in range(0, len(answers), size)):
         logits = model(
             input_ids=torch.cat([prompts["input_ids"], answers[:, :-1]], dim=1)[rows],
             attention_mask=torch.cat([prompts["attention_mask"], mask[:, 1:]], dim=1)[rows],
             prompt_length=prompts["attention_mask"][rows].sum(dim=1),
             logits_to_keep=answers.shape[1],
-            **given,
+            **of_rows(thoughts, rows),
         ).logits
         log_probs = logits.float().log_softmax(dim=2).gather(2, answers[rows, :, None])[..., 0]
         chances[rows] = log_probs.masked_fill(~mask[rows], 0).sum(dim=1).exp()

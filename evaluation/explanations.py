@@ -14,7 +14,7 @@ from ..checkpoint.parts import without_peft
 from ..configuration.legacy import is_legacy, refuse_legacy
 from ..facts import Prompt, Role
 from ..outputs import SearchOutput
-from ..search.pointer.sources import LOUDER
+from ..search.pointer.edges import LOUDER
 
 # The answer rests on the words that have at least this share of the largest share in it.
 _USED = 0.2

@@ -2,7 +2,7 @@
 
 import math
 from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from statistics import fmean
 from typing import Any
 
@@ -16,7 +16,6 @@ from ..tasks import Task
 from ..tokenization.spacing import even_out
 from .answerer import Answer
 from .answers import generate_answers
-from .sets import f1_score
 
 Rows = Sequence[Mapping[str, Any]]
 
@@ -41,6 +40,10 @@ def expected_answers(rows: Rows) -> list[list[str]]:
 def commonest_count(rows: Rows) -> int:
     """For how many rows the commonest answer is right."""
     return max(Counter(answer for answers in expected_answers(rows) for answer in answers).values(), default=0)
+
+
+def f1_score(given: Collection[str], right: Collection[str]) -> float:
+    return 2 * len({*given} & {*right}) / (len({*given}) + len({*right}))
 
 
 def set_scores(rows: Rows, answers: Sequence[Answer]) -> list[dict[str, float]]:

@@ -89,12 +89,13 @@ def evaluate_model(
     triples = zip(rows, answers, ids, strict=True)
     graded = [(row["difficulty"], a.num_nodes, len(prompt)) for row, a, prompt in triples if _has_difficulty(row)]
     sure = [a.confidence for a in answers], mark(rows, [a.text for a in answers], task)
+    branching = sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1)
     report = {
         "num_examples": len(rows),
         "num_parameters": model.num_parameters(),
         "unknown_tokens": unknown_tokens,
         "commonest_answer_rate": commonest / len(rows),
-        "branching_rate": sum(a.num_branches for a in answers) / max(sum(a.num_nodes for a in answers), 1),
+        "branching_rate": None if getattr(model.config, "has_pointers", False) else branching,
         "nodes_difficulty_correlation": correlation_at_equal_length(graded),
         **priced(answers, options.get("max_nodes")),
         "calibration_error": calibration_error(*sure),

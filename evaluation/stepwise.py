@@ -33,7 +33,7 @@ class StepwiseAnswerer(Answerer):
     def _weighed(self, prompt: Mapping[str, Any], tokens: list[int], explain: bool, settings: dict[str, Any]) -> Answer:
         """The searches are made again, all at once, since `generate` keeps none of them."""
         model, codec = without_peft(self.model), self.codec
-        answering = read_answer(model, prompt["ids"], tokens, None, **settings)
+        answering = read_answer(model, prompt["ids"], tokens, None, **settings, skip_edges=not explain)
         ((steps, part),) = answering.parts
         fields = search_fields(model.config, part.found, settings)
         stops = fields.pop("stop_reason")
@@ -43,7 +43,6 @@ class StepwiseAnswerer(Answerer):
             text=text,
             reasoning=reasoning,
             num_nodes=sum(fields["num_nodes"]),
-            num_branches=sum(fields["num_branches"]),
             hit_cap=any(fields["hit_cap"]),
             stop_reason=next((stop for stop in stops if stop in LIMITS), stops[-1]),
             finished=codec.end_id in tokens,

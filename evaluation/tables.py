@@ -42,14 +42,13 @@ def format_report(report: dict[str, Any]) -> str:
         line(level["difficulty"], level, (control.get(level["difficulty"]) for control in levels))
         for level in report["by_difficulty"]
     ]
-    correlation, commonest = report["nodes_difficulty_correlation"], report.get("commonest_answer_rate")
+    correlation, branching = report["nodes_difficulty_correlation"], report["branching_rate"]
     parts = [
         markdown_table([*header, *names], [*lines, line("all", report, controls.values())]),
         f"{report['num_examples']:,} examples, {report['num_parameters']:,} parameters, {report['flops'] / 1e6:.1f} "
-        f"MFLOPs an answer. Cap hit: {percent(report['cap_hit_rate'])}%. Expansions that branch: "
-        f"{percent(report['branching_rate'])}%."
-        # A report from an earlier release has no such rate.
-        + ("" if commonest is None else f" Always the commonest answer: {percent(commonest)}%.")
+        f"MFLOPs an answer. Cap hit: {percent(report['cap_hit_rate'])}%. Always the commonest answer: "
+        f"{percent(report['commonest_answer_rate'])}%."
+        + ("" if branching is None else f" Expansions that branch: {percent(branching)}%.")
         + ("" if correlation is None else f" Rank correlation of nodes with difficulty: {correlation:.2f}."),
     ]
     if "calibration_error" in report:

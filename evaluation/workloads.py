@@ -1,7 +1,6 @@
 """The models and the jobs that the benchmark times."""
 
 import math
-from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any
@@ -10,16 +9,13 @@ import torch
 from tokenizers import Tokenizer
 from tokenizers.models import WordLevel
 from tokenizers.pre_tokenizers import Whitespace
-from transformers import LlamaConfig, LlamaForCausalLM, LogitsProcessorList, PreTrainedTokenizerFast
+from transformers import LlamaConfig, LlamaForCausalLM, PreTrainedTokenizerFast
 
 from ..baselines import BaselineForCausalLM, match_parameters
 from ..configuration import SearchTransformerConfig
 from ..configuration.checks import check_integer, check_node_count
 from ..modeling_causal_lm import SearchTransformerForCausalLM
 from ..search.noise import draw_gumbel
-from ..search.runner import run_search
-from ..search.settings import SearchSettings
-from .meters import clock
 from .paper_method import plain_search
 
 METHODS = ("search", "search_full", "paper", "llama", "universal", "continuous", "pointer")
@@ -145,53 +141,6 @@ class Workload:
             found = plain_search(model, ids[:, :length], nodes, noise)
             return model(ids, labels=labels, search_output=found, skip_logits=True).loss
         return model(ids, labels=labels, max_nodes=nodes, skip_logits=True).loss
-
-    @torch.no_grad()
-    def token_seconds(self, batch: int) -> float:
-        """For each token that the Llama writes after reading the prompt."""
-        ids, times = self._tokens(batch), []
-
-        def stamp(_: torch.Tensor, scores: torch.Tensor) -> torch.Tensor:
-            times.append(clock())
-            return scores
-
-        options = {"max_new_tokens": self.shape.max_nodes + 1, "logits_processor": LogitsProcessorList([stamp])}
-        self.model("llama").eval().generate(ids, attention_mask=torch.ones_like(ids), do_sample=False, **options)
-        return (times[-1] - times[0]) / (len(times) - 1)
-
-    @torch.no_grad()
-    def pointer_node_seconds(self, batch: int) -> float:
-        """For each node that a pointer search makes after reading the prompt."""
-        model, ids = self.model("pointer").eval(), self._tokens(batch)
-        searcher, nodes = model.model.searcher, self._nodes("pointer", None)
-        settings = SearchSettings(model.config, False, utility_threshold=math.inf, max_nodes=nodes)
-        tree, memory = searcher.plant(None, ids >= 0, ids)
-        start = clock()
-        found = run_search(searcher, tree, memory, settings)
-        return (clock() - start) / max(float(found.num_nodes.float().mean()), 1)
-
-    def search_after_prefill(self, method: str, halt_at: list[int]) -> Callable[[], float]:
-        """A job in which each row halts after its own number of nodes."""
-        model, cap = self.model(method), max(halt_at)
-        searcher = model.model.searcher
-
-        @torch.no_grad()
-        def job() -> float:
-            # Untrained, the TT gives every node one utility. So a head start sets where a row halts.
-            utility = float(searcher.transition.utility.bias.float().sigmoid())
-            threshold = (cap - 0.5) * utility + model.config.halting_epsilon
-            settings = SearchSettings(model.eval().config, False, utility_threshold=threshold, max_nodes=cap)
-            ids = self._tokens(len(halt_at))
-            tree, memory = searcher.plant(model.get_input_embeddings()(ids), ids >= 0)
-            tree.utilities[:, 0] = (cap - torch.tensor(halt_at)) * utility
-            start = clock()
-            found = run_search(searcher, tree, memory, settings)
-            seconds = clock() - start
-            if found.num_nodes.tolist() != halt_at:
-                raise FloatingPointError(f"The rows halted at {found.num_nodes.tolist()}, and not at {halt_at}.")
-            return seconds
-
-        return job
 
     def step_bytes(self, batch: int) -> tuple[int, int]:
         """What one step of the search must read, on average: the weights of ET and TT, and their keys and values."""

@@ -2,11 +2,9 @@
 
 import json
 from array import array
-from bisect import bisect_right
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from functools import cached_property, lru_cache
-from itertools import accumulate
+from functools import cached_property, lru_cache, partial
 from typing import Any
 
 import numpy as np
@@ -18,7 +16,7 @@ from .common import QUIETEST, WORDING
 from .corpus import Corpus
 from .hashing import word_hash
 from .roots import Role, find_roles
-from .stand_ins import antecedents
+from .stand_ins import antecedents, keys_of
 from .text import Fact, cut_facts, ends_step, word_key
 
 # So many prompts of up to so many tokens are kept, and a few longer ones.
@@ -115,8 +113,8 @@ class Lexicon:
 
     def pieces(self, ids: Sequence[int]) -> list[str]:
         """Each token's part of the text. A character of several tokens goes to the last of them."""
-        stream, tokenizer, specials = DecodeStream(skip_special_tokens=False), self._tokenizer, self._specials
-        return [specials.get(token, piece) for token in ids for piece in [stream.step(tokenizer, token) or ""]]
+        pieces = map(partial(DecodeStream(skip_special_tokens=False).step, self._tokenizer), ids)
+        return [piece or "" for piece in map(self._specials.get, ids, pieces)]
 
     def step_starts(self, prompt: Sequence[int], answer: Sequence[int]) -> list[int]:
         """0, and each number of the `answer`'s tokens after which a step is finished. No later token changes one."""
@@ -146,17 +144,19 @@ class Lexicon:
         is_gone = np.sort(spans[:, 0]).searchsorted(last, "right") > np.sort(spans[:, 1]).searchsorted(last, "right")
         return [token for token, gone in zip(ids, is_gone, strict=True) if not gone] or [min(self._specials, default=0)]
 
-    def spell(self, ids: Sequence[int]) -> tuple[str, list[int]]:
+    def spell(self, ids: Sequence[int]) -> tuple[str, np.ndarray]:
         """The text, and where each token's part of it ends. The first bytes of a character count as having it."""
         pieces = self.pieces(ids)
-        ends = (end + (not piece) for end, piece in zip(accumulate(map(len, pieces)), pieces, strict=True))
-        return "".join(pieces), list(accumulate(ends, max))
+        sizes = np.fromiter(map(len, pieces), int, len(pieces))
+        return "".join(pieces), np.maximum.accumulate(sizes.cumsum() + (sizes == 0))
 
-    def prompt_of(self, order: list[tuple[Role, Fact]], text: str, ends: list[int]) -> Prompt:
+    def prompt_of(self, order: list[tuple[Role, Fact]], text: str, ends: np.ndarray) -> Prompt:
         """Of these facts. The rest is what `spell` gave."""
-        spellings, keys = dict[str, int](), dict[str, int]()
-        spelled = [spellings.setdefault(word, len(spellings)) for _, fact in order for word in fact.words]
-        positions = [min(bisect_right(ends, start), len(ends) - 1) for _, fact in order for start in fact.starts]
+        words = [word for _, fact in order for word in fact.words]
+        spellings, keys = {word: number for number, word in enumerate(dict.fromkeys(words))}, dict[str, int]()
+        spelled = np.array(list(map(spellings.__getitem__, words)))
+        starts = [start for _, fact in order for start in fact.starts]
+        positions = ends.searchsorted(starts, "right").clip(max=len(ends) - 1)
         own_keys = list(map(word_key, spellings))
         table = np.array([(keys.setdefault(key, len(keys)), self.token_for(key)) for key in own_keys])[spelled]
         return Prompt(
@@ -173,7 +173,7 @@ class Lexicon:
         ids = array("i", packed)
         mark = ids.index(STEPS_MARK) if STEPS_MARK in ids else len(ids)
         (own, ends), (steps, later) = self.spell(ids[:mark]), self.spell(ids[mark + 1 :])
-        text, ends = own + steps, [*ends, *(len(own) + end for end in [0, *later] * bool(later))]
+        text, ends = own + steps, np.concatenate([ends, len(own) + np.append(0, later)]) if len(later) else ends
         order, pairs = self._cut(own, steps, fact_length, brackets_are_facts)
         prompt = self.prompt_of(order, text, ends)
         if steps:
@@ -181,7 +181,8 @@ class Lexicon:
             is_label = np.array([word_key(each) in self.labels for each in prompt.spellings])[prompt.words[:, 0]]
             prompt.commonness[is_label & (prompt.words[:, 3] > mark) & (prompt.commonness[:, 0] == 0)] = 1, QUIETEST
         shares, loudness = prompt.commonness.T
-        prompt.stand_ins = antecedents([fact for _, fact in order], loudness >= WORDING, shares > 0, pronouns)
+        if wanted := keys_of(pronouns).intersection(map(word_key, prompt.spellings)):
+            prompt.stand_ins = antecedents([fact for _, fact in order], loudness >= WORDING, shares > 0, wanted)
         if pairs:
             # A bracket is a name that only its partner shares.
             openings = np.array([pairs.get(start, -1) for _, fact in order for start in fact.starts])

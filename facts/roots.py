@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Sequence
 from enum import IntEnum
+from itertools import chain
 
 from .text import Fact, word_key
 
@@ -24,7 +25,7 @@ def find_roles(facts: Sequence[Fact], is_known: Callable[[str], bool]) -> list[R
 
     A sentence is passed over if most of its words are neither known nor mentioned again, as in a closing remark.
     """
-    mentions = Counter(word_key(word) for fact in facts for word in fact.words)
+    mentions = Counter(map(word_key, chain.from_iterable(fact.words for fact in facts)))
     sentences = defaultdict(list)
     for index, fact in enumerate(facts):
         sentences[fact.sentence].append(index)

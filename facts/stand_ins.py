@@ -1,6 +1,6 @@
 """Finds the words that a pronoun may stand for, and those that a word is like. Which of them it means is learned."""
 
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from functools import cache
 
 import numpy as np
@@ -19,16 +19,16 @@ _COMPARED_AT_ONCE = 1024
 
 
 @cache
-def _keys_of(pronouns: str) -> frozenset[str]:
+def keys_of(pronouns: str) -> frozenset[str]:
     return frozenset(map(word_key, pronouns.split()))
 
 
-def antecedents(facts: Sequence[Fact], is_name: np.ndarray, is_common: np.ndarray, pronouns: str) -> np.ndarray:
-    """What `Prompt.stand_ins` holds for the `pronouns`. The arrays are (words,), in the order of the `facts`."""
-    keys, wanted = [word_key(word) for fact in facts for word in fact.words], _keys_of(pronouns)
+def antecedents(facts: Sequence[Fact], is_name: np.ndarray, is_common: np.ndarray, wanted: Set[str]) -> np.ndarray:
+    """What `Prompt.stand_ins` holds for the `wanted` pronouns. The arrays are (words,), in the `facts`' order."""
+    keys = [word_key(word) for fact in facts for word in fact.words]
     found, names = list[tuple[int, int, float]](), list[list[int]]()
     starts = np.cumsum([0, *(len(fact.words) for fact in facts)]).tolist()
-    for number in sorted(range(len(facts)), key=lambda each: facts[each].start) if wanted.intersection(keys) else ():
+    for number in sorted(range(len(facts)), key=lambda each: facts[each].start):
         names = [[], *names[:_FACTS_BACK]]
         for place in range(*starts[number : number + 2]):
             if keys[place] in wanted:

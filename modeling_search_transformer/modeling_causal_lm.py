@@ -96,7 +96,7 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             labels: (batch, length), aligned with the input, with -100 over the prompt and the padding. A row that is
                 labelled from its first token is plain text, and is split into a prompt and an answer.
             logits_to_keep: Return logits for only this many of the last columns, or those in a tensor. 0 returns all.
-            skip_logits: Return no logits. The OT then does not encode prompts that `prompt_dropout` hides.
+            skip_logits: Return no logits, and `skip_edges`. The OT does not encode prompts that `prompt_dropout` hides.
             num_items_in_batch: Labelled tokens in all the batches of an optimiser step, as `Trainer` passes it.
             backbone_states: What `read_backbone` gave for these rows, to use in place of running the backbone.
             answers: All that are right, as `DataCollatorForSearch` packs them. A latent search learns the labelled one.
@@ -111,6 +111,8 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
             skip_logits = skip_logits or (self.config.steps_are_facts and labels is not None)
         elif (search_output is None or self.config.steps_are_facts) and not is_filled(cache):
             options = self._with_generation_defaults(options)
+        if skip_logits and search_output is None and not is_filled(cache):
+            options.setdefault("skip_edges", True)
         keep = kept_columns(logits_to_keep, skip_logits)
         inputs = Inputs(input_ids, attention_mask, inputs_embeds, token_type_ids)
         wanted = cache, use_cache, output_hidden_states, output_attentions

@@ -1,6 +1,5 @@
 """All that the model takes from torch's private names. Each has no public counterpart, and a test of its own."""
 
-import torch
 from torch import nn
 
 
@@ -18,8 +17,3 @@ def is_sharded(module: nn.Module) -> bool:
 def is_replica(module: nn.Module) -> bool:
     """Made by `DataParallel` for one device's share of a batch."""
     return getattr(module, "_is_replica", False)
-
-
-def backward_reaches(tensor: torch.Tensor) -> bool:
-    """Whether the backward pass that is running will compute the gradient of `tensor`."""
-    return tensor.grad_fn is not None and torch._C._will_engine_execute_node(tensor.grad_fn)

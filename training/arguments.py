@@ -1,6 +1,6 @@
 """`TrainingArguments` with the recipe's defaults and its few extra settings."""
 
-from dataclasses import dataclass, field, fields
+from dataclasses import dataclass, fields
 from numbers import Real
 from typing import Any
 
@@ -9,6 +9,7 @@ from transformers.trainer_utils import HubStrategy
 
 from ..checkpoint.parts import PARTS
 from ..configuration.checks import check_choice, check_integer, check_positive, check_range
+from ..configuration.values import option
 
 DEFAULT_MAX_STEPS = 800
 # Stands for "until the time is up": Trainer needs a number of steps.
@@ -30,53 +31,51 @@ _INTERVALS = ("warmup_steps", "logging_steps", "eval_steps", "save_steps")
 _RATES = ("learning_rate", "adamw_lr_ratio", "pretrained_learning_rate")
 
 
-def _field(default: Any, description: str) -> Any:
-    return field(default=default, metadata={"help": description})
-
-
 @dataclass
 class SearchTrainingArguments(TrainingArguments):
     """Arguments of `SearchTrainer`. A run takes 800 steps unless it is given another length, or patience."""
 
-    per_device_train_batch_size: int = _field(128, "Rows in a training batch on each device.")
-    per_device_eval_batch_size: int = _field(128, "Rows in an evaluation batch on each device.")
-    num_train_epochs: float = _field(-1.0, "Passes over the training data, in place of a number of steps.")
-    learning_rate: float = _field(6e-3, "The peak rate: Muon's, or that of `optim` when `use_muon` is off.")
-    lr_scheduler_type: SchedulerType | str = _field(
-        "warmup_stable_decay", "The default holds the peak rate, then falls linearly over the last `decay_ratio`."
+    per_device_train_batch_size: int = option(
+        "Rows in a batch on each device. `train` takes 16 for a pointer search.", 128
     )
-    warmup_steps: float = _field(30, "Steps over which the learning rate rises, or their share of the run if below 1.")
-    weight_decay: float = _field(0.05, "Decoupled weight decay. With Muon, only of the matrices that it trains.")
-    logging_steps: float = _field(100, "Steps between logs.")
-    save_steps: float = _field(200, "Steps between checkpoints.")
-    save_total_limit: int | None = _field(2, "Checkpoints to keep.")
-    remove_unused_columns: bool = _field(False, "Must stay off: the collator reads the text columns.")
-    disable_tqdm: bool | None = _field(False, "Hide the progress bars.")
-    hub_strategy: HubStrategy | str = _field("end", "When `push_to_hub` uploads. By default once, at the end.")
+    per_device_eval_batch_size: int = option("Rows in an evaluation batch on each device.", 128)
+    num_train_epochs: float = option("Passes over the training data, in place of a number of steps.", -1.0)
+    learning_rate: float = option("The peak rate: Muon's, or that of `optim` when `use_muon` is off.", 6e-3)
+    lr_scheduler_type: SchedulerType | str = option(
+        "The default holds the peak rate, then falls linearly over the last `decay_ratio`.", "warmup_stable_decay"
+    )
+    warmup_steps: float = option("Steps over which the learning rate rises, or their share of the run if below 1.", 30)
+    weight_decay: float = option("Decoupled weight decay. With Muon, only of the matrices that it trains.", 0.05)
+    logging_steps: float = option("Steps between logs.", 100)
+    save_steps: float = option("Steps between checkpoints.", 200)
+    save_total_limit: int | None = option("Checkpoints to keep.", 2)
+    remove_unused_columns: bool = option("Must stay off: the collator reads the text columns.", False)
+    disable_tqdm: bool | None = option("Hide the progress bars.", False)
+    hub_strategy: HubStrategy | str = option("When `push_to_hub` uploads. By default once, at the end.", "end")
 
-    use_muon: bool = _field(True, "Train the blocks' matrices with Muon and the rest with AdamW. Off, use `optim`.")
-    muon_momentum: float = _field(0.9, "Muon's momentum.")
-    adamw_lr_ratio: float = _field(2.0, "AdamW's learning rate as a multiple of Muon's.")
-    decay_ratio: float = _field(0.6, "Share of the run over which the default schedule falls.")
-    max_cpu_minutes: float | None = _field(None, "Train for this much CPU time, and fit the schedule to it.")
-    patience_steps: int | None = _field(
-        None, "End the run once validation has not improved for this many steps, and keep the best weights."
+    use_muon: bool = option("Train the blocks' matrices with Muon and the rest with AdamW. Off, use `optim`.", True)
+    muon_momentum: float = option("Muon's momentum.", 0.9)
+    adamw_lr_ratio: float = option("AdamW's learning rate as a multiple of Muon's.", 2.0)
+    decay_ratio: float = option("Share of the run over which the default schedule falls.", 0.6)
+    max_cpu_minutes: float | None = option("Train for this much CPU time, and fit the schedule to it.")
+    patience_steps: int | None = option(
+        "End the run once validation has not improved for this many steps, and keep the best weights."
     )
-    task_size: int | None = _field(None, "The size at which a task's curriculum ends. By default the task's own.")
-    curriculum: bool = _field(
-        True, "Start a task at its smallest size and raise it. Off, train at `task_size` throughout."
+    task_size: int | None = option("The size at which a task's curriculum ends. By default the task's own.")
+    curriculum: bool = option(
+        "Start a task at its smallest size and raise it. Off, train at `task_size` throughout.", True
     )
-    curriculum_column: str | None = _field(None, "An integer column that orders a data set's rows into levels.")
-    curriculum_threshold: float = _field(0.88, "Accuracy on the newest level at which the next one opens.")
-    curriculum_replay: float = _field(0.4, "Share of a task's steps that go back to a random earlier size.")
-    short_first_steps: int = _field(
-        0, "Start with the shortest rows, and widen to all within this many steps, or within half of the run."
+    curriculum_column: str | None = option("An integer column that orders a data set's rows into levels.")
+    curriculum_threshold: float = option("Accuracy on the newest level at which the next one opens.", 0.88)
+    curriculum_replay: float = option("Share of a task's steps that go back to a random earlier size.", 0.4)
+    short_first_steps: int = option(
+        "Start with the shortest rows, and widen to all within this many steps, or within half of the run.", 0
     )
-    overwrite_output_dir: bool = _field(False, "Start afresh, replacing the run or the model in `output_dir`.")
-    pretrained_learning_rate: float | None = _field(
-        None, "The peak rate of a converted model's pretrained parts. By default 5e-5, or 5e-4 with adapters."
+    overwrite_output_dir: bool = option("Start afresh, replacing the run or the model in `output_dir`.", False)
+    pretrained_learning_rate: float | None = option(
+        "The peak rate of a converted model's pretrained parts. By default 5e-5, or 5e-4 with adapters."
     )
-    freeze: list[str] | None = _field(None, "Parts not to train: expansion, transition, output.")
+    freeze: list[str] | None = option("Parts not to train: expansion, transition, output.")
 
     def __post_init__(self) -> None:
         self._check_numbers()

@@ -313,6 +313,10 @@ class SearchTrainer(ResumingTrainer):
 
     # Optimisation
 
+    def floating_point_ops(self, inputs: dict[str, Any]) -> int:
+        """Trainer's guess, from the parameters and the tokens, is wrong for a search, and slow to make at each step."""
+        return 0
+
     def create_optimizer(self, model: nn.Module | None = None) -> torch.optim.Optimizer:
         if self.optimizer is not None:
             return self.optimizer

@@ -13,7 +13,6 @@ from transformers import GenerationMixin
 
 from search_transformer.answer.reader import OutputReader
 from search_transformer.blocks.direct import DirectPass
-from search_transformer.blocks.shared_matrix import SharedMatrix
 from search_transformer.blocks.stack import Stack
 from search_transformer.evaluation.meters import time_jobs
 from search_transformer.evaluation.tables import markdown_table
@@ -55,15 +54,8 @@ PATHS: dict[str, tuple[Callable[[Workload, int], None], Any, str, Any]] = {
     "direct pass": (infer, DirectPass, "of", lambda *_: None),
     "last layer": (infer, Stack, "encode", _whole_last_layer),
     "candidates once": (train, LatentSpace, "expand", lambda *given: replace(_expand(*given), actions_persist=False)),
-    "prompt's gradient": (train, SharedMatrix, "multiply", lambda matrix, rows: rows @ matrix._matrix),
     "hidden prompts": (partial(train, prompt_dropout=0.9), OutputReader, "read_head", _read_hidden_prompts),
     "one read for beams": (beams, transformers_internals.StacksGenerationMixin, "_prefill", GenerationMixin._prefill),
-    "shared keys": (
-        beams,
-        transformers_internals,
-        "share_among_rows",
-        lambda cache, n: cache.batch_repeat_interleave(n),
-    ),
 }
 
 

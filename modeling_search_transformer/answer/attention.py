@@ -1,4 +1,4 @@
-"""The OT's attention: through the gates, and over keys that several rows share."""
+"""The OT's attention to the nodes, through the gates."""
 
 from collections.abc import Callable
 
@@ -31,39 +31,7 @@ class GatedAttention:
     def __call__(
         self, layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
     ) -> torch.Tensor:
-        return self._blend(layer, [dot_product_attention(query, key, value, m, scale, dropout) for m in self._masks])
-
-    def after_shared(
-        self,
-        layer: int,
-        query: torch.Tensor,
-        shared: tuple[torch.Tensor, torch.Tensor],
-        own: tuple[torch.Tensor, torch.Tensor],
-        scale: float,
-    ) -> torch.Tensor:
-        """Attend to keys and values that each run of rows has in common, then to each row's own."""
-        prompts, key_heads, length, _ = shared[0].shape
-
-        def by_row(states: torch.Tensor) -> torch.Tensor:
-            return states.reshape(len(query), key_heads, -1, states.shape[-1])
-
-        def times_shared(states: torch.Tensor, matrix: torch.Tensor) -> torch.Tensor:
-            # The rows of one prompt are stacked, so that its keys are read once and never copied.
-            stacked = by_row(states).unflatten(0, (prompts, -1)).transpose(1, 2)
-            return by_row((stacked.flatten(2, 3) @ matrix).unflatten(2, stacked.shape[2:4]).transpose(1, 2))
-
-        # Scaled first, or the products could overflow in float16.
-        query = query * scale
-        scores = torch.cat([times_shared(query, shared[0].mT), by_row(query) @ own[0].mT], dim=-1)
-        scores = scores.reshape(*query.shape[:3], -1).float()
-        weights = self._blend(layer, [scores.masked_fill(~mask, -torch.inf).softmax(dim=-1) for mask in self._masks])
-        weights = weights.to(query.dtype)
-        return (times_shared(weights[..., :length], shared[1]) + by_row(weights[..., length:]) @ own[1]).reshape_as(
-            query
-        )
-
-    def _blend(self, layer: int, results: list[torch.Tensor]) -> torch.Tensor:
+        with_nodes, *others = (dot_product_attention(query, key, value, mask, scale, dropout) for mask in self._masks)
         if self._gates is None:
-            return results[0]
-        with_nodes, without = results
-        return without + self._gates[layer, :, None, None].to(without.dtype) * (with_nodes - without)
+            return with_nodes
+        return torch.lerp(others[0], with_nodes, self._gates[layer, :, None, None].to(with_nodes.dtype))

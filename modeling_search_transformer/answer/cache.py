@@ -11,10 +11,6 @@ from transformers import Cache, DynamicCache, StaticCache
 from transformers.cache_utils import DynamicLayer, StaticLayer
 
 
-def _attention_layers(cache: Any) -> list[Any]:
-    return list(cache.layers[: cache._num_layers])
-
-
 def is_filled(cache: Cache | None) -> bool:
     return cache is not None and bool(cache.get_seq_length() > 0)
 
@@ -77,28 +73,3 @@ def _append(cache: Any, index: int, keys: torch.Tensor, values: torch.Tensor) ->
     if isinstance(layer, StaticLayer) and filled > layer.max_cache_len:
         raise ValueError(f"The static cache of {cache._columns} tokens is full. Give it a larger `max_cache_len`.")
     return [each[:, 0, :filled] for each in cache.update(keys[:, None], values[:, None], index)]
-
-
-def share_among_rows(cache: Any, copies: int) -> None:
-    """Let each row of a filled `DynamicCache` stand for `copies` rows, which keep one copy of its keys and values.
-
-    The rows may then be reordered only within their own run, as beam search does.
-    """
-    cache._shared = [(layer.keys[:, :, :-1], layer.values[:, :, :-1]) for layer in _attention_layers(cache)]
-    for layer in _attention_layers(cache):
-        # One slot stays, so that the cache still counts as filled.
-        layer.keys, layer.values = layer.keys[:, :, -1:], layer.values[:, :, -1:]
-    cache.batch_repeat_interleave(copies)
-
-
-def shared_layers(cache: Any) -> list[tuple[torch.Tensor, torch.Tensor]]:
-    """Each layer's keys and values that come before those of the rows themselves. Empty if nothing is shared."""
-    return getattr(cache, "_shared", [])
-
-
-def stop_sharing(cache: Any) -> None:
-    """Give each row all its own keys and values, as the methods of a stock cache expect."""
-    if shared_layers(cache):
-        for layer, shared in zip(_attention_layers(cache), vars(cache).pop("_shared"), strict=True):
-            keys, values = (states.repeat_interleave(len(layer.keys) // len(states), dim=0) for states in shared)
-            layer.keys, layer.values = torch.cat([keys, layer.keys], dim=2), torch.cat([values, layer.values], dim=2)

@@ -20,7 +20,7 @@ from ..outputs import SearchOutput
 from ..torch_internals import is_sharded
 from .attention import GatedAttention, causal_mask
 from .bridge import NodeBridge
-from .cache import add_slots, prepare_cache, shared_layers
+from .cache import add_slots, prepare_cache
 
 # Bounds the square attention mask of one pass of `prefix_states`.
 _PREFIX_TOKENS_PER_PASS = 256
@@ -214,15 +214,12 @@ def continue_from_cache(
         )
     gates = bridge.gates(embeddings.device)
     attention = GatedAttention(gates, causal_mask(visible, length), lambda: is_token[:, None, None])
-    shared = shared_layers(cache)
 
     def attend(
         layer: int, query: torch.Tensor, key: torch.Tensor, value: torch.Tensor, scale: float, dropout: float
     ) -> torch.Tensor:
         # A static cache returns its empty slots too.
         key, value = (states[:, :, : visible.shape[1]] for states in cache.update(key, value, layer))
-        if shared:
-            return attention.after_shared(layer, query, shared[layer], (key, value), scale)
         return attention(layer, query, key, value, scale, dropout)
 
     return stack.run(embeddings, positions, attend, all_layers)

@@ -16,20 +16,7 @@ from ..torch_internals import has_hooks, is_sharded
 _LLAMA_LIKE = ("llama", "mistral", "qwen2", "qwen3")
 _PLAIN_LAYERS = (nn.Linear, nn.LayerNorm, nn.Dropout, nn.ModuleList)
 _STOCK_PACKAGES = ("transformers.models.", "transformers.activations")
-_LARGE_MATRIX, _FEW_ROWS = 2**18, 64
 _Projected = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
-
-
-def _linear_for(weight: torch.Tensor) -> Callable[..., torch.Tensor]:
-    is_large = weight.numel() >= _LARGE_MATRIX and weight.device.type == "cpu"
-    return _weights_first if is_large and not torch.is_grad_enabled() else F.linear
-
-
-def _weights_first(inputs: torch.Tensor, weight: torch.Tensor, bias: torch.Tensor | None) -> torch.Tensor:
-    """As `F.linear`. On a CPU, this order is a tenth faster for a few rows."""
-    if len(inputs) > _FEW_ROWS or bias is None:
-        return F.linear(inputs, weight, bias)
-    return torch.addmm(bias[:, None], weight, inputs.T).T.contiguous()
 
 
 def _is_untouched(module: nn.Module) -> bool:
@@ -57,7 +44,7 @@ class _NeoXBlock:
             (linear.weight, linear.bias)
             for linear in (attention.query_key_value, attention.dense, mlp.dense_h_to_4h, mlp.dense_4h_to_h)
         )
-        self.activation, self.linear = mlp.act.forward, _linear_for(self.up[0])
+        self.activation = mlp.act.forward
 
     def project(self, states: torch.Tensor, shape: tuple[int, ...], keys_only: bool) -> _Projected:
         weight, bias = self.qkv
@@ -67,14 +54,14 @@ class _NeoXBlock:
                 None if rows is None else rows.unflatten(0, (-1, 3, self.head_dim))[:, 1:].flatten(0, 2)
                 for rows in self.qkv
             )
-        projected = self.linear(F.layer_norm(states, *self.first), weight, bias)
+        projected = F.linear(F.layer_norm(states, *self.first), weight, bias)
         parts = projected.view(*shape, 3 - keys_only, self.head_dim).permute(3, 0, 2, 1, 4).unbind()
         return parts[0], parts[-2], parts[-1]
 
     def finish(self, states: torch.Tensor, attended: torch.Tensor) -> torch.Tensor:
-        updated = self.linear(attended, *self.out) + states
-        hidden = self.linear(F.layer_norm(states if self.parallel else updated, *self.second), *self.up)
-        return self.linear(self.activation(hidden), *self.down) + updated
+        updated = F.linear(attended, *self.out) + states
+        hidden = F.linear(F.layer_norm(states if self.parallel else updated, *self.second), *self.up)
+        return F.linear(self.activation(hidden), *self.down) + updated
 
 
 class _LlamaBlock:

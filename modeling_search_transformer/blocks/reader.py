@@ -8,7 +8,6 @@ from typing import Literal, Self
 import torch
 import torch.nn.functional as F
 
-from .shared_matrix import SharedMatrix
 from .stack import KeysValues, Stack, repeat_heads
 
 Peers = Literal["all", "none", "earlier"]
@@ -30,8 +29,8 @@ class PromptReader:
         both_ways = stack.family.is_encoder if prompt_attention == "auto" else prompt_attention == "bidirectional"
         keys_values, self.prompt_states = stack.encode(prompt, mask if both_ways else None, states)
         self._stack, self._like = stack, prompt.new_empty(0)
-        self._keys = [SharedMatrix(key.mT) for key, _ in keys_values.values()]
-        self._values = [SharedMatrix(value) for _, value in keys_values.values()]
+        self._keys = [key.mT.contiguous() for key, _ in keys_values.values()]
+        self._values = [value.contiguous() for _, value in keys_values.values()]
         self._padding = keys_values[0][0].new_zeros(mask.shape).masked_fill(~mask, -torch.inf)[:, None, None]
         self._earlier: KeysValues = {}
         self._stand_at(mask.sum(dim=1, keepdim=True))
@@ -99,14 +98,14 @@ class PromptReader:
             if peers == "earlier" and count > 1:
                 later = key.new_ones(count, key.shape[2], dtype=torch.bool).triu(key.shape[2] - count + 1)
                 node_scores = node_scores.masked_fill(later.repeat(groups, 1), -torch.inf)
-        prompt_scores = self._keys[layer].multiply(rows) + self._padding
+        prompt_scores = rows @ self._keys[layer] + self._padding
         if self.observer is not None:
             self.observer(layer, prompt_scores.view(batch, heads, count, -1))
         weights = torch.cat([prompt_scores, node_scores], dim=-1).softmax(dim=-1).to(value.dtype)
         if dropout:
             weights = F.dropout(weights, dropout)
         on_prompt, on_nodes = weights.split_with_sizes([prompt_scores.shape[-1], node_scores.shape[-1]], dim=-1)
-        from_prompt = self._values[layer].multiply(on_prompt)
+        from_prompt = on_prompt @ self._values[layer]
         if peers != "none":
             return (from_prompt + on_nodes @ value).view_as(query)
         own_values = repeat_heads(value, query)

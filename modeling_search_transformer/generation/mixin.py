@@ -13,7 +13,7 @@ from transformers.generation import SuppressTokensLogitsProcessor
 from transformers.generation.configuration_utils import GenerationMode
 from transformers.utils import logging
 
-from ..answer.cache import is_filled, stop_sharing
+from ..answer.cache import is_filled
 from ..answer.reader import reading_once
 from ..batch import Inputs, check_lengths, find_layout
 from ..outputs import SearchOutput
@@ -69,7 +69,7 @@ class SearchGenerationMixin(StacksGenerationMixin):
         """Answer each prompt. Takes the usual arguments of `generate`, and those of `search`.
 
         The search always uses the test-time settings. It samples its nodes if `do_sample` is set. Beams and returned
-        sequences share their prompt's search, and its keys and values.
+        sequences share their prompt's search.
 
         Args:
             search_output: Nodes to answer from, in place of a search.
@@ -91,6 +91,7 @@ class SearchGenerationMixin(StacksGenerationMixin):
             options = self._with_generation_defaults(options, generation_config)
             options = voting_settings(self.config, options, num_votes)
             options.setdefault("node_selection", "sample" if used.do_sample else "argmax")
+            options["skip_edges"] = True
             if num_votes > 1:
                 _check_can_vote(used, kwargs)
         if search_output is not None:
@@ -113,8 +114,6 @@ class SearchGenerationMixin(StacksGenerationMixin):
                     processors.append(AnswerCheck(self, given, prompts["prompt_length"]))
                 call = {**arguments, **prompts, "logits_processor": processors}
                 output = GenerationMixin.generate(self, **call, found=found, later=options if in_steps else {})
-            for cache in (getattr(output, "cache", None), kwargs.get("cache")):
-                stop_sharing(cache)
             return output if num_votes == 1 else output[winners([tuple(row) for row in output.tolist()], num_votes)]
 
         groups = like_lengths(arguments["attention_mask"].sum(dim=1).tolist())

@@ -13,8 +13,6 @@ from transformers import (
     StoppingCriteriaList,
 )
 
-from ..answer.cache import share_among_rows
-
 
 class _StopOnDecodedText(StoppingCriteria):
     """Stops a row whose newest token completes one of the strings."""
@@ -64,7 +62,7 @@ class StacksGenerationMixin(GenerationMixin):
             return GenerationMixin._prefill(self, input_ids, generation_config, model_kwargs, *args, **kwargs)
         once = {name: value[::copies] if torch.is_tensor(value) else value for name, value in model_kwargs.items()}
         outputs = GenerationMixin._prefill(self, input_ids[::copies], generation_config, once, *args, **kwargs)
-        share_among_rows(outputs.cache, copies)
+        outputs.cache.batch_repeat_interleave(copies)
         outputs.logits = outputs.logits.repeat_interleave(copies, dim=0)
         if (layers := outputs.hidden_states) is not None:
             outputs.hidden_states = tuple(None if one is None else one.repeat_interleave(copies, 0) for one in layers)

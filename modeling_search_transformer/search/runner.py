@@ -56,7 +56,7 @@ def run_search(
             if not tree.halt(settings):
                 break
             memory = memory[tree.drop_halted_rows()]
-    return tree.output()
+    return tree.output(settings.skip_edges)
 
 
 def for_gathering(found: SearchOutput, space: Any, size: int) -> SearchOutput:

@@ -39,6 +39,7 @@ class SearchSettings:
             pointer search, a column for each fact of the prompt.
         nodes_per_step: The most nodes that one step of a pointer search makes.
         hidden_facts: (batch, any). Shared facts that each row is not to find, numbered as in `SearchOutput.facts`.
+        skip_edges: A pointer search returns no `parents`, `premises` and `word_flows`, which its answer does not need.
     """
 
     config: SearchTransformerConfig
@@ -52,6 +53,7 @@ class SearchSettings:
     gumbel_noise: torch.Tensor | None = None
     nodes_per_step: int = None  # type: ignore[assignment]
     hidden_facts: torch.Tensor | None = None
+    skip_edges: bool = False
 
     def __post_init__(self) -> None:
         config, is_drawn = self.config, self.training and self.max_nodes is None

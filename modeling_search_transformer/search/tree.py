@@ -62,7 +62,7 @@ class TreeBase(ABC):
         """Take what `ActionSpace.select` and `ActionSpace.transit` gave."""
 
     @abstractmethod
-    def output(self) -> SearchOutput: ...
+    def output(self, skip_edges: bool = False) -> SearchOutput: ...
 
     def drop_halted_rows(self) -> torch.Tensor:
         """Returns the indices of the rows that stay. Each public tensor has one entry for each row."""

@@ -271,23 +271,6 @@ def test_an_empty_prompt_is_refused_and_an_unknown_word_reported(run, trained, w
     assert re.search(r"1 token\(s\) that are unknown.*Paris", warnings_log.text)
 
 
-@pytest.mark.parametrize("command", ["train", "generate", "evaluate", "view"])
-def test_each_command_lists_its_flags(command, capsys):
-    with pytest.raises(SystemExit, match="0"):
-        main([command, "--help"])
-
-    assert "--utility_threshold" in capsys.readouterr().out
-
-
-def test_the_top_level_help_does_not_import_torch():
-    command = [sys.executable, "-X", "importtime", "-m", "search_transformer_cli", "--help"]
-
-    result = subprocess.run(command, capture_output=True, text=True, check=True)
-
-    assert "evaluate" in result.stdout
-    assert "argparse" in result.stderr and "torch" not in result.stderr
-
-
 def test_the_strategy_its_limits_and_votes_can_be_set_at_test_time(run, trained):
     def evaluate(*flags, status=0):
         source = ["--model_name_or_path", trained / "run", "--test_file", trained / "rows.jsonl"]

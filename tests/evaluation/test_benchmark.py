@@ -10,7 +10,7 @@ import torch
 
 from helpers import gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model, write_jsonl
 from search_transformer.evaluation import length_benchmark
-from search_transformer.evaluation.benchmark_tables import format_benchmark
+from search_transformer.evaluation.benchmark import format_steps
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes, time_jobs
 from search_transformer.evaluation.paper_method import plain_search
@@ -83,7 +83,7 @@ def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypa
 
     for name in ("infer", "loss"):
         monkeypatch.setattr(Workload, name, timed(getattr(Workload, name)))
-    for module in ("meters", "benchmark", "workloads"):
+    for module in ("meters", "benchmark"):
         monkeypatch.setattr(f"search_transformer.evaluation.{module}.clock", clock)
     options = ["--batch_sizes", "2", "--max_memory_gb", "1e-6", "--max_seconds", "100", "--format", "json"]
     assert main(["benchmark", *TINY, *options]) == 0
@@ -99,8 +99,7 @@ def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypa
             assert result["peak_bytes"] > 0
     assert batch["training"]["paper"]["passes"] == 2
     assert 2 < batch["training"]["limit"]["flops"] / batch["inference"]["limit"]["flops"] < 6
-    table = format_benchmark(report)
-    assert "in each of 2 passes" in table and "node / token" in table and "one late row" in table
+    assert "in each of 2 passes" in format_steps(report["shapes"])
 
 
 def test_each_length_is_measured_and_the_llama_stops_at_its_own(capsys, monkeypatch):
@@ -132,7 +131,7 @@ def test_the_time_to_learn_is_given_only_for_a_run_that_gets_there(capsys, tmp_p
     (run,) = learned[files[0]]["pointer"]
     assert run["accuracy"] == 1 and 0 < run["seconds"] < 600
     assert [(run["seconds"], run["accuracy"]) for (run,) in failed[files[1]].values()] == [(None, 0)] * 4
-    assert format_learning(failed, 2).count("over 120") == 8
+    assert format_learning(failed).count("over 0.06") == 8
 
 
 @pytest.mark.parametrize(

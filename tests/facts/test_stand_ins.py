@@ -2,14 +2,14 @@ import numpy as np
 import torch
 
 from search_transformer.facts import PRONOUNS, Role, cut_facts, find_roles, likenesses
-from search_transformer.facts.stand_ins import antecedents
+from search_transformer.facts.stand_ins import antecedents, keys_of
 
 
 def candidates(text, pronouns=PRONOUNS, order=None):
     facts = cut_facts(text)
     facts = [facts[each] for each in order or range(len(facts))]
     words = np.array([word for fact in facts for word in fact.words])
-    pairs = antecedents(facts, words != "is", np.zeros(len(words), bool), pronouns)
+    pairs = antecedents(facts, words != "is", np.zeros(len(words), bool), keys_of(pronouns))
     return [f"{words[word]}>{words[origin]}" for word, origin, _ in pairs.astype(int)]
 
 

@@ -5,7 +5,6 @@ import torch
 
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model
 from reference import Reference
-from search_transformer.blocks.shared_matrix import SharedMatrix
 from search_transformer.configuration.families import FAMILIES
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
@@ -169,16 +168,3 @@ def test_gradient_checkpointing(family, attention):
     assert_matches_reference(model, random_pairs(), "hard_gumbel", skip_logits=True)
 
     assert any(calls), "no layer was run again in the backward pass"
-
-
-def test_a_shared_matrix_has_the_gradients_of_plain_products_on_every_backward_pass():
-    matrix = torch.randn(2, 3, 4, 5, requires_grad=True)
-    rows = [torch.randn(2, 3, count, 4, requires_grad=True) for count in (1, 3, 2)]
-    shared = SharedMatrix(matrix)
-    shared.multiply(rows[0])  # A product that nothing uses must not count.
-    fast = sum(shared.multiply(row).sin().sum() for row in rows)
-    expected = torch.autograd.grad(sum((row @ matrix).sin().sum() for row in rows), [matrix, *rows])
-
-    torch.autograd.grad(fast, rows, retain_graph=True)  # Nor must a pass that never reaches the matrix.
-    for _ in range(2):
-        torch.testing.assert_close(torch.autograd.grad(fast, [matrix, *rows], retain_graph=True), expected)

@@ -1,7 +1,6 @@
 """Each way of saving work gives the same results, and does save it. The work is counted, and never timed."""
 
 import math
-from unittest.mock import Mock
 
 import pytest
 import torch
@@ -9,7 +8,6 @@ from transformers import DynamicCache
 
 from helpers import gradients, gumbel_noise, pair_batch, prompt_batch, random_pairs, scrambled_model, stack_inputs
 from reference import Reference
-from search_transformer.blocks import direct
 from search_transformer.blocks.direct import DirectPass
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes
@@ -117,17 +115,6 @@ def test_the_direct_pass_equals_the_stock_one(settings, monkeypatch):
     torch.testing.assert_close(found, run(), **CLOSE)
 
 
-@torch.no_grad()
-def test_the_order_of_a_product_with_large_weights_changes_nothing(monkeypatch):
-    model, batch = scrambled_model(attention_bias=True), prompt_batch([[1, 2, 3], [4]])
-    expected, product = dict(model.search(**batch)), Mock(wraps=direct._weights_first)
-    monkeypatch.setattr(direct, "_LARGE_MATRIX", 0)
-    monkeypatch.setattr(direct, "_weights_first", product)
-
-    torch.testing.assert_close(dict(model.search(**batch)), expected, **CLOSE)
-    assert product.called
-
-
 def test_hooks_and_dropout_bring_the_stock_pass_back():
     model, calls = scrambled_model(transition_config={"hidden_dropout": 0.5}), []
     model.model.searcher.expansion.stack.blocks.layers[0].mlp.register_forward_hook(lambda *_: calls.append(1))
@@ -183,7 +170,7 @@ def test_memory_grows_linearly_with_the_prompt(target, reading):
 
 @pytest.mark.parametrize("settings", [{}, {**GROUPED, "node_gate": True}], ids=["plain", "grouped_and_gated"])
 @pytest.mark.parametrize("options", [{"num_beams": 3}, {"do_sample": True}], ids=["beams", "samples"])
-def test_beams_and_samples_share_their_prompts_keys(prompts, settings, options):
+def test_beams_and_samples_read_their_prompt_once(prompts, settings, options):
     model = scrambled_model(**settings)
     calls = stack_inputs(model.model.output)
     options = {**options, "num_return_sequences": 3, "max_new_tokens": 4, "output_logits": True}
@@ -200,7 +187,7 @@ def test_beams_and_samples_share_their_prompts_keys(prompts, settings, options):
     torch.testing.assert_close(shared.logits, plain.logits, **CLOSE)
 
 
-def test_a_cache_that_was_shared_is_returned_whole(prompts):
+def test_the_cache_of_several_samples_has_each_whole(prompts):
     model, cache = scrambled_model(), DynamicCache()
     options = {"do_sample": True, "node_selection": "argmax", "num_return_sequences": 2, "max_new_tokens": 3}
     sequences = model.generate(torch.tensor(prompts[:1]), cache=cache, **options)

@@ -47,19 +47,6 @@ def test_data_parallel_marks_its_replicas():
     assert torch_internals.is_replica(layer._replicate_for_data_parallel()), "`_is_replica` is gone"
 
 
-def test_a_backward_pass_says_which_tensors_it_will_reach():
-    source = torch.ones(1, requires_grad=True)
-    early = source * 2
-    late, reached = early * 2, []
-    loss = late * 2
-    loss.register_hook(lambda _: reached.append(torch_internals.backward_reaches(early)))
-
-    for goal in (late, source):
-        torch.autograd.grad(loss, goal, retain_graph=True)
-
-    assert reached == [False, True], "`_will_engine_execute_node` has changed, so `SharedMatrix` loses gradients"
-
-
 @pytest.mark.parametrize(
     ("name", "arguments", "job"),
     [

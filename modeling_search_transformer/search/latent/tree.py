@@ -112,7 +112,7 @@ class Tree(TreeBase):
         counts = torch.zeros_like(self.parents).scatter_add(1, children, torch.ones_like(children))
         return SearchState(self.nodes, logits, self.utilities, self.parents, self.depths, counts)
 
-    def output(self) -> SearchOutput:
+    def output(self, skip_edges: bool = False) -> SearchOutput:
         mask = length_mask(self._num_nodes + 1, self.size)
         probs = [F.pad(step["probs"][:, None], (0, self.size - step["probs"].shape[1])) for step in self._steps[1:]]
         probs.append(self.expansions.new_zeros(self.batch_size, 0, self.size))

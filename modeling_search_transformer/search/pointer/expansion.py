@@ -6,7 +6,7 @@ from torch import nn
 
 from ...blocks.stack import Stack, through
 from ...configuration import SearchTransformerConfig
-from .blocks import FactBlocks, Gate
+from .blocks import FactBlocks, FactReader, Gate
 from .prompts import Facts, take
 from .transition import Readings
 
@@ -23,9 +23,11 @@ class FactExpansion(FactBlocks):
         self.send = Gate(self.stack.width, self.channels + 2, [_FIRST_BIAS] * self.channels + [0, 0])
         self.value = nn.Linear(self.stack.width, (self.channels + 2) * config.message_width)
 
-    def forward(self, facts: Facts, nodes: Readings) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
+    def forward(
+        self, reader: FactReader, facts: Facts, nodes: Readings
+    ) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
         """Node and action selection (a1). Returns the mentions that send, their messages, and their nodes."""
-        states = self.read(nodes.states, facts.sizes[nodes.facts])[0]
+        (states,) = reader.read(nodes.states, nodes.groups)
         mentions, owners = facts.index.mentions_at(nodes.words)
         others, loudness = facts.index.others[mentions], facts.loudness[facts.index.origins[mentions]]
         share = _FIRST_SHARE * loudness / others.sqrt() / (1 + (others / _MANY_MENTIONS) ** 2)

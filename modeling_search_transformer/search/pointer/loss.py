@@ -5,9 +5,9 @@ import math
 import torch
 import torch.nn.functional as F
 
+from .edges import LOUDER
 from .prompts import add_up_by
 from .sets import Reached
-from .sources import LOUDER
 from .tree import FactTree
 from .writing import Prediction, Writing
 

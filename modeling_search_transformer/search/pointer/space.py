@@ -17,6 +17,7 @@ from ..noise import draw_noise
 from ..settings import SearchSettings, draw_node_budget
 from .answer import PointerAnswering
 from .backbone import BackboneBridge
+from .blocks import FactReader
 from .encoder import TextEncoder
 from .expansion import FactExpansion
 from .fetching import Fetcher
@@ -24,7 +25,6 @@ from .messages import LEAST_NEWS, Messages
 from .output import NodeReader
 from .prompts import Facts, add_up_by
 from .reading import WordReading, Words
-from .sources import Sources
 from .stepwise import StepwiseAnswering
 from .transition import FactTransition, Readings
 from .tree import FactTree
@@ -50,6 +50,8 @@ class FactMemory:
     words: Words
     messages: Messages
     fetcher: Fetcher | None
+    expansion: FactReader
+    transition: FactReader
     gains: torch.Tensor | None = None
     floors: torch.Tensor | None = None
     spare_steps: int = 0
@@ -166,17 +168,17 @@ class PointerSpace(ActionSpace):
         """`prompt` is a summary of each token's state in a backbone, or None."""
         facts, fetcher = self.facts_of(token_ids, mask)
         words = self.reading(facts, self._encoded(facts) if prompt is None else self.backbone.for_words(prompt, facts))
-        memory = FactMemory(words, Messages(facts, words, self.config), fetcher)
+        readers = (FactReader(blocks, words.states) for blocks in (self.expansion, self.transition))
+        memory = FactMemory(words, Messages(facts, words, self.config), fetcher, next(readers), next(readers))
         roots = (facts.roles != Role.PLAIN).nonzero()[:, 0]
         root = self._read(facts, memory, roots, torch.zeros_like(roots))
-        sources = Sources(facts, words.wholes, self.config.num_channels)
-        return FactTree(facts, token_ids, root, sources, memory.messages, self.reader.mark), memory
+        return FactTree(facts, token_ids, root, memory.messages, self.reader.mark), memory
 
     def expand(self, tree: FactTree, memory: FactMemory) -> FactMemory:
         """The newest nodes send their messages."""
-        mentions, messages, nodes = self.expansion(tree.facts, tree.steps[-1])
+        mentions, messages, nodes = self.expansion(memory.expansion, tree.facts, tree.steps[-1])
         memory.messages.post(mentions, messages)
-        tree.sources.post(mentions, messages[:, : self.config.num_channels, -1], nodes)
+        tree.posts.append((mentions, messages.detach()[:, : self.config.num_channels, -1].clone(), nodes))
         return memory
 
     def select(
@@ -222,7 +224,7 @@ class PointerSpace(ActionSpace):
                 encoded = self._encoded(fetcher.facts, len(memory.words.states))
                 memory.words = self.reading.more(fetcher.facts, memory.words, encoded)
                 messages.grow(fetcher.facts, memory.words)
-                tree.grow(fetcher.facts, memory.words.wholes)
+                tree.grow(fetcher.facts)
             offers = messages.offers(least)
             # A row whose new facts would hear nothing must not halt while others are waiting.
             room = room * (add_up_by(offers, tree.facts.rows, tree.batch_size) == 0)
@@ -234,12 +236,17 @@ class PointerSpace(ActionSpace):
 
     def _read(self, facts: Facts, memory: FactMemory, chosen: torch.Tensor, numbers: torch.Tensor) -> Readings:
         order = facts.sizes[chosen].argsort(stable=True)
-        words = facts.words_of(chosen[order])[0]
+        words, owners = facts.words_of(chosen[order])
         heard = memory.messages.hear(words)
         if memory.floors is not None:
             weights = heard[:, : self.config.num_channels, -1].sum(dim=1).square()
             heard = heard * (weights / (weights + memory.floors[facts.word_rows[words]].square()))[:, None, None]
-        return self.transition(facts, memory.words, (chosen[order], numbers[order]), heard, memory.gains)
+        nodes = chosen[order], numbers[order], words, owners
+        return self.transition(memory.transition, facts, memory.words, nodes, heard, memory.gains)
+
+    def keeps_no_tensors(self, tree: FactTree, memory: FactMemory) -> bool:
+        is_plain = type(memory.words.states) is torch.Tensor and self._encoder is None
+        return is_plain and bool(memory.expansion.direct and memory.transition.direct)
 
 
 def _shared_room(num_loud: torch.Tensor, tree: FactTree, settings: SearchSettings) -> torch.Tensor:

@@ -8,7 +8,7 @@ from torch import nn
 from ...blocks.stack import Stack, ZeroLinear, normalize, through
 from ...configuration import SearchTransformerConfig
 from ...facts import Role
-from .blocks import SILENCE, FactBlocks
+from .blocks import SILENCE, FactBlocks, FactReader, Group, group_facts
 from .prompts import Facts, add_up_by, take
 from .reading import Words
 
@@ -46,6 +46,7 @@ class Readings:
     utility_logits: torch.Tensor
     flows: torch.Tensor
     offsets: torch.Tensor
+    groups: list[Group]
 
 
 class Angles(nn.Module):
@@ -75,20 +76,21 @@ class FactTransition(FactBlocks):
 
     def forward(
         self,
+        reader: FactReader,
         facts: Facts,
         read: Words,
-        chosen: tuple[torch.Tensor, torch.Tensor],
+        chosen: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor],
         messages: torch.Tensor,
         gains: torch.Tensor | None = None,
     ) -> Readings:
         """Node transition (a2, a3). It keeps nothing from the step before: a fact hears, or it stays as it is.
 
         Args:
-            chosen: The `facts` and the `numbers` of the nodes to make.
+            chosen: The first four fields of the result.
             messages: What `Messages.hear` gives for their words.
             gains: (batch,). Each row's weight is multiplied by its own.
         """
-        words, owners = facts.words_of(chosen[0])
+        words, owners, groups = *chosen[2:], group_facts(facts.sizes[chosen[0]])
         weights = messages[..., -1].clamp_min(0)
         heard = messages[..., :-1] / (weights[..., None] + SILENCE)
         offsets, vectors = heard.tensor_split([self.num_offsets], dim=2)
@@ -101,7 +103,7 @@ class FactTransition(FactBlocks):
 
         weights = weights[:, : self.channels] * (1 if gains is None else gains[facts.word_rows[words], None])
         odds = weights * (1 + _RESTORING * weights)
-        states, passed, flows = self.read(inputs, facts.sizes[chosen[0]], odds / (1 + odds))
+        states, passed, flows = reader.read(inputs, groups, odds / (1 + odds))
         states = normalize(through(self.to_node, states))
 
         asks = (facts.roles[chosen[0]] == Role.QUESTION)[owners]
@@ -113,7 +115,7 @@ class FactTransition(FactBlocks):
         # Detached, so that learning when to stop takes nothing from learning to answer.
         utilities = through(self.utility, torch.cat([states, (log_weights / 3).to(states.dtype)], dim=1).detach())
         results = states, sendable, log_weights, utilities[:, 0].float(), flows, offsets
-        return Readings(*chosen, words, owners, *results)
+        return Readings(*chosen, *results, groups)
 
     def _moved(
         self, heard: torch.Tensor, states: torch.Tensor, shares: torch.Tensor, places: torch.Tensor

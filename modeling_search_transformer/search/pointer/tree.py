@@ -1,6 +1,7 @@
 """The nodes of a search over facts. A fact that hears news is read again, and its new node replaces the old."""
 
 from collections.abc import Callable
+from typing import Any
 
 import torch
 import torch.nn.functional as F
@@ -10,9 +11,9 @@ from ...outputs import SearchOutput
 from ..halting import reaches_threshold
 from ..settings import SearchSettings
 from ..tree import TreeBase
+from .edges import LOUDER, Post, find_edges
 from .messages import Messages
-from .prompts import Facts, add_up_by, grown, largest_by, lay_out, lay_out_rows, take
-from .sources import LOUDER, Sources
+from .prompts import Facts, add_up_by, grown, largest_by, lay_out_rows, take
 from .transition import Readings
 
 # A word has half a utility at this logit, a chance of 95%. Less sure ones have far less, or their sum would halt it.
@@ -24,24 +25,19 @@ class FactTree(TreeBase):
     Attributes:
         facts, own_facts: All that the search has, and those of the prompts alone.
         steps: The nodes of each step. Those of the first are the root.
+        posts: What those of each step sent.
         latest: (words,). Where each word's latest state is among those of all steps, or -1.
         num_nodes: (batch,).
     """
 
     def __init__(
-        self,
-        facts: Facts,
-        token_ids: torch.Tensor,
-        root: Readings,
-        sources: Sources,
-        messages: Messages,
-        mark: Callable[[torch.Tensor], torch.Tensor],
+        self, facts: Facts, token_ids: torch.Tensor, root: Readings, messages: Messages, mark: Callable[..., Any]
     ) -> None:
         super().__init__(len(facts.prompts), facts.rows.device)
         self.facts, self.own_facts, self.token_ids, self.steps = facts, facts, token_ids, list[Readings]()
         self.latest, self.num_nodes = torch.full_like(facts.tokens, -1), torch.zeros_like(self.rows)
         self._fact_utilities, self._utilities = torch.zeros_like(facts.rows, dtype=torch.float32), list[torch.Tensor]()
-        self.sources, self.messages, self._flows = sources, messages, list[tuple[torch.Tensor, torch.Tensor]]()
+        self.messages, self.posts = messages, list[Post]()
         # For each word, the first node in which it had about as much weight as it has, and that weight.
         self._first_nodes, self._first_weights = torch.zeros_like(facts.tokens), torch.zeros_like(facts.loudness)
         # The last step in which a word of each row got such a node.
@@ -49,14 +45,13 @@ class FactTree(TreeBase):
         self._mark = mark
         self._record(root)
 
-    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
+    def grow(self, facts: Facts) -> None:
         """More facts have been fetched."""
         self.facts, self.latest = facts, grown(self.latest, len(facts.tokens), -1)
         self._fact_utilities = grown(self._fact_utilities, len(facts.rows))
         self._first_nodes, self._first_weights = (
             grown(each, len(facts.tokens)) for each in (self._first_nodes, self._first_weights)
         )
-        self.sources.grow(facts, wholes)
 
     @property
     def num_steps(self) -> int:
@@ -96,11 +91,10 @@ class FactTree(TreeBase):
         self._utilities.append((shares - self._fact_utilities[made.facts]).clamp_min(0))
         self._fact_utilities[made.facts] += self._utilities[-1].detach()
         weights = made.log_weights.detach().exp().sum(dim=1)
-        is_new = weights > LOUDER * self._first_weights[made.words]
-        self._first_nodes[made.words[is_new]] = made.numbers[made.owners[is_new]]
-        self._first_weights[made.words[is_new]] = weights[is_new]
-        self._flows.append(self.sources.flows(made))
-        self._last_gains[self.facts.word_rows[made.words[is_new]]] = len(self.steps)
+        new = (weights > LOUDER * self._first_weights[made.words]).nonzero()[:, 0]
+        words = made.words[new]
+        self._first_nodes[words], self._first_weights[words] = made.numbers[made.owners[new]], weights[new]
+        self._last_gains[self.facts.word_rows[words]] = len(self.steps)
         self.steps.append(made)
 
     def joined(self, name: str) -> torch.Tensor:
@@ -113,7 +107,7 @@ class FactTree(TreeBase):
         slots, mask = lay_out_rows(self.facts.word_rows[words], self.batch_size)
         return words[slots], mask
 
-    def output(self) -> SearchOutput:
+    def output(self, skip_edges: bool = False) -> SearchOutput:
         facts, size = self.facts, int(self.num_nodes.max()) + 1
         node_facts, states, log_weights = map(self.joined, ("facts", "states", "log_weights"))
         numbers, sizes, count = self.joined("numbers"), facts.sizes[node_facts], self.batch_size * size
@@ -124,15 +118,16 @@ class FactTree(TreeBase):
         most, loudest = largest_by(weights, owners, count)
         nodes = add_up_by(states * (weights / add_up_by(weights, owners, count)[owners])[:, None], owners, count)
         steps = torch.repeat_interleave(places.new_tensor([len(step.facts) for step in self.steps]))
-        flows, amounts = (torch.cat(each) for each in zip(*self._flows, strict=True))
-        parents, premises = self._premises(flows, amounts, size)
 
         mask = length_mask(self.num_nodes + 1, size)
         is_child = F.pad(mask[:, 1:], (1, 0))
         own_facts = facts.numbers[node_facts].repeat_interleave(sizes)
         positions = facts.positions[self.joined("words")[loudest]].view_as(mask)
         token_ids = self.token_ids.gather(1, positions.clamp_min(0) * is_child).masked_fill(positions < 0, -1)
-        indices = {"positions": positions, "token_ids": token_ids, "facts": own_facts[loudest], "parents": parents}
+        indices = {"positions": positions, "token_ids": token_ids, "facts": own_facts[loudest]}
+        edges = {} if skip_edges else find_edges(facts, self.messages.words.wholes, self.steps, self.posts, size)
+        if edges:
+            indices["parents"] = edges.pop("parents")
         words, word_mask = self.live_words()
         slots = self.latest[words]
         word_states = take(states, slots) * word_mask[..., None]
@@ -144,32 +139,15 @@ class FactTree(TreeBase):
         return SearchOutput(
             nodes=nodes.view(*mask.shape, -1).to(states.dtype),
             node_mask=mask,
-            num_nodes=self.num_nodes,
+            num_nodes=self.num_nodes.clone(),
             utilities=add_up_by(torch.cat(self._utilities), places, count).view_as(mask),
             path_log_probs=most.clamp(1e-30, 1).log().view_as(mask) * is_child,
             steps=places.new_full((count,), -1).index_put((places,), steps).view_as(mask),
-            premises=premises,
+            **edges,
             **{name: each.view_as(mask).masked_fill(~is_child, -1) for name, each in indices.items()},
             **{name: each.masked_fill(~word_mask, -1) for name, each in of_words.items()},
             word_states=word_states,
             word_utilities=take(self.joined("utility_logits"), slots).sigmoid() * word_mask,
             word_marks=self._mark(word_states),
             word_log_weights=take(log_weights, slots) * word_mask[..., None],
-            word_flows=self._by_row(flows),
         )
-
-    def _by_row(self, flows: torch.Tensor) -> torch.Tensor:
-        slots, mask = lay_out_rows(self.facts.word_rows[flows[:, 1]], self.batch_size)
-        flows = flows.slice_scatter(self.facts.places[flows[:, 1::3]], dim=1, start=1, step=3)
-        return flows[slots].masked_fill(~mask[..., None], -1)
-
-    def _premises(self, flows: torch.Tensor, amounts: torch.Tensor, size: int) -> tuple[torch.Tensor, torch.Tensor]:
-        """Each node's parent, (batch * size,), and its premises, (batch, size, most), by its largest flow."""
-        count, (nodes, words, _, sources, _) = self.batch_size * size, flows.unbind(dim=1)
-        owners = self.facts.word_rows[words] * size + nodes
-        largest = largest_by(amounts * self.facts.importance[words], owners, count)[1]
-        # The other premises pass weight to the same word, in the same channel.
-        pairs = (owners * size + size - 1 - sources)[(flows[:, 1:3] == flows[largest[owners], 1:3]).all(dim=1)].unique()
-        slots, mask = lay_out((pairs // size).bincount(minlength=count))
-        premises = (size - 1 - pairs[slots] % size).masked_fill(~mask, -1)
-        return F.pad(sources, (0, 1))[largest], premises.view(self.batch_size, size, mask.shape[1])

@@ -4,9 +4,12 @@ Weight stays in its channel, and one fact may pass it forward in one channel and
 for each word and each channel apart.
 """
 
-import torch
+from collections.abc import Sequence
 
-from .prompts import Facts, grown, largest_by
+import torch
+import torch.nn.functional as F
+
+from .prompts import Facts, largest_by, lay_out, lay_out_rows
 from .transition import Readings
 
 # A later node takes over as the source of a weight if it has this many times as much.
@@ -14,29 +17,50 @@ LOUDER = 2.0
 # A word rests on the words of its fact that passed it at least this share of the most that one did.
 _PREMISE_SHARE = 0.1
 
+# Some mentions, the weight that they send, (mentions, channels), and the nodes that they are in.
+Post = tuple[torch.Tensor, torch.Tensor, torch.Tensor]
 
-class Sources:
+
+@torch.no_grad()
+def find_edges(
+    facts: Facts, wholes: torch.Tensor, steps: Sequence[Readings], posts: Sequence[Post], size: int
+) -> dict[str, torch.Tensor]:
+    """The `parents`, `premises` and `word_flows` of a `SearchOutput` of `size` nodes. Each step has had one post."""
+    sources, batch = _Sources(facts, wholes, steps[0].weights.shape[1]), len(facts.prompts)
+    found = [sources.flows(steps[0])]
+    for post, step in zip(posts, steps[1:], strict=False):
+        sources.post(*post)
+        found.append(sources.flows(step))
+    flows, amounts = map(torch.cat, zip(*found, strict=True))
+    nodes, words, _, givers, _ = flows.unbind(dim=1)
+    owners = facts.word_rows[words] * size + nodes
+    largest = largest_by(amounts * facts.importance[words], owners, batch * size)[1]
+    # A node's parent gave its largest flow. Its other premises pass weight to the same word, in the same channel.
+    pairs = (owners * size + size - 1 - givers)[(flows[:, 1:3] == flows[largest[owners], 1:3]).all(dim=1)].unique()
+    slots, mask = lay_out((pairs // size).bincount(minlength=batch * size))
+    premises = (size - 1 - pairs[slots] % size).masked_fill(~mask, -1).view(batch, size, mask.shape[1])
+    slots, mask = lay_out_rows(facts.word_rows[words], batch)
+    flows = flows.slice_scatter(facts.places[flows[:, 1::3]], dim=1, start=1, step=3)
+    return {
+        "parents": F.pad(givers, (0, 1))[largest].view(batch, size),
+        "premises": premises,
+        "word_flows": flows[slots].masked_fill(~mask[..., None], -1),
+    }
+
+
+class _Sources:
     def __init__(self, facts: Facts, wholes: torch.Tensor, channels: int) -> None:
-        self.facts, self.wholes = facts, wholes.detach()
+        self.facts, self.wholes = facts, wholes
         # For each mention and channel: the weight that it sends, the first node to send about as much, and that much.
-        self._weights, self._first_weights = self.wholes.new_zeros(2, len(wholes), channels).unbind()
+        self._weights, self._first_weights = wholes.new_zeros(2, len(wholes), channels).unbind()
         self._first_nodes = torch.zeros_like(self._weights, dtype=torch.long)
 
-    def grow(self, facts: Facts, wholes: torch.Tensor) -> None:
-        self.facts, self.wholes = facts, wholes.detach()
-        self._weights, self._first_weights, self._first_nodes = (
-            grown(each, len(wholes)) for each in (self._weights, self._first_weights, self._first_nodes)
-        )
-
-    @torch.no_grad()
     def post(self, mentions: torch.Tensor, weights: torch.Tensor, nodes: torch.Tensor) -> None:
-        """The `mentions`, which are in the `nodes`, send `weights`, (mentions, channels)."""
         self._weights[mentions] = weights = weights * self.wholes[mentions, None]
         which, channels = (weights > LOUDER * self._first_weights[mentions]).nonzero().unbind(dim=1)
         self._first_weights[mentions[which], channels] = weights[which, channels]
         self._first_nodes[mentions[which], channels] = nodes[which]
 
-    @torch.no_grad()
     def flows(self, made: Readings) -> tuple[torch.Tensor, torch.Tensor]:
         """These nodes' `SearchOutput.word_flows`, with words numbered in the batch, and the amount of each."""
         starts = self.facts.starts[made.facts][made.owners]
