@@ -2,7 +2,7 @@ PYTHON ?= python3
 BIN := .venv/bin
 PIP := $(BIN)/pip install --quiet --constraint constraints.txt
 MODEL := $(addprefix modeling_search_transformer/,. checkpoint objectives generation answer search search/latent search/pointer blocks)
-SOURCES := configuration facts tokenization $(MODEL) tasks data baselines evaluation training cli
+SOURCES := configuration facts tokenization $(MODEL) tasks data baselines evaluation training cli $(wildcard examples/checkpoints/*)
 # mypy can follow only the strict kind of editable install, which links each file. A folder's date changes when a file
 # is added to it, so the links are then made again.
 EDITABLE := --config-settings editable_mode=strict --editable

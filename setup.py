@@ -17,6 +17,7 @@ PACKAGE_DIR = {
     "search_transformer": "modeling_search_transformer",
     **{f"search_transformer.{name.replace('/', '.')}": f"modeling_search_transformer/{name}" for name in MODEL_PARTS},
     **{f"search_transformer.{name}": name for name in SUBPACKAGES},
+    "search_transformer.shipped": "examples/checkpoints",
     "search_transformer_cli": "cli",
 }
 
@@ -27,6 +28,7 @@ setup(
         "search_transformer": ["py.typed"],
         "search_transformer.configuration": ["*.xz"],
         "search_transformer.evaluation": ["viewer.html", "pointer_viewer.html"],
+        "search_transformer.shipped": ["*/*"],
         "search_transformer_cli": ["py.typed"],
     },
 )

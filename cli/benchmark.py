@@ -33,6 +33,8 @@ class BenchmarkArguments(FactsArguments):
     max_cpu_minutes: float = option("For --learn. A run that has not learned by then is given up.", 2.0)
     model_name_or_path: str | None = option("Time this model's answers to --test_file, against the machine's limit.")
     test_file: str | None = option("Rows with prompts and answers.")
+    batch_size: int = option("For --model_name_or_path, as in `generate`.", 128)
+    nodes_per_step: int | None = option("Likewise.")
     prompt_lengths: list[int] | None = option("Time a pointer search of the first shape on a prompt of each length.")
     num_facts: list[int] | None = option("Index a table of each size, and time a pointer search of it.")
     shapes: list[str] = option("Of the untrained models: demo, medium or wide.", ["demo", "wide"])
@@ -40,7 +42,7 @@ class BenchmarkArguments(FactsArguments):
     num_hidden_layers: int | None = option("Of each stack, in place of each shape's own.")
     num_attention_heads: int | None = option("In place of each shape's own.")
     prompt_length: int | None = option("In place of each shape's own.")
-    max_nodes: int | None = option("In place of each shape's own.")
+    max_nodes: int | None = option("In place of each shape's own, or of the model's.")
     batch_sizes: list[int] = option("Each is measured.", [1, 16])
     methods: list[str] | None = option("Some of: search, search_full, paper, llama, universal, continuous, pointer.")
     training: bool = option("Also time a training step.", True)
@@ -58,7 +60,7 @@ _OF_SHAPES = "shapes", "hidden_size", "num_hidden_layers", "num_attention_heads"
 # The flag that asks for each measurement, and the others that it reads. The last is made if no other is asked for.
 _READS = {
     "learn": ("learners", "seeds", "task_size", "max_cpu_minutes"),
-    "model_name_or_path": ("test_file", *vars(FactsArguments())),
+    "model_name_or_path": ("test_file", "batch_size", "nodes_per_step", "max_nodes", *vars(FactsArguments())),
     "num_facts": ("repeats", "max_seconds"),
     "prompt_lengths": _OF_SHAPES,
     "methods": (*_OF_SHAPES, "batch_sizes", "torch_compile", "bf16", "max_memory_gb", "prompt_length", "max_nodes"),
@@ -94,7 +96,8 @@ def run(arguments: Sequence[str]) -> None:
     if args.model_name_or_path:
         model, tokenizer = load_model(args.model_name_or_path).to(device), load_tokenizer(args.model_name_or_path)
         args.give_facts(model, tokenizer)
-        report["answers"] = time_answers(model, tokenizer, list(args.rows_for(model, list(read_rows(args.test_file)))))
+        options = {name: getattr(args, name) for name in ("batch_size", "nodes_per_step", "max_nodes")}
+        report["answers"] = time_answers(model, tokenizer, args.rows_for(model, read_rows(args.test_file)), **options)
     if args.learn:
         report["learning"] = _learning(args)
     if args.num_facts:

@@ -12,17 +12,18 @@ from .metrics import Rows, summarize
 from .tables import markdown_table, percent
 
 
-def time_answers(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Rows) -> dict[str, float]:
+def time_answers(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Rows, **options: Any) -> dict[str, float]:
     """One pass is timed, since a model keeps the facts of the prompts that it has read.
 
-    The limit is the time of that pass's matrix products, at the speed of a large one.
+    The limit is the time of that pass's matrix products, at the speed of a large one. The `options` go to
+    `generate_answers`.
     """
     rows = list(all_turns(rows))
-    list(generate_answers(model, tokenizer, rows[:1]))
+    list(generate_answers(model, tokenizer, rows[:1], **options))
     start = clock()
-    answers = list(generate_answers(model, tokenizer, rows))
+    answers = list(generate_answers(model, tokenizer, rows, **options))
     seconds = clock() - start
-    flops = count_flops(lambda: list(generate_answers(model, tokenizer, rows)))
+    flops = count_flops(lambda: list(generate_answers(model, tokenizer, rows, **options)))
     limit = flops / matmul_rate(model.device, model.dtype)
     return {"num_examples": len(rows), "seconds": seconds, "limit_seconds": limit, **summarize(rows, answers, None)}
 

@@ -1,6 +1,6 @@
 """Rows as the token ids of their prompts, checked before any is answered."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import Any
 
 import torch
@@ -26,26 +26,21 @@ def store_prompts(
     They are kept on disk, since the rows may be millions.
     """
 
-    def encode(index: int) -> dict[str, Any]:
-        (ids,) = encode_prompts(model, codec, rows, max_new_tokens or 1, [index])
-        row = rows[index]
+    def stored(row: Mapping[str, Any], ids: list[int]) -> dict[str, Any]:
         unknown = unknown_in(codec, row) if codec.count_unknown(ids) else []
         return {"ids": ids, "unknown_words": unknown, "marks": codec.reasoning_marks(prompt_of(row, "The prompt"))}
 
-    return RowStore(map(encode, range(len(rows))))
+    return RowStore(map(stored, rows, encode_prompts(model, codec, rows, max_new_tokens or 1)))
 
 
-def encode_prompts(
-    model: Any, codec: TextCodec, rows: Sequence[Mapping[str, Any]], room: int, indices: Iterable[int] | None = None
-) -> list[list[int]]:
-    """The prompt of each row, or of those at `indices`, checked to leave `room` for an answer."""
-    prompts = []
-    for index in range(len(rows)) if indices is None else indices:
-        row = rows[index]
+def encode_prompts(model: Any, codec: TextCodec, rows: Iterable[Mapping[str, Any]], room: int) -> Iterator[list[int]]:
+    """The prompt of each row, checked to leave `room` for an answer."""
+    longest = 0
+    for index, row in enumerate(rows):
         place = place_of(row, index)
-        prompts.append(codec.encode_prompt(prompt_of(row, place), place))
-        model.config.check_lengths(place, len(prompts[-1]), room)
-    return prompts
+        if len(ids := codec.encode_prompt(prompt_of(row, place), place)) > longest:
+            model.config.check_lengths(place, longest := len(ids), room)
+        yield ids
 
 
 def unknown_in(codec: TextCodec, row: Mapping[str, Any]) -> list[str]:

@@ -93,6 +93,10 @@ class Corpus:
         # With another dtype, numpy would copy the whole array to search it.
         return self.starts.searchsorted(words.astype(self.starts.dtype), "right") - 1
 
+    def are_cells(self, hashes: np.ndarray) -> np.ndarray:
+        links = find_sorted(self.links, hashes)
+        return (links >= 0) & (self.link_counts[links, 2] > 0)
+
     def look_up(self, hashes: np.ndarray) -> np.ndarray:
         """(5, hashes): each link's `link_counts`, and where its sample starts and ends. Zeros if there is none."""
         links = find_sorted(self.links, hashes)

@@ -8,6 +8,7 @@ import numpy as np
 from .text import cut_words, word_key
 
 _MULTIPLIER = 0x2545F4914F6CDD1D
+_INVERSE = (pow(_MULTIPLIER, -1, 2**64) + 2**63) % 2**64 - 2**63
 
 
 @lru_cache(maxsize=2**16)
@@ -34,14 +35,13 @@ def runs_of(hashes: np.ndarray, continues: np.ndarray, longest: int) -> np.ndarr
     Args:
         hashes, continues: (words,). Each one's hash, and whether it may be in a run with the word before it.
     """
-    starts, runs, found, continues = np.arange(len(hashes)), hashes, [], np.append(continues, False)
-    for length in range(1, longest + 1):
-        found.append(np.stack([starts, np.full_like(starts, length), runs]))
-        if not (goes_on := continues[starts + length]).any():
-            break
-        starts = starts[goes_on]
-        runs = longer_runs(runs[goes_on], hashes[starts + length])
-    return np.concatenate(found, axis=1)
+    places, ends = np.arange(len(hashes)), np.append(np.flatnonzero(~continues), len(hashes))
+    room = ends[ends.searchsorted(places, "right")] - places
+    extras, starts = (np.arange(min(longest, room.max(initial=0)))[:, None] < room).nonzero()
+    # With each word divided by a power of the multiplier, a run's hash follows from the difference of two sums.
+    powers, inverses = np.array([[_MULTIPLIER], [_INVERSE]]).repeat(len(hashes), axis=1).cumprod(axis=1)
+    sums, lasts = np.append(0, (hashes * inverses).cumsum()), starts + extras
+    return np.stack([starts, extras + 1, (sums[lasts + 1] - sums[starts]) * powers[lasts]])
 
 
 def find_sorted(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:

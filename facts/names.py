@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 
 from .corpus import Corpus
-from .hashing import name_hash, runs_of, word_hash
+from .hashing import find_sorted, name_hash, runs_of, word_hash
 from .text import Fact, cut_facts, cut_words
 
 _ROW = re.compile(r"^.*[|\t].*$", re.M)
@@ -48,9 +48,10 @@ def _find_names(text: str, corpus: Corpus, own: list[int], is_wording: Callable[
     hashes = np.array(list(map(word_hash, words)), np.int64)
     longest = _LONGEST_NAME if own else min(max(corpus.longest_name, 1), _LONGEST_NAME)
     runs = runs_of(hashes, continues, longest)[:, len(words) :]
-    found = runs[:2, (corpus.look_up(runs[2])[2] > 0) | np.isin(runs[2], own)].T.tolist()
-    names, is_taken = {}, np.zeros(len(words), bool)
+    found = runs[:2, corpus.are_cells(runs[2]) | (find_sorted(np.sort(own), runs[2]) >= 0)].T.tolist()
+    names, taken = {}, set[int]()
     for first, length in sorted(found, key=lambda run: starts[run[0]] - ends[sum(run) - 1]):
-        if not (is_taken[first : first + length].any() or is_wording(words[first : first + length])):
-            names[starts[first]], is_taken[first : first + length] = ends[first + length - 1], True
+        if taken.isdisjoint(places := range(first, first + length)) and not is_wording(words[first : first + length]):
+            names[starts[first]] = ends[first + length - 1]
+            taken.update(places)
     return names

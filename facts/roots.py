@@ -25,6 +25,8 @@ def find_roles(facts: Sequence[Fact], is_known: Callable[[str], bool]) -> list[R
 
     A sentence is passed over if most of its words are neither known nor mentioned again, as in a closing remark.
     """
+    if facts[0].sentence == facts[-1].sentence:
+        return [Role.QUESTION] * len(facts)
     mentions = Counter(map(word_key, chain.from_iterable(fact.words for fact in facts)))
     sentences = defaultdict(list)
     for index, fact in enumerate(facts):

@@ -78,8 +78,8 @@ class SharedFacts:
         return prompt
 
     def _is_known(self, word: str) -> bool:
-        hashes = np.array([word_hash(word), name_hash(word)[0]])
-        return self.lexicon.token_for(word_key(word)) >= 0 or bool(self.corpus.look_up(hashes).any())
+        hashes = [word_hash(word), name_hash(word)[0]]
+        return self.lexicon.token_for(word_key(word)) >= 0 or bool(self.corpus.look_up(np.array(hashes)).any())
 
     def _is_wording(self, words: list[str]) -> bool:
         """As `the actors` is in a question, though a film has that title."""

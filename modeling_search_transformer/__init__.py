@@ -4,11 +4,13 @@ Importing this package registers the model with the Auto classes of transformers
 """
 
 from importlib import import_module
+from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
 from transformers import AutoConfig, AutoModel, AutoModelForCausalLM, AutoModelForSequenceClassification, AutoTokenizer
 
 from .configuration import SearchTransformerConfig
+from .configuration.checks import check_choice
 from .generation.pipeline import register_pipeline
 from .modeling import SearchTransformerModel
 from .modeling_causal_lm import SearchTransformerForCausalLM
@@ -36,6 +38,7 @@ __all__ = [
     "build_tokenizer",
     "lora_config",
     "register_strategy",
+    "shipped_model",
 ]
 
 AutoConfig.register(SearchTransformerConfig.model_type, SearchTransformerConfig)
@@ -44,6 +47,14 @@ AutoModelForCausalLM.register(SearchTransformerConfig, SearchTransformerForCausa
 AutoModelForSequenceClassification.register(SearchTransformerConfig, SearchTransformerForSequenceClassification)
 AutoTokenizer.register(SearchTransformerConfig, TokenizersBackend)
 register_pipeline()
+
+
+def shipped_model(name: str) -> str:
+    """The folder of one of the small trained models that come with the package, for `from_pretrained`."""
+    folder = Path(__file__).with_name("shipped")
+    check_choice("name", name, sorted(path.parent.name for path in folder.glob("*/config.json")))
+    return str(folder / name)
+
 
 # Loading a model for inference should not pay for importing Trainer.
 _LAZY = {

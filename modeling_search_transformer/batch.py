@@ -29,6 +29,11 @@ def gather_tokens(values: torch.Tensor, index: torch.Tensor) -> torch.Tensor:
     return values.flatten(0, 1).index_select(0, flat.flatten()).view(*flat.shape, *values.shape[2:])
 
 
+def running_shares(shares: torch.Tensor) -> torch.Tensor:
+    """The `cumsum` of (batch, length) shares, with no gradient. That of floats raises on a deterministic GPU."""
+    return (shares.float() * 2**40).long().cumsum(dim=1) / 2**40
+
+
 def first_row(flags: torch.Tensor) -> int:
     return int(flags.nonzero()[0, 0])
 

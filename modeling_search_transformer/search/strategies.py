@@ -33,7 +33,7 @@ Strategy = Callable[[SearchState], torch.Tensor]
 
 # These always expand the allowed node with the highest rank, and the earliest of several.
 RANKINGS: dict[str, Strategy] = {
-    "depth_first": lambda state: torch.ones_like(state.logits).cumsum(dim=1),
+    "depth_first": lambda state: torch.ones_like(state.depths).cumsum(dim=1),
     "breadth_first": lambda state: -state.depths,
     "best_first": lambda state: state.utilities,
 }

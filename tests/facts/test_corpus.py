@@ -9,7 +9,7 @@ import pytest
 
 from search_transformer.data import fact_index
 from search_transformer.data.fact_index import index_facts
-from search_transformer.facts import building, name_hash
+from search_transformer.facts import building, name_hash, runs_of, word_hash
 from search_transformer.facts.corpus import SAMPLE_SIZE
 from search_transformer.facts.ranking import best_facts
 
@@ -136,3 +136,15 @@ def test_too_many_words_are_refused_with_their_place(monkeypatch):
 
     with pytest.raises(ValueError, match="item 3: an index holds at most"):
         index_facts(["Ann knows Bo."] * 5)
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_the_hashes_of_all_runs_equal_those_made_word_by_word(seed):
+    rng = np.random.default_rng(seed)
+    words, continues = [f"w{each}" for each in rng.integers(9, size=7 * seed)], rng.random(7 * seed) < 0.8
+
+    runs = runs_of(np.array(list(map(word_hash, words)), np.int64), continues, 4)
+
+    spans = [(start, size) for size in range(1, 5) for start in range(len(words) - size + 1)]
+    whole = [(start, size) for start, size in spans if continues[start + 1 : start + size].all()]
+    assert runs.T.tolist() == [[start, size, name_hash(" ".join(words[start:][:size]))[0]] for start, size in whole]

@@ -3,6 +3,8 @@
 import torch
 import torch.nn.functional as F
 
+from ...batch import running_shares
+
 
 def attention_targets(attention: torch.Tensor, mask: torch.Tensor, cutoff: float) -> tuple[torch.Tensor, torch.Tensor]:
     """The paper's true utilities: the OT's attention, cut at the node whose running share surpasses τ.
@@ -17,7 +19,7 @@ def attention_targets(attention: torch.Tensor, mask: torch.Tensor, cutoff: float
     """
     # The floor gives a row whose attention underflowed even shares, rather than 0 / 0.
     share = F.normalize(attention.clamp_min(1e-20) * mask, p=1, dim=-1, eps=1e-30)
-    earlier = F.pad(share.cumsum(dim=-1), (1, 0))[:, :-1]
+    earlier = F.pad(running_shares(share), (1, 0))[:, :-1]
     kept = mask & (earlier <= cutoff)
     return F.normalize(share * kept, p=1, dim=-1), kept
 

@@ -22,7 +22,8 @@ _UNRELATED = 0.12
 
 def summarise(states: torch.Tensor) -> torch.Tensor:
     """(..., hidden_size) -> (..., SUMMARY_WIDTH), in float32."""
-    typical = states.detach().float().abs().median(dim=-1, keepdim=True).values.clamp_min(1e-6)
+    # `median` raises on a deterministic GPU.
+    typical = states.detach().float().abs().sort().values[..., (states.shape[-1] - 1) // 2, None].clamp_min(1e-6)
     bounded = (states.float() / typical).clamp(-_LARGEST_FEATURE, _LARGEST_FEATURE)
     parts = F.pad(bounded, (0, -states.shape[-1] % SUMMARY_WIDTH)).unflatten(-1, (-1, SUMMARY_WIDTH))
     return parts.sum(dim=-2) / math.sqrt(2 * parts.shape[-2])

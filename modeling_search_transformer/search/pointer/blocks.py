@@ -134,12 +134,12 @@ def _attend(
     if held is None:
         weights = logits.clamp_max(30).exp()
     else:
-        gates, logits = logits.tensor_split([held.shape[1]], dim=1)
+        gates, logits = logits.split([held.shape[1], len(bias) - held.shape[1]], dim=1)
         flows = (gates - group.narrowing).sigmoid() * group.to_grid(held).mT[:, :, None]
         weights = torch.cat([flows, logits.clamp_max(30).exp()], dim=1)
     weights = group.masked(weights)
     totals = weights.sum(dim=3, keepdim=True)
-    mixed = group.from_grid((F.dropout(weights / (totals + SILENCE), dropout) @ value).transpose(1, 2))
+    mixed = group.from_grid((F.dropout(weights * (totals + SILENCE).reciprocal(), dropout) @ value).transpose(1, 2))
     if held is None:
         return [mixed]
     flows = group.from_grid(weights[:, : held.shape[1]].transpose(1, 2))

@@ -5,8 +5,9 @@ import math
 import torch
 import torch.nn.functional as F
 
+from ...batch import running_shares
 from .edges import LOUDER
-from .prompts import add_up_by
+from .prompts import add_up_by, take
 from .sets import Reached
 from .tree import FactTree
 from .writing import Prediction, Writing
@@ -56,13 +57,13 @@ def word_utility_loss(tree: FactTree, shares: torch.Tensor, chances: torch.Tenso
     steps = torch.repeat_interleave(words.new_tensor([len(step.words) for step in tree.steps]))
     weights, states = tree.joined("log_weights").detach().logsumexp(dim=1), tree.joined("states").detach().float()
     final = tree.latest[words]
-    is_held = ((weights - weights[final]).abs() < math.log(LOUDER)) & (
-        F.cosine_similarity(states, states[final]) > _SETTLED
-    )
+    # The states are normalised, so this is their cosine.
+    is_settled = (states * take(states, final)).mean(dim=1) > _SETTLED
+    is_held = ((weights - weights[final]).abs() < math.log(LOUDER)) & is_settled
     arrivals = torch.zeros_like(facts.tokens).scatter_reduce(
         0, words[is_held], steps[is_held], "amin", include_self=False
     )
-    held_by = shares.new_zeros(len(shares), len(tree.steps)).scatter_add(1, arrivals[live], shares).cumsum(dim=1)
+    held_by = running_shares(shares.new_zeros(len(shares), len(tree.steps)).scatter_add(1, arrivals[live], shares))
     is_used = shares >= _USED_SHARE * shares.amax(dim=1, keepdim=True)
     targets = torch.zeros_like(facts.loudness).index_put((live[mask],), (is_used * chances[:, None])[mask])
     targets = targets[words] * is_held * (held_by[facts.word_rows[words], steps] > _ENOUGH)

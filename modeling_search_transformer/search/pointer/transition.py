@@ -92,8 +92,8 @@ class FactTransition(FactBlocks):
         """
         words, owners, groups = *chosen[2:], group_facts(facts.sizes[chosen[0]])
         weights = messages[..., -1].clamp_min(0)
-        heard = messages[..., :-1] / (weights[..., None] + SILENCE)
-        offsets, vectors = heard.tensor_split([self.num_offsets], dim=2)
+        heard = messages * (weights[..., None] + SILENCE).reciprocal()
+        offsets, vectors, _ = heard.split([self.num_offsets, heard.shape[2] - self.num_offsets - 1, 1], dim=2)
         vectors = torch.cat([_FARTHEST * (offsets / _FARTHEST).tanh(), vectors], dim=2).flatten(1)
         features = torch.cat([vectors, 3 * weights / (1 + weights), (weights + SILENCE / 10).log() / 3 + 1], dim=1)
         inputs = take(read.states, words)
