@@ -51,19 +51,17 @@ class BenchmarkArguments(FactsArguments):
     num_threads: int | None = option("CPU threads. By default torch's own number.")
     use_cpu: bool = option("Even where there is a GPU.", False)
     repeats: int = option("Timed runs of each job, after one to warm up.", 5)
-    max_seconds: float = option("A job that has taken this long is not timed a third time.", 3.0)
-    max_memory_gb: float = option("A training step that would need more is split into passes.", 6.0)
     format: Literal["json", "table"] = option("What to print.", "table")
 
 
-_OF_SHAPES = "shapes", "hidden_size", "num_hidden_layers", "num_attention_heads", "training", "repeats", "max_seconds"
+_OF_SHAPES = "shapes", "hidden_size", "num_hidden_layers", "num_attention_heads", "training", "repeats"
 # The flag that asks for each measurement, and the others that it reads. The last is made if no other is asked for.
 _READS = {
     "learn": ("learners", "seeds", "task_size", "max_cpu_minutes"),
     "model_name_or_path": ("test_file", "batch_size", "nodes_per_step", "max_nodes", *vars(FactsArguments())),
-    "num_facts": ("repeats", "max_seconds"),
+    "num_facts": ("repeats",),
     "prompt_lengths": _OF_SHAPES,
-    "methods": (*_OF_SHAPES, "batch_sizes", "torch_compile", "bf16", "max_memory_gb", "prompt_length", "max_nodes"),
+    "methods": (*_OF_SHAPES, "batch_sizes", "torch_compile", "bf16", "prompt_length", "max_nodes"),
 }
 _TABLES: Any = {
     "learning": format_learning,
@@ -83,6 +81,7 @@ def run(arguments: Sequence[str]) -> None:
         raise ValueError(f"--{min(unused)} has no effect on this measurement. Leave it out, or add --{owner}.")
     if args.model_name_or_path and not args.test_file:
         raise ValueError("Name the rows that the model is to answer with --test_file.")
+    check_integer("repeats", args.repeats, minimum=2)
     if args.num_threads is not None:
         check_integer("num_threads", args.num_threads, minimum=1)
         torch.set_num_threads(args.num_threads)
@@ -101,10 +100,10 @@ def run(arguments: Sequence[str]) -> None:
     if args.learn:
         report["learning"] = _learning(args)
     if args.num_facts:
-        report["facts"] = time_facts(args.num_facts, device, args.repeats, args.max_seconds)
+        report["facts"] = time_facts(args.num_facts, device, args.repeats)
     if args.prompt_lengths:
-        shape, timing = next(iter(_shapes(args).values())), (args.training, args.repeats, args.max_seconds)
-        report["lengths"] = time_lengths(shape, args.prompt_lengths, device, *timing)
+        shape = next(iter(_shapes(args).values()))
+        report["lengths"] = time_lengths(shape, args.prompt_lengths, device, args.training, args.repeats)
     if "methods" in asked:
         report["shapes"] = _steps(args, device)
     machine = f"{report['device']}, {report['threads']} thread(s), {report['dtype']}."
@@ -127,7 +126,7 @@ def _shapes(args: BenchmarkArguments) -> dict[str, Shape]:
 
 
 def _steps(args: BenchmarkArguments, device: torch.device) -> dict[str, Any]:
-    names = "batch_sizes", "training", "torch_compile", "bf16", "repeats", "max_seconds", "max_memory_gb"
+    names = "batch_sizes", "training", "torch_compile", "bf16", "repeats"
     benchmark, report = Benchmark(device, args.methods or METHODS, **{name: getattr(args, name) for name in names}), {}
     for name, shape in _shapes(args).items():
         print(f"Measuring the {name} shape", file=sys.stderr)

@@ -7,11 +7,14 @@ from typing import Any
 
 import torch
 
-from ..configuration.checks import check_choice, check_integer, check_positive
+from ..configuration.checks import check_choice, check_integer
 from .flops import count_flops
 from .meters import Job, bandwidth, clock, matmul_rate, peak_bytes, time_jobs
 from .tables import markdown_table
 from .workloads import METHODS, Shape, Workload
+
+# A training step that would need more takes its rows in equal passes, of which one is measured.
+_MOST_BYTES = 6e9
 
 
 @dataclass
@@ -25,8 +28,6 @@ class Benchmark:
     torch_compile: bool
     bf16: bool
     repeats: int
-    max_seconds: float
-    max_memory_gb: float
 
     def __post_init__(self) -> None:
         for method in self.methods:
@@ -35,9 +36,6 @@ class Benchmark:
             raise ValueError("Every ratio is one to the search, so `methods` must include 'search'. Add it.")
         for batch in self.batch_sizes:
             check_integer("batch_sizes", batch, minimum=1)
-        check_integer("repeats", self.repeats, minimum=2)
-        check_positive("max_seconds", self.max_seconds)
-        check_positive("max_memory_gb", self.max_memory_gb)
 
     def run(self, shape: Shape) -> dict[str, Any]:
         work = Workload(shape, self.device)
@@ -68,7 +66,7 @@ class Benchmark:
                 job()
             else:
                 peaks[name] = {"peak_bytes": peak_bytes(job)}
-        times = time_jobs(jobs, self.repeats, self.max_seconds)
+        times = time_jobs(jobs, self.repeats)
         return {name: {**times[name], **peaks.get(name, {})} for name in jobs}
 
     def _inference(self, work: Workload, batch: int) -> dict[str, Any]:
@@ -101,7 +99,7 @@ class Benchmark:
             backward(method, 1, 1)
             optimizer.step()
             optimizer.zero_grad()
-            most = 1e9 * self.max_memory_gb / peak_bytes(partial(work.loss, method, 1))
+            most = _MOST_BYTES / peak_bytes(partial(work.loss, method, 1))
             fitting = [rows for rows in range(1, batch + 1) if batch % rows == 0 and rows <= most]
             passes[method] = batch // max(fitting, default=1)
             jobs[method] = partial(step, method, passes[method], optimizer)

@@ -50,11 +50,10 @@ def write_table(path: Path, count: int) -> None:
             file.writelines(f"Item {first}\trelation_{kind}\tItem {last}\n" for first, kind, last in cells)
 
 
-def time_facts(counts: Sequence[int], device: torch.device, repeats: int, max_seconds: float) -> list[dict[str, Any]]:
+def time_facts(counts: Sequence[int], device: torch.device, repeats: int) -> list[dict[str, Any]]:
     """For each number of facts: the time and the memory to index them, and the time of a search of equal size."""
     for count in counts:
         check_integer("num_facts", count, minimum=_FACTS_A_NAME)
-    check_integer("repeats", repeats, minimum=2)
     if max(counts) > MAX_FACTS:
         raise too_many("`num_facts`")
     tokenizer, rng = build_tokenizer([_QUESTION], "word_bytes", min_rows=1), np.random.default_rng(0)
@@ -82,7 +81,7 @@ def time_facts(counts: Sequence[int], device: torch.device, repeats: int, max_se
             )
             jobs[count] = partial(ask, model, rows[count])
             jobs[count]()
-        for count, times in time_jobs(jobs, repeats, max_seconds).items():
+        for count, times in time_jobs(jobs, repeats).items():
             rows[count]["question_seconds"] = times["seconds"] / _QUESTIONS
     return list(rows.values())
 

@@ -18,12 +18,11 @@ LLAMA_TOKENS = 32_000
 
 
 def time_lengths(
-    shape: Shape, lengths: Sequence[int], device: torch.device, training: bool, repeats: int, max_seconds: float
+    shape: Shape, lengths: Sequence[int], device: torch.device, training: bool, repeats: int
 ) -> list[dict[str, Any]]:
     """For each length, the time and the memory of one row."""
     for length in lengths:
         check_integer("prompt_lengths", length, minimum=2)
-    check_integer("repeats", repeats, minimum=2)
     work = Workload(replace(shape, prompt_length=2048), device)
     model = work.model("pointer")
     model.config.check_lengths("`prompt_lengths`", max(lengths), 1)
@@ -51,7 +50,7 @@ def time_lengths(
         jobs[min(length, LLAMA_TOKENS), "llama"] = partial(read, min(length, LLAMA_TOKENS))
     peaks = {key: peak_bytes(job) for key, job in jobs.items()}
     rows: dict[int, dict[str, Any]] = {length: {"prompt_length": length} for length, _ in sorted(jobs)}
-    for (length, name), times in time_jobs(jobs, repeats, max_seconds).items():
+    for (length, name), times in time_jobs(jobs, repeats).items():
         rows[length][name] = {**times, "peak_bytes": peaks[length, name]}
     return list(rows.values())
 

@@ -55,7 +55,7 @@ def clock() -> float:
     return perf_counter()
 
 
-def time_jobs(jobs: Mapping[_Key, Job], repeats: int, max_seconds: float) -> dict[_Key, dict[str, float]]:
+def time_jobs(jobs: Mapping[_Key, Job], repeats: int, max_seconds: float = 3.0) -> dict[_Key, dict[str, float]]:
     """The median, least and most seconds of each job, which must be warmed up already.
 
     The jobs take turns, so that a slow spell of the machine hits them alike. One that has used `max_seconds` stops

@@ -1,7 +1,7 @@
 """The recipes of the public benchmarks, on made-up rows, and the models that they made, on generated problems."""
 
+import gzip
 import json
-import re
 import runpy
 import subprocess
 import sys
@@ -11,12 +11,11 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from backbones import save_backbone
 from helpers import lookup_rows, trained_model, write_jsonl
 from search_transformer.evaluation import evaluate_model, trace_search
 from search_transformer.tasks import get_task
-from search_transformer.tasks.graphs import distances
 from search_transformer_cli import main
+from search_transformer_cli.usage import check_usage
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 STORY = "Lily is a frog. Lily is green. Brian is a swan. Brian is gray. Greg is a frog."
@@ -38,142 +37,134 @@ def reproduce(*arguments):
 def commands(monkeypatch):
     """The runner's commands, which are run in this process and cut to two steps and a few short answers."""
     seen = []
+    shorter = {
+        "train": ["--max_steps", "2", "--per_device_train_batch_size", "4"],
+        "evaluate": ["--max_new_tokens", "3"],
+        "explanations.py": ["--rows", "2"],
+        "long_prompts.py": ["--amounts", "2", "--num_examples", "1"],
+    }
 
     def run(line, **_):
         seen.append(line)
-        arguments, training = line[3:], ["--max_steps", "2", "--per_device_train_batch_size", "4"]
-        scoring = ["--max_new_tokens", "3", *(["--num_examples", "4"] if "--num_examples" in arguments else [])]
+        arguments = line[3:] if line[1] == "-m" else line[1:]
+        arguments += shorter.get(Path(arguments[0]).name, [])
+        if arguments[0] == "evaluate" and "--test_file" not in arguments:
+            arguments += ["--num_examples", "2", "--sweeps", "false"]
         with monkeypatch.context() as patch, open("stdout.txt", "w") as stdout:
             patch.setattr(sys, "stdout", stdout)
-            status = main([*arguments, *(training if arguments[0] == "train" else scoring)])
+            patch.setattr(sys, "argv", arguments)
+            status = main(arguments) if line[1] == "-m" else not runpy.run_path(line[1], run_name="__main__")
         return subprocess.CompletedProcess(line, status, Path("stdout.txt").read_text())
 
     monkeypatch.setattr("reproduce.runner.subprocess", type("InProcess", (), {"run": staticmethod(run), "PIPE": None}))
     return seen
 
 
-def write_files(folder, names, rows):
-    Path(folder).mkdir(parents=True, exist_ok=True)
-    for name in names:
-        write_jsonl(Path(folder, name), rows)
+def write_files(folder, rows, *names):
+    Path("data", folder).mkdir(parents=True, exist_ok=True)
+    for name in names or ("train.jsonl.gz", "validation.jsonl", "test.jsonl", "test.jsonl.gz"):
+        write_jsonl(Path("data", folder, name), rows)
 
 
-def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_run_twice(commands, capsys):
-    # As in the real task, the prompts differ so much in length that `train` groups them.
-    first, *others = lookup_rows()[:4]
-    write_files("data/qa2", ["train.jsonl.gz"], [{**first, "prompt": " ".join([first["prompt"]] * 4)}, *others])
-    for name in ("validation.jsonl", "test.jsonl"):
-        write_jsonl(Path("data/qa2", name), lookup_rows()[4:])
+@pytest.fixture
+def data(monkeypatch):
+    """A few made-up rows in the place of each public file, and few generated ones."""
+    from reproduce import beyond_paths, default_recipe, english_model, plans, shared_facts, varied_text
 
-    reproduce("babi", "--data_dir", "data", "--jobs", "1")
-    (table, messages), count = capsys.readouterr(), len(commands)
-    reproduce("babi", "--data_dir", "data", "--jobs", "1")
+    rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()[:4]]
+    for folder in ("gsm8k", "stepgame", "hotpotqa", *(f"babi/{task}" for task in default_recipe.BABI_TASKS)):
+        write_files(folder, rows)
+    for task in ("prosqa", "simplelogic", "listops"):
+        write_files(task, get_task(task).held_out("test", 4, 2))
+    write_files("countdown", get_task("countdown").held_out("test", 2, 3), "test_3_numbers.jsonl")
+    problems = get_task("blocksworld").held_out("test", 2, 5)
+    write_files("planbench_blocksworld", problems, "test.jsonl", "test_3_blocks.jsonl")
+    asked = [f"{word} {verb} [Nine Lanterns]" for word in ("who", "name who") for verb in "wrote made had got".split()]  # noqa: SIM905
+    write_files("metaqa", [{"prompt": text, "answers": ["Pavel Ondrey"], "difficulty": 2} for text in asked])
+    Path("data/metaqa/facts.tsv.gz").write_bytes(gzip.compress((EXAMPLES / "films.tsv").read_bytes()))
+    Path("data/debian").mkdir()
+    needs = (f"Package: p{number}\nDepends: p{number + 1}, p{number + 2}" for number in range(300) if number % 30 < 28)
+    Path("data/debian/Packages").write_text("\n\n".join(needs))
 
-    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 5 and "qa15, qa16" in messages
-    header, _, *lines = ([cell.strip() for cell in line.split("|")] for line in table.splitlines())
-    search, renamed, plain = (dict(zip(header, line, strict=True)) for line in lines)
-    assert renamed["run"] == "qa2, new names"
-    assert (search["run"], plain["run"]) == ("qa2", "qa2, plain") and search["cited deleted"] and plain["shortcut"]
-    sizes = [int(row["parameters"].replace(",", "")) for row in (search, plain)]
-    assert sizes[1] == pytest.approx(sizes[0], rel=0.002)
+    few = {task: (20, *sizes) for task, (_, *sizes) in default_recipe.GENERATED.items()}
+    for module, values in {
+        default_recipe: {"GENERATED": few},
+        plans: {"ROWS": 20, "VALIDATION_ROWS": 2},
+        beyond_paths: {"ROWS_A_LEVEL": {"arithmetic": 5, "listops": 5}, "COUNTDOWN_ROWS": 60},
+        english_model: {"ROWS": {"train": 300, "test": 2}},
+        shared_facts: {"SAMPLE_ROWS": 2, "PACKAGE_ROWS": {"train": 20, "test": 4}},
+        varied_text: {"SAMPLE_ROWS": 2},
+    }.items():
+        for name, value in values.items():
+            monkeypatch.setattr(module, name, value)
+
+
+def results():
+    return json.loads(Path("runs/results.json").read_text())["tables"]
+
+
+def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_run_twice(data, commands, capsys):
+    arguments = "default", "--jobs", "1", "--only", "qa16", "qa16, plain"
+
+    reproduce(*arguments)
+    table, count = capsys.readouterr().out, len(commands)
+    reproduce(*arguments)
+
+    assert (capsys.readouterr().out, len(commands)) == (table, count) and count == 5 and "qa16, new names" in table
+    search, plain = (run["scores"][""] for run in results()["default"].values())
+    assert "cited_deleted" in search["controls"] and "shortcut" in plain["controls"] and search["scored_before"]
+    assert plain["num_parameters"] == pytest.approx(search["num_parameters"], rel=0.002)
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )
     assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
 
 
-@pytest.mark.slow
-def test_the_other_benchmarks_run(commands, capsys, monkeypatch):
-    from reproduce import default_recipe, plans
+def test_every_command_of_every_table_has_flags_that_exist(data):
+    tables = runpy.run_path(str(EXAMPLES / "reproduce.py"))["TABLES"]
 
-    monkeypatch.setattr(plans, "ROWS", 20)
-    monkeypatch.setattr(plans, "VALIDATION_ROWS", 2)
-    save_backbone(Path("distilbert/distilgpt2"), "gpt2")
-    rows = [{**row, "prompt": f"{row['prompt']} {STORY} What color is Greg?"} for row in lookup_rows()]
-    for folder in ("gsm8k", "svamp", "babi/qa16"):
-        write_files(f"data/{folder}", ["train.jsonl.gz"], rows[:4])
-        for name in ("validation.jsonl", "test.jsonl"):
-            write_jsonl(Path("data", folder, name), rows[4:])
-    problems = get_task("blocksworld").held_out("test", 3, 5)
-    write_files("data/planbench_blocksworld", ["test.jsonl", "test_3_blocks.jsonl"], problems)
-    for task in ("prosqa", "simplelogic"):
-        write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 2))
-        monkeypatch.setitem(default_recipe.GENERATED, task, (20, 3, 3))
-    monkeypatch.setattr(default_recipe, "PUZZLES", {"train": 20, "test": 4})
-
-    reproduce("maths", "--data_dir", "data", "--jobs", "1")
-    reproduce("blocksworld", "--data_dir", "data/planbench_blocksworld", "--jobs", "1")
-    reproduce("ferry", "--jobs", "1", "--only", "ferry")
-    reproduce("prosqa", "--data_dir", "data/prosqa", "--jobs", "1", "--only", "prosqa, 300 rows, seed 2")
-    reproduce("default", "--data_dir", "data", "--jobs", "1", "--only", "qa16", "letters", "simplelogic, plain")
-
-    out = capsys.readouterr().out
-    names = (
-        "backbone alone, SVAMP",
-        "plain, 3 blocks",
-        "blocksworld, 7 blocks",
-        "8 cars",
-        "| actions",
-        "seed 2",
-        "letters",
-    )
-    assert all(name in out for name in (*names, "simplelogic, plain"))
+    for run in (run for name, runs in tables.items() for run in runs(Path("data"), Path("runs", name))):
+        lines = [["train", *run.flags, "--output_dir", "run"]] * bool(run.flags)
+        lines += [
+            ["evaluate", *each, "--model_name_or_path", "run"] for each in (run.evaluate, *run.also.values()) if each
+        ]
+        for command, *flags in [*lines, *(line[2:] for line in run.scripts.values() if line[0] == "-m")]:
+            check_usage(command, list(map(str, flags)))
+        assert lines or run.scripts
 
 
 @pytest.mark.slow
-def test_the_tables_beyond_paths_and_of_harder_files_run(commands, capsys, monkeypatch):
-    from reproduce import beyond_paths, default_recipe, harder_files
+@pytest.mark.parametrize(
+    ("table", "names"),
+    [
+        ("default", ["prosqa", "prosqa, 300 rows, seed 2", "simplelogic, plain", "qa2", "reachability, plain"]),
+        ("metaqa", ["metaqa", "metaqa as sentences, plain"]),
+        ("text", ["traits, no pronouns", "stepgame, seed 1"]),
+        ("blocksworld", ["blocksworld, seed 1", "blocksworld, plain"]),
+        ("ferry", ["ferry"]),
+        ("packages", ["does it need", "all that it needs"]),
+        ("beyond", ["listops", "arithmetic", "arithmetic, plain", "countdown, plain"]),
+        ("english", ["english, plain"]),
+        ("strategies", ["learned", "discrete nodes"]),
+        ("ablations", ["the paper's method as written"]),
+    ],
+)
+def test_the_other_tables_run(table, names, data, commands):
+    reproduce(table, "--jobs", "1", "--only", *names)
 
-    for task in ("listops", "prosqa"):
-        write_files(f"data/{task}", ["test.jsonl"], get_task(task).held_out("test", 4, 3))
-    monkeypatch.setitem(default_recipe.GENERATED, "prosqa", (20, 3, 3))
-    monkeypatch.setattr(beyond_paths, "ROWS_A_LEVEL", {"arithmetic": 5, "listops": 5})
-    for size in (3, 4):
-        write_files("data/countdown", [f"test_{size}_numbers.jsonl"], get_task("countdown").held_out("test", 4, size))
-    for task in default_recipe.BABI_TASKS:
-        write_files(f"data/babi/{task}", ["train.jsonl.gz", "test.jsonl"], lookup_rows())
-    monkeypatch.setattr(beyond_paths, "COUNTDOWN_ROWS", 60)
-    monkeypatch.setattr(harder_files, "FEW_ROWS", 4)
-
-    calculations = "listops", "arithmetic", "arithmetic, plain", "countdown, 3 numbers, plain"
-    reproduce("beyond", "--data_dir", "data", "--jobs", "1", "--only", *calculations)
-    reproduce("harder", "--data_dir", "data", "--jobs", "1", "--only", "seven tasks", "qa19, 4 rows", "one wording")
-
-    out = capsys.readouterr().out
-    names = "listops", "arithmetic, plain", "3 numbers, plain, 4 beams", "seven tasks, qa18", "4 rows", "other order"
-    assert all(name in out for name in names)
+    runs = results()[table]
+    assert sorted(runs) == sorted(names)
+    assert all(run["training"]["train_steps"] == 2 and "accuracy" in run["scores"][""] for run in runs.values())
 
 
 def test_missing_files_and_problems_that_training_may_hold_stop_the_runner():
-    write_files("data", ["test.jsonl", "test_3_blocks.jsonl"], get_task("blocksworld").held_out("train", 2))
+    rows = get_task("blocksworld").held_out("train", 2)
+    write_files("planbench_blocksworld", rows, "test.jsonl", "test_3_blocks.jsonl")
 
-    with pytest.raises(SystemExit, match=r"no data.qa2.test\.jsonl"):
-        reproduce("prosqa", "--data_dir", "data/qa2")
+    with pytest.raises(SystemExit, match=r"no data.simplelogic.test\.jsonl"):
+        reproduce()
     with pytest.raises(SystemExit, match="does not leave out"):
-        reproduce("blocksworld", "--data_dir", "data")
-
-
-@pytest.mark.parametrize(
-    ("name", "forwards", "backwards"),
-    [
-        ("ponds", r"(\w+) (?:drains into|runs to) (\w+)\.", r"(\w+) is fed by (\w+)\."),
-        ("letters", r"(?:from|reads) (\w+) (?:into|and produces) (\w+)", r"writes (\w+) if given (\w+)"),
-    ],
-    ids=["ponds", "letters"],
-)
-def test_a_puzzle_leads_from_its_start_to_its_answer_and_not_to_the_other(name, forwards, backwards):
-    from reproduce.puzzles import WORDINGS, puzzle_rows
-
-    for row in puzzle_rows(name, "test", 50):
-        edges = re.findall(forwards, row["prompt"]) + [edge[::-1] for edge in re.findall(backwards, row["prompt"])]
-        question = re.search(r"(If a leaf|We have).*\?", row["prompt"])[0]
-        start, *offered = (word for word in re.findall(r"\w+", question) if word in WORDINGS[name].names)
-        hops = distances(edges, start)
-
-        preposition = {"ponds": "To", "letters": "Into"}[name]
-        assert [(f"{preposition} {word}.", hops[word]) for word in offered if word in hops] == [
-            (row["completion"], row["difficulty"])
-        ]
+        reproduce("blocksworld")
 
 
 @pytest.mark.parametrize(

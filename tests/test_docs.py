@@ -173,7 +173,9 @@ def test_the_backbone_table_scores_both_sides_on_new_names_and_perplexity_is_com
 
     monkeypatch.setattr(backbones, "generated_rows", lambda _: lookup_rows())
     monkeypatch.setattr(backbones, "rumours_test", lookup_rows)
-    search, alone = backbones.backbone_runs(Path(), Path("runs"), 1e-4)[:2]
+    monkeypatch.setattr(backbones, "MINUTES", 1e-4)
+    monkeypatch.setattr(backbones, "existing", lambda _, name: Path(name))
+    search, alone = backbones.backbone_runs(Path(), Path("runs"))[:2]
     for file, rows in search.files.items():
         records.write_whole(file, "".join(json.dumps(row) + "\n" for row in rows()))
 
@@ -203,21 +205,20 @@ def test_a_lengthened_prompt_keeps_its_sentences_in_order_and_gains_none_about_i
     assert len(all_of_them) > len(own) if kind == "prose" else len(all_of_them) == len(own) + 200
 
 
-def test_long_prompts_are_scored_and_plotted(monkeypatch):
+def test_long_prompts_are_scored(monkeypatch, capsys):
     write_jsonl(Path("few.jsonl"), registry.get_task("prosqa").held_out("validation", 2))
     flags = "examples/checkpoints/prosqa", "few.jsonl", "--amounts", "0", "400"
 
     run_script("reproduce/long_prompts.py", "facts", *flags, monkeypatch=monkeypatch)
 
-    short, long = (json.loads(Path(f"runs/long_prompts/facts_{added}.json").read_text()) for added in (0, 400))
+    short, long = json.loads(capsys.readouterr().out)
     assert short["accuracy"] == long["accuracy"] == 100 and short["tokens"] < 2048 < long["tokens"]
-    assert Path("runs/long_prompts/long_prompts.png").exists()
 
 
 def test_each_architecture_of_the_comparison_trains_and_is_as_large_as_the_search():
-    from reproduce.own_tasks import comparison_runs
+    from reproduce.own_tasks import chains_runs
 
-    runs = [run for run in comparison_runs() if run.name.startswith("arithmetic")]
+    runs = [run for run in chains_runs(Path(), Path()) if "seed" not in run.name]
     for run in runs:
         short = ["--max_steps", 1, "--task_size", 1, "--output_dir", run.name]
         assert main([str(argument) for argument in ["train", *run.train, *short]]) == 0
@@ -248,12 +249,12 @@ def test_the_shipped_model_answers_from_its_search_and_thinks_longer_on_more_hop
 
 
 def test_reproduce_prints_a_table_from_finished_runs(monkeypatch, capsys):
-    folder = Path(shutil.copytree("examples/checkpoints/chains", "runs/chains/seed_1"))
+    folder = Path(shutil.copytree("examples/checkpoints/chains", "runs/chains/latent_seed_1"))
     scoring = ["--task", "chains", "--num_examples", "12", "--sweeps", "false"]
     main(["evaluate", "--model_name_or_path", str(folder), *scoring])
     (folder / "report.json").write_text(capsys.readouterr().out)
     (folder / "train_results.json").write_text('{"train_cpu_seconds": 90, "train_steps": 7}')
 
-    run_script("reproduce.py", "chains", "--only", "seed 1", monkeypatch=monkeypatch)
+    run_script("reproduce.py", "chains", "--only", "latent, seed 1", monkeypatch=monkeypatch)
 
-    assert re.search(r"\| seed 1 +\| 1.5 +\| 7 ", capsys.readouterr().out)
+    assert re.search(r"\| latent, seed 1 +\| 1.5 +\| 7 ", capsys.readouterr().out)

@@ -48,7 +48,9 @@ def search(*flags, folder=Path(), **more):
 def complete(*runs, followed=()):
     from reproduce import runner
 
-    return runner.complete(list(runs), list(followed), Path("runs"), jobs=1)
+    results = {}
+    runner.complete(list(runs), list(followed), Path("runs"), 1, results.__setitem__)
+    return results
 
 
 def reproduce(*arguments):
@@ -167,51 +169,48 @@ def test_a_run_with_no_record_is_used_and_warned_of_every_time(interrupted, trai
     assert commands.count("train search") == trainings
 
 
-def test_each_baseline_gets_its_tuning_runs_on_validation_and_then_the_settings_of_the_best(monkeypatch, capsys):
-    from reproduce import default_recipe, runner, tree
+@pytest.fixture
+def ferry(monkeypatch):
+    from reproduce import plans
 
-    monkeypatch.setitem(default_recipe.GENERATED, "reachability", (4, 1, 1))
-    monkeypatch.setattr(tree, "TUNING_RUNS", 3)
-    stand_in, seen = runner.command, {}
-
-    def command(run, folder, verb, *flags):
-        seen[verb, run.name] = list(flags)
-        return stand_in(run, folder, verb).replace('"accuracy": 1', f'"accuracy": {int("trial 1" in run.name)}')
-
-    monkeypatch.setattr(runner, "command", command)
-    reproduce("tree", "--minutes", "10")
-
-    trials = [flags for (verb, name), flags in seen.items() if verb == "evaluate" and "trial" in name]
-    assert len(trials) == 12 and all("validation" in flags for flags in trials)
-    final, best = (seen["train", f"reachability, {name}"] for name in ("tuned pause", "pause trial 1"))
-    assert [*final[:2], "--validation_fraction", 0, *final[2:-3]] == best[:-3]
-    assert "--pause_on_last_token" in final
-    assert (final[-4:-2], best[-4:-2]) == (["--max_cpu_minutes", 10], ["--max_cpu_minutes", 2])
-    assert "reachability, chain, size 15" in capsys.readouterr().out
+    monkeypatch.setattr(plans, "ROWS", 10)
+    monkeypatch.setattr(plans, "VALIDATION_ROWS", 2)
+    return plans
 
 
-def test_only_the_chosen_baselines_are_tuned(monkeypatch, commands):
-    from reproduce import default_recipe, tree
+def test_generated_rows_belong_to_the_recipe(ferry, monkeypatch):
+    reproduce("ferry", "--only", "ferry")
 
-    monkeypatch.setitem(default_recipe.GENERATED, "reachability", (4, 1, 1))
-    monkeypatch.setattr(tree, "TUNING_RUNS", 1)
-    reproduce("tree", "--only", "reachability, chain", "reachability, tuned pause")
-
-    trained = {command.removeprefix("train reachability_") for command in commands if command.startswith("train")}
-    assert trained == {"chain", "pause_trial_0", "tuned_pause"}
+    assert len(Path("runs/ferry/ferry_train.jsonl").read_text().splitlines()) == 10
+    monkeypatch.setattr(ferry, "ROWS", 11)
+    with pytest.raises(SystemExit, match="ferry was made with another recipe: train_file"):
+        reproduce("ferry", "--only", "ferry")
 
 
-def test_generated_rows_are_written_for_the_chosen_runs_alone_and_belong_to_the_recipe(monkeypatch):
-    from reproduce.default_recipe import GENERATED
+def test_the_results_gather_in_one_file_and_outlive_their_folders(ferry, commands, capsys):
+    reproduce("ferry", "--only", "ferry")
+    shutil.rmtree("runs/ferry")
+    commands.clear()
+    reproduce("ferry")
 
-    monkeypatch.setitem(GENERATED, "prosqa", (10, 3, 3))
-    reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")
+    runs = json.loads(Path("runs/results.json").read_text())["tables"]["ferry"]
+    assert {command.split()[1] for command in commands} == {"ferry_plain"}
+    assert list(runs) == ["ferry", "ferry, plain"] and list(runs["ferry"]["scores"]) == ["", "8 cars", "sample"]
+    assert runs["ferry"]["generated"] and not runs["ferry"]["scores"][""]["scored_before"]
+    assert "| ferry, 8 cars" in capsys.readouterr().out.rpartition("ferry\n")[2]
 
-    assert {path.stem for path in Path("runs/default").glob("*.jsonl")} == {"prosqa_train", "prosqa_new_names"}
-    assert len(Path("runs/default/prosqa_train.jsonl").read_text().splitlines()) == 10
-    monkeypatch.setitem(GENERATED, "prosqa", (11, 3, 3))
-    with pytest.raises(SystemExit, match="prosqa was made with another recipe: train_file"):
-        reproduce("prosqa", "--data_dir", ".", "--only", "prosqa")
+
+@pytest.mark.parametrize("name", ["commit", "processor", "torch"])
+def test_figures_of_another_commit_or_machine_are_not_mixed_in(name, ferry, commands, monkeypatch):
+    from reproduce import results
+
+    reproduce("ferry", "--only", "ferry")
+    before, now = on_disk(), results.conditions() | {name: "other"}
+    monkeypatch.setattr(results, "conditions", lambda: now)
+
+    with pytest.raises(SystemExit, match=f"results.json was made with another {name}: .* then, and other now"):
+        reproduce("ferry")
+    assert on_disk() == before
 
 
 @pytest.mark.parametrize("name", ["simplelogic", "films"])

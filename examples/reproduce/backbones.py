@@ -8,28 +8,28 @@ from search_transformer.data import read_rows
 from .default_recipe import generated_rows, rumours_test
 from .new_names import renamed_file
 from .public_benchmarks import existing
-from .runner import Run
+from .runner import MODEL, SCRIPTS, Run
 
-MINUTES = 20.0
-BACKBONES = {"distilgpt2": "distilbert/distilgpt2", "SmolLM2": "HuggingFaceTB/SmolLM2-135M-Instruct"}
+MINUTES, BACKBONE = 20.0, "distilbert/distilgpt2"
 # A small batch, since the time allows only some hundreds of rows.
 _LORA = ["--use_peft", "--per_device_train_batch_size", 2, "--pretrained_learning_rate", 1e-3, "--warmup_steps", 10]
 
 
-def backbone_runs(data: Path, root: Path, minutes: float) -> list[Run]:
-    """`data` holds ProsQA's test.jsonl."""
-    runs = []
-    for task, rows in {"prosqa": partial(read_rows, existing(data, "test.jsonl")), "rumours": rumours_test}.items():
+def backbone_runs(data: Path, root: Path) -> list[Run]:
+    runs, prosqa = [], partial(read_rows, existing(data / "prosqa", "test.jsonl"))
+    scripts = {"perplexity": [SCRIPTS / "perplexity.py", MODEL, existing(data / "gsm8k", "test.jsonl")]}
+    for task, rows in {"prosqa": prosqa, "rumours": rumours_test}.items():
         files = {root / f"{task}_train.jsonl": partial(generated_rows, task)} | renamed_file(root, task, rows)
         train, test = files
-        for short, name in BACKBONES.items():
-            # Validation rows would be scored for longer than the run trains.
-            common = ["--train_file", train, "--max_cpu_minutes", minutes, "--validation_fraction", 0]
-            search = ["--model_name_or_path", name, "--freeze", "output", *common]
-            alone = ["--model_name_or_path", name, "--architecture", "plain", *_LORA, *common]
-            scoring = ["--test_file", test, "--sweeps", False, "--max_new_tokens", 24, "--batch_size", 10]
-            runs += [
-                Run(f"{task}, {short}", search, [*scoring, "--only_controls", "one_step"], files=files),
-                Run(f"{task}, {short}, LoRA", alone, [*scoring, "--controls", False], files=files),
-            ]
+        # Validation rows would be scored for longer than the run trains.
+        common = ["--model_name_or_path", BACKBONE, "--train_file", train, "--validation_fraction", 0]
+        common += ["--max_cpu_minutes", MINUTES]
+        scoring = ["--test_file", test, "--sweeps", False, "--max_new_tokens", 24, "--batch_size", 10]
+        search, alone = [*common, "--freeze", "output"], [*common, "--architecture", "plain", *_LORA]
+        runs += [
+            Run(
+                f"{task} on a backbone", search, [*scoring, "--only_controls", "one_step"], files=files, scripts=scripts
+            ),
+            Run(f"{task} on a backbone, LoRA", alone, [*scoring, "--controls", False], files=files),
+        ]
     return runs

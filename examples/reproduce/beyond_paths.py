@@ -14,8 +14,7 @@ from .default_recipe import ARGUMENTS, PLAIN, generated, timed, unlike_those_of
 from .public_benchmarks import existing, like_the_output_transformer, with_beams
 from .runner import EXAMPLES, Run
 
-# How many times the usual minutes each gets.
-TIME = {"arithmetic": 2, "listops": 3, "countdown, 3 numbers": 2, "countdown, 4 numbers": 3}
+MINUTES = {"arithmetic": 10.0, "listops": 15.0, "countdown": 10.0}
 COUNTDOWN_ROWS = 100_000
 LEVELS, ROWS_A_LEVEL = 4, {"arithmetic": 10_000, "listops": 25_000}
 
@@ -48,33 +47,32 @@ def listops_rows() -> Iterator[dict[str, Any]]:
         yield {"prompt": example.prompt, "completion": example.completion, "level": level}
 
 
-def beyond_runs(data: Path, root: Path, minutes: float) -> list[Run]:
-    """`data` holds the folders listops and countdown."""
+def beyond_runs(data: Path, root: Path) -> list[Run]:
     test, runs = existing(data / "listops", "test.jsonl"), []
     controls = ["--only_controls", "flipped_fact", "one_step", "shortcut"]
     for name, rows, scoring in (
         ("arithmetic", arithmetic_rows, ["--num_examples", 1000]),
         ("listops", partial(unlike_those_of, test, "listops", listops_rows), ["--test_file", test]),
     ):
-        run = timed(generated(root, name, *scoring, *controls, rows=rows), TIME[name] * minutes)
+        run = timed(generated(root, name, *scoring, *controls, rows=rows), MINUTES[name])
         baseline = replace(run, name=f"{name}, plain", train=[*run.train, *PLAIN, "--curriculum_column", "level"])
         runs += [replace(run, train=[*run.train, "--config", EXAMPLES / f"{name}.yaml"]), baseline]
-    return [*runs, *(run for size in (3, 4) for run in countdown_runs(data, root, minutes, size))]
+    return [*runs, *countdown_runs(data, root)]
 
 
-def countdown_runs(data: Path, root: Path, minutes: float, size: int) -> list[Run]:
-    test, name = existing(data / "countdown", f"test_{size}_numbers.jsonl"), f"countdown, {size} numbers"
-    run = generated(root, "countdown", "--test_file", test, name=name, rows=partial(countdown_rows, size))
+def countdown_runs(data: Path, root: Path) -> list[Run]:
+    test, name = existing(data / "countdown", "test_3_numbers.jsonl"), "countdown"
+    run = generated(root, name, "--test_file", test, rows=partial(countdown_rows, 3))
 
     def plain_flags(search_folder: Path) -> list[Any]:
         tokenizer = ["--tokenizer_name_or_path", search_folder]
         return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
 
     baseline = Run(
-        f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 4, 16), follows=name, files=run.files
+        f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 16), follows=name, files=run.files
     )
     # The prompt is one sentence, so there is no fact to cite.
     controlled = [*run.evaluate, "--only_controls", "no_nodes", "one_beam", "shortcut"]
     training = [*run.train, "--config", EXAMPLES / "countdown.yaml"]
-    recipe = replace(run, train=training, evaluate=controlled, also=with_beams(run.evaluate, 4, 64))
-    return [timed(recipe, TIME[name] * minutes), baseline]
+    recipe = replace(run, train=training, evaluate=controlled)
+    return [timed(recipe, MINUTES[name]), baseline]

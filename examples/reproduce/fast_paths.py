@@ -1,7 +1,9 @@
 """The share of the time that each fast path saves alone. Run: python examples/reproduce/fast_paths.py"""
 
 import argparse
+import json
 import math
+import time
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 from functools import partial
@@ -9,17 +11,25 @@ from typing import Any
 from unittest.mock import patch
 
 import torch
-from transformers import GenerationMixin
+from transformers import AutoModelForCausalLM, AutoTokenizer, GenerationMixin
 
+from search_transformer import DataCollatorForSearch, shipped_model
 from search_transformer.answer.reader import OutputReader
 from search_transformer.blocks.direct import DirectPass
 from search_transformer.blocks.stack import Stack
+from search_transformer.evaluation import generate_answers
 from search_transformer.evaluation.meters import time_jobs
-from search_transformer.evaluation.tables import markdown_table
 from search_transformer.evaluation.workloads import SHAPES, Workload
+from search_transformer.facts import text
 from search_transformer.generation import transformers_internals
 from search_transformer.search import LatentSpace
+from search_transformer.search.pointer import blocks
+from search_transformer.search.pointer.space import PointerSpace
+from search_transformer.search.pointer.tree import FactTree
+from search_transformer.search.pointer.writing import Drafts
+from search_transformer.tasks import get_task
 
+_output = FactTree.output
 _encode, _expand, _read_head = Stack.encode, LatentSpace.expand, OutputReader.read_head
 
 
@@ -59,24 +69,64 @@ PATHS: dict[str, tuple[Callable[[Workload, int], None], Any, str, Any]] = {
 }
 
 
-def savings(work: Workload, batch: int, seconds: float) -> Iterator[float]:
-    """For each of `PATHS`. The jobs with and without it take turns, for about `seconds` each."""
-    for job, *switch in PATHS.values():
-        jobs = {"with": partial(job, work, batch), "without": patch.object(*switch)(partial(job, work, batch))}
-        jobs["with"]()
-        times = time_jobs(jobs, 40, seconds)
-        yield 1 - times["with"]["seconds"] / times["without"]["seconds"]
+class Puzzles:
+    """A shipped pointer search, and new problems of its task."""
+
+    def __init__(self, name: str) -> None:
+        self.model = AutoModelForCausalLM.from_pretrained(shipped_model(name))
+        self.tokenizer = AutoTokenizer.from_pretrained(shipped_model(name))
+        self.rows = get_task(name).held_out("validation", 16, 4)
+
+
+def answer(work: Puzzles, batch: int) -> Any:
+    work.model.lexicon()._read_short.cache_clear()
+    return list(generate_answers(work.model, work.tokenizer, work.rows[-batch:]))
+
+
+def learn(work: Puzzles, batch: int) -> Any:
+    torch.manual_seed(0)
+    loss = work.model.train()(**DataCollatorForSearch(work.tokenizer)(work.rows[-batch:]), skip_logits=True).loss
+    loss.backward()
+    return round(loss.item(), 4)
+
+
+POINTER_PATHS: dict[str, tuple[Callable[[Puzzles, int], Any], Any, str, Any]] = {
+    "direct pass": (answer, DirectPass, "of", lambda *_: None),
+    "no autograd records": (answer, PointerSpace, "keeps_no_tensors", lambda *_: False),
+    "edges on demand": (answer, FactTree, "output", lambda tree, _: _output(tree)),
+    "kept sentences": (answer, text, "_SHORT_SENTENCE", 0),
+    "kept answer": (answer, Drafts, "past", lambda *_: None),
+    "like lengths": (learn, blocks, "_GROUP_COST", math.inf),
+}
+
+
+def cpu_seconds(job: Callable[..., Any], *arguments: Any) -> float:
+    start = time.process_time()
+    job(*arguments)
+    return time.process_time() - start
+
+
+def savings(paths: dict[str, Any], work: Any, batch: int, seconds: float) -> Iterator[tuple[str, float]]:
+    """The jobs with and without each path take turns, for about `seconds` each."""
+    for name, (job, *switch) in paths.items():
+        timed = partial(cpu_seconds, job, work, batch)
+        timed()
+        times = time_jobs({"with": timed, "without": patch.object(*switch)(timed)}, 40, seconds)
+        yield name, 1 - times["with"]["seconds"] / times["without"]["seconds"]
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("--seconds", type=float, default=4.0, help="Of each job, for a batch of 1. Of 16, four times.")
-    seconds, columns = parser.parse_args().seconds, {}
-    for name, shape in SHAPES.items():
-        work = Workload(shape, torch.device("cpu"))
-        for batch in (1, 16):
-            columns[f"{name}, {batch}"] = [f"{share:.0%}" for share in savings(work, batch, seconds * batch**0.5)]
-    print(markdown_table(["fast path", *columns], zip(PATHS, *columns.values(), strict=True)))
+    parser.add_argument("--seconds", type=float, default=2.0, help="Of each job, for a batch of 1. Of 16, four times.")
+    seconds, cpu = parser.parse_args().seconds, torch.device("cpu")
+    works: dict[str, Any] = {name: (POINTER_PATHS, Puzzles(name)) for name in ("prosqa", "simplelogic", "blocksworld")}
+    works |= {name: (PATHS, Workload(SHAPES[name], cpu)) for name in ("demo", "medium")}
+    shares = {
+        f"{name}, {batch}": dict(savings(*work, batch, seconds * batch**0.5))
+        for name, work in works.items()
+        for batch in (1, 16)
+    }
+    print(json.dumps(shares))
 
 
 if __name__ == "__main__":

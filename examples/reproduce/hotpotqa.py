@@ -1,9 +1,10 @@
-"""Score the sentences that pointer searches cite on HotpotQA, beside those that BM25 and an encoder's cosines pick.
+"""Score the sentences that a pointer search cites on HotpotQA, beside those that BM25 and an encoder's cosines pick.
 
-python examples/reproduce/hotpotqa.py TEST_FILE MODEL [MODEL ...]
+python examples/reproduce/hotpotqa.py TEST_FILE MODEL
 """
 
 import argparse
+import json
 import math
 import re
 import string
@@ -20,7 +21,6 @@ from datasets import Dataset
 from transformers import AutoModel, AutoModelForCausalLM, AutoModelForQuestionAnswering, AutoTokenizer
 
 from search_transformer.evaluation import generate_answers
-from search_transformer.evaluation.tables import markdown_table, percent
 from search_transformer.facts import cut_facts, cut_words, word_key
 
 ENCODER, READER = "sentence-transformers/all-MiniLM-L6-v2", "distilbert/distilbert-base-cased-distilled-squad"
@@ -122,35 +122,33 @@ def load(auto: Any, name: str, **options: Any) -> tuple[Any, Any]:
 
 
 @torch.no_grad()
-def score(problems: list[Problem], searches: dict[str, Any], encoder: Any, reader: Any) -> Iterator[list[Any]]:
-    picks, own = defaultdict(list), defaultdict(list)
+def score(problems: list[Problem], search: Any, encoder: Any, reader: Any) -> Iterator[tuple[str, Any]]:
+    picks, own = defaultdict(list), []
     for problem in problems:
         picks["BM25"].append(by_bm25(problem))
         picks["cosine"].append(by_cosine(problem, *encoder))
-        for name, search in searches.items():
-            answer, cited, filled = by_search(problem, *search)
-            own[f"{name}, cited"].append(word_f1(answer, problem.row["completion"]))
-            picks[f"{name}, cited"].append(cited)
-            picks[f"{name}, filled up"].append(filled)
+        answer, cited, filled = by_search(problem, *search)
+        own.append(word_f1(answer, problem.row["completion"]))
+        picks["cited"].append(cited)
+        picks["filled up"].append(filled)
+    yield "own F1", fmean(own)
     for name, rankings in picks.items():
         pairs = [(problem, ranking[:PICKED]) for problem, ranking in zip(problems, rankings, strict=True)]
         recall = fmean(each.recall(picked) for each, picked in pairs if each.row["steps_are"] == "sentence")
         f1 = fmean(word_f1(read_answer(each, picked, *reader), each.row["completion"]) for each, picked in pairs)
-        count = f"{fmean(len(picked) for _, picked in pairs):.1f}"
-        yield [name, count, percent(recall), percent(f1), percent(fmean(own[name])) if name in own else ""]
+        yield name, {"sentences": fmean(len(picked) for _, picked in pairs), "recall": recall, "reader's F1": f1}
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("test_file")
-    parser.add_argument("models", nargs="+")
+    parser.add_argument("model")
     parser.add_argument("--dtype", default="float32", help="Of the cosines' encoder and of the reader.")
     args = parser.parse_args()
-    searches = {name: load(AutoModelForCausalLM, name) for name in args.models}
+    search = load(AutoModelForCausalLM, args.model)
     encoder = load(AutoModel, ENCODER, dtype=args.dtype)
     reader = load(AutoModelForQuestionAnswering, READER, dtype=args.dtype)
-    rows = score(list(map(Problem.of, Dataset.from_json(args.test_file))), searches, encoder, reader)
-    print(markdown_table(["sentences from", "sentences", "recall", "reader's F1", "own F1"], rows))
+    print(json.dumps(dict(score(list(map(Problem.of, Dataset.from_json(args.test_file))), search, encoder, reader))))
 
 
 if __name__ == "__main__":

@@ -5,7 +5,7 @@
 
 Each problem's sentences keep their order, and other sentences are put between them. `facts` are those of other ProsQA
 problems, with made-up names. `known` are facts about the ProsQA names that the problem does not use. `prose` is from
-Python's language reference. Scores are kept in the output folder, and the plot shows all that are there.
+Python's language reference.
 """
 
 import argparse
@@ -20,18 +20,16 @@ from pydoc_data.topics import topics
 from statistics import fmean, median
 from typing import Any
 
-from matplotlib.figure import Figure
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from search_transformer.data import read_rows
 from search_transformer.evaluation import generate_answers
-from search_transformer.evaluation.tables import markdown_table
 from search_transformer.tasks import get_task
 
 _SENTENCE_END, _NAME = re.compile(r"(?<=\.) "), re.compile(r"\b(?!Every|Is)[A-Z]\w+|\w+pus")
 _SYLLABLES = [onset + vowel for onset in "bdfgklmnprstvz" for vowel in "aeiou"]
 # How much is added: facts, or tokens of prose.
-AMOUNTS = {"facts": [0, 40, 400, 4000], "known": [0, 40, 400, 4000], "prose": [0, 1000, 10_000, 100_000]}
+AMOUNTS = {"facts": [0, 4000], "known": [4000], "prose": [0, 1000, 100_000]}
 
 
 def other_facts(rng: random.Random, prompt: str) -> Iterator[str]:
@@ -91,20 +89,6 @@ def score(model: Any, tokenizer: Any, rows: list[Any], kind: str, amount: int) -
     }
 
 
-def plot(folder: Path) -> None:
-    figure = Figure(figsize=(8, 3), layout="constrained")
-    accuracy, seconds = figure.subplots(1, 2, sharex=True)
-    for kind in AMOUNTS:
-        scores = [json.loads(file.read_text()) for file in folder.glob(f"{kind}_*.json")]
-        scores.sort(key=lambda each: each["tokens"])
-        for axes, name in ((accuracy, "accuracy"), (seconds, "seconds")) if scores else ():
-            axes.plot([each["tokens"] for each in scores], [each[name] for each in scores], "o-", label=kind)
-    accuracy.set(xscale="log", xlabel="tokens in the prompt", ylabel="accuracy (%)", ylim=(0, 104))
-    seconds.set(yscale="log", xlabel="tokens in the prompt", ylabel="CPU seconds for an answer")
-    accuracy.legend()
-    figure.savefig(folder / "long_prompts.png", dpi=110)
-
-
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("kind", choices=AMOUNTS)
@@ -112,18 +96,15 @@ def main() -> None:
     parser.add_argument("file", type=Path)
     parser.add_argument("--amounts", type=int, nargs="+", help="Facts to add, or tokens of prose.")
     parser.add_argument("--num_examples", type=int, default=200, help="Spread evenly over the file.")
-    parser.add_argument("--output_dir", type=Path, default=Path("runs/long_prompts"))
     args = parser.parse_args()
 
     model, tokenizer = (auto.from_pretrained(args.model) for auto in (AutoModelForCausalLM, AutoTokenizer))
-    rows, scores = list(read_rows(args.file)), []
-    rows = rows[:: max(len(rows) // args.num_examples, 1)][: args.num_examples]
-    args.output_dir.mkdir(parents=True, exist_ok=True)
-    for amount in args.amounts or AMOUNTS[args.kind]:
-        scores.append({"added": amount, **score(model, tokenizer, rows, args.kind, amount)})
-        (args.output_dir / f"{args.kind}_{amount}.json").write_text(json.dumps(scores[-1]))
-    plot(args.output_dir)
-    print(markdown_table(list(scores[0]), [list(each.values()) for each in scores]))
+    rows = read_rows(args.file)
+    rows, amounts = (
+        rows[:: max(len(rows) // args.num_examples, 1)][: args.num_examples],
+        args.amounts or AMOUNTS[args.kind],
+    )
+    print(json.dumps([{"added": amount, **score(model, tokenizer, rows, args.kind, amount)} for amount in amounts]))
 
 
 if __name__ == "__main__":

@@ -10,7 +10,6 @@ from typing import Any
 from search_transformer.tasks.village import NAMES
 
 from .english_wording import KINDS, PEOPLE, ROOMS, THINGS, TOWNS
-from .puzzles import WORDINGS
 from .runner import Run, slug
 
 _ONSETS = "b bl d dr f g gr h j k kl l m n p qu r s sh st t th v w y z".split()  # noqa: SIM905
@@ -18,7 +17,6 @@ _VOWELS, _ENDINGS = ("a", "e", "i", "o", "u", "ai", "ou"), ("", "n", "r", "l", "
 # What counts as a name in each benchmark. Where things are only told apart, and mean nothing, they count too.
 PATTERNS = {
     "prosqa": r"(?!Every|Is)[A-Z]\w+|\w+pus",
-    "letters": "|".join(WORDINGS["letters"].names),
     "rumours": "|".join(NAMES),
     "english": "|".join([*KINDS, *PEOPLE, *ROOMS, *THINGS, *TOWNS]),
     "reachability": r"v\d+",

@@ -1,14 +1,16 @@
-"""The runs that are scored on the built-in tasks."""
+"""The paper's latent search on `chains`: beside the baselines, with one change at a time, and with other strategies."""
 
 import json
-from typing import Any
+from pathlib import Path
 
-from .runner import EXAMPLES, Run
+from .runner import EXAMPLES, FRESH, Run
 
-CHAINS = ["--config", EXAMPLES / "chains.yaml"]
+MINUTES = 5.0
+CHAINS = ["--config", EXAMPLES / "chains.yaml", "--max_steps", -1]
 ROTARY = json.dumps({"rope_parameters": {"partial_rotary_factor": 0.5, "rope_theta": 100.0}})
 ABLATIONS = {
     "nothing changed": [],
+    "the paper's method as written": ["--preset", "paper", "--token_mixing_width", 0],
     "no child penalty": ["--child_penalty", 0],
     "full ET attention": ["--expansion_attention", "full"],
     "attention targets": ["--utility_target", "attention"],
@@ -26,22 +28,6 @@ ABLATIONS = {
     "AdamW alone": ["--use_muon", False],
 }
 NO_POSITIONS = {"rope_parameters": {"partial_rotary_factor": 0.0}}
-# What every architecture gets on a task, and then what the search alone has a use for.
-COMPARED_TASKS: dict[str, tuple[list[Any], list[Any]]] = {
-    "chains": (["--num_attention_heads", 2, "--token_mixing_width", 3], []),
-    "reachability": (
-        [
-            *["--num_attention_heads", 2, "--token_mixing_width", 3],
-            *["--per_device_train_batch_size", 64, "--curriculum_threshold", 0.8],
-        ],
-        ["--prompt_dropout", 0.5],
-    ),
-    "arithmetic": (["--num_attention_heads", 4, "--token_mixing_width", 5, "--curriculum_threshold", 0.8], []),
-}
-SEARCH = [
-    *["--action_space", "latent"],
-    *["--expansion_config", json.dumps(NO_POSITIONS), "--transition_config", json.dumps(NO_POSITIONS)],
-]
 BASELINES = {
     "plain": ["--text_config", json.dumps(NO_POSITIONS)],
     "universal": ["--text_config", json.dumps(NO_POSITIONS)],
@@ -57,30 +43,26 @@ STRATEGIES = {
 }
 
 
-def chains_runs() -> list[Run]:
-    return [Run(f"seed {seed}", [*CHAINS, "--seed", seed], ["--task", "chains"]) for seed in (1, 2, 3)]
+def chains_runs(data: Path, root: Path) -> list[Run]:
+    budget, scoring = ["--max_cpu_minutes", MINUTES], ["--task", "chains", *FRESH]
+    brief = [*scoring, "--sweeps", False]
+    longer = {"size 48": [*brief, "--task_size", 48, "--num_examples", 1200, "--max_nodes", 64, "--controls", False]}
+    runs = [Run("latent", [*CHAINS, *budget], scoring, longer)]
+    runs += [Run(f"latent, seed {seed}", [*CHAINS, *budget, "--seed", seed], brief) for seed in (1, 2)]
+    alike = ["--task", "chains", *budget, "--match_parameters", "--num_attention_heads", 2, "--token_mixing_width", 3]
+    return runs + [
+        Run(f"latent, {name}", [*alike, "--architecture", name, *own], brief) for name, own in BASELINES.items()
+    ]
 
 
-def ablation_runs() -> list[Run]:
+def ablation_runs(data: Path, root: Path) -> list[Run]:
     # Ablations choose the defaults, so they are scored on validation problems.
     scoring = ["--task", "chains", "--split", "validation", "--num_examples", 600, "--sweeps", False]
-    budget = ["--max_steps", -1, "--max_cpu_minutes", 5]
-    return [Run(name, [*CHAINS, *budget, *flags], scoring) for name, flags in ABLATIONS.items()]
+    return [Run(name, [*CHAINS, "--max_cpu_minutes", MINUTES, *flags], scoring) for name, flags in ABLATIONS.items()]
 
 
-def comparison_runs() -> list[Run]:
-    runs = []
-    for task, (shared, for_search) in COMPARED_TASKS.items():
-        models = {"search": [*SEARCH, *for_search]}
-        models |= {name: ["--architecture", name, "--match_parameters", *flags] for name, flags in BASELINES.items()}
-        training = ["--task", task, "--max_cpu_minutes", 7, *shared]
-        scoring = ["--task", task, "--num_examples", 1200, "--sweeps", False]
-        runs += [Run(f"{task}, {name}", [*training, *flags], scoring) for name, flags in models.items()]
-    return runs
-
-
-def strategy_runs() -> list[Run]:
-    training = [*CHAINS, "--task_size", 6, "--max_steps", -1, "--max_cpu_minutes", 2]
-    scoring = ["--task", "chains", "--task_size", 6, "--sweeps", False]
+def strategy_runs(data: Path, root: Path) -> list[Run]:
+    training = [*CHAINS, "--task_size", 6, "--max_cpu_minutes", 2]
+    scoring = ["--task", "chains", "--task_size", 6, "--sweeps", False, *FRESH]
     learned = Run("learned", training, scoring, also={"5 votes": [*scoring, "--num_votes", 5, "--controls", False]})
     return [learned, *(Run(name, [*training, *flags], scoring) for name, flags in STRATEGIES.items())]

@@ -1,20 +1,17 @@
-"""The runs that have a recipe of their own and are scored on public test sets."""
+"""What the runs on public test sets share."""
 
 import json
 from collections import Counter
-from functools import partial
 from pathlib import Path
 from statistics import fmean
 from typing import Any
 
-import yaml
 from transformers import AutoModelForCausalLM
 
 from search_transformer.baselines import match_parameters
 from search_transformer.data import read_rows
 
 from .records import RESULTS_NAME
-from .runner import EXAMPLES, Run
 
 
 def existing(folder: Path, name: str) -> Path:
@@ -59,27 +56,3 @@ def with_beams(scoring: list[Any], *counts: int) -> dict[str, list[Any]]:
 def commonest_answer(train_file: Path, test_file: Path) -> float:
     ((answer, _),) = Counter(row["completion"] for row in read_rows(train_file)).most_common(1)
     return fmean(row["completion"] == answer for row in read_rows(test_file))
-
-
-def maths_runs(data: Path) -> list[Run]:
-    """Trained on GSM8K alone, since SVAMP has no training split."""
-    train, gsm8k = (existing(data / "gsm8k", name) for name in ("train.jsonl.gz", "test.jsonl"))
-    svamp, recipe = existing(data / "svamp", "test.jsonl"), EXAMPLES / "maths.yaml"
-    rules = {"": partial(commonest_answer, train, gsm8k), "SVAMP": partial(commonest_answer, train, svamp)}
-    settings = yaml.safe_load(recipe.read_text())
-
-    def scores(*flags: Any) -> dict[str, Any]:
-        also = {"SVAMP": ["--test_file", svamp, *flags]}
-        return {"evaluate": ["--test_file", gsm8k, *flags], "also": also, "shortcuts": rules}
-
-    def alone(search_folder: Path) -> list[Any]:
-        shared = {key: value for key, value in settings.items() if key not in ("action_space", "max_nodes")}
-        alone = {"architecture": "plain", "train_file": train, "max_cpu_minutes": cpu_minutes(search_folder)}
-        return as_flags(shared | alone)
-
-    scoring = ["--sweeps", False, "--batch_size", 32, "--max_new_tokens", 5]
-    controlled = scores(*scoring, "--only_controls", "no_nodes")
-    return [
-        Run("search", ["--config", recipe, "--train_file", train], **controlled),
-        Run("backbone alone", alone, **scores(*scoring, "--controls", False), follows="search"),
-    ]

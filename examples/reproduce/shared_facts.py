@@ -7,6 +7,7 @@ import random
 import re
 import zlib
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from functools import cache, partial
 from itertools import islice
 from pathlib import Path
@@ -15,13 +16,13 @@ from typing import Any
 from search_transformer.data import read_rows
 from search_transformer.data.rows import PLACE
 
-from .default_recipe import PLAIN
+from .default_recipe import PLAIN, explained, three_seeds
 from .public_benchmarks import existing
 from .records import write_whole
 from .runner import Run, slug
 
 MINUTES = {"metaqa": 11.5, "metaqa as sentences": 11.5, "all that it needs": 15.0, "does it need": 23.0}
-SAMPLE_ROWS = 300
+SAMPLE_ROWS, PACKAGE_ROWS = 300, {"train": 10_000, "test": 1000}
 SENTENCES = {
     "directed_by": "{} was directed by {}.",
     "has_genre": "{} has the genre {}.",
@@ -109,15 +110,16 @@ def does_it_need(graph: Graph, split: str) -> Iterator[dict[str, Any]]:
                 yield {"prompt": f"Does {package} need {other}?", "completion": "no", "difficulty": hops}
 
 
-def shared(name: str, facts: Path, train: Path, test: Path, root: Path, minutes: float | None) -> list[Run]:
+def shared(name: str, facts: Path, train: Path, test: Path, root: Path) -> list[Run]:
     """The search, and a plain Transformer on the facts that BM25 finds. A sample of the test rows gets the controls."""
     sample, scoring = root / f"{slug(name)}_sample.jsonl", ["--facts_file", facts, "--sweeps", False, "--test_file"]
     # A search of text fetches many facts, so small batches are faster.
     scoring = ["--batch_size", 32, *scoring] if facts.suffix == ".txt" else scoring
     files = {sample: lambda: map(without_place, random.Random(0).sample(read_rows(test), SAMPLE_ROWS))}
-    flags = ["--facts_file", facts, "--train_file", train, "--max_cpu_minutes", minutes or MINUTES[name]]
+    flags = ["--facts_file", facts, "--train_file", train, "--max_cpu_minutes", MINUTES[name]]
     run = Run(name, flags, [*scoring, test, "--controls", False], {"sample": [*scoring, sample]}, files=files)
-    return [run, Run(f"{name}, sample, plain", [*flags, *PLAIN], [*scoring, sample], files=files)]
+    baseline = Run(f"{name}, plain", [*flags, *PLAIN], [*scoring, sample], files=files)
+    return [replace(each, generated=not name.startswith("metaqa")) for each in (run, baseline)]
 
 
 def write_rows(file: Path, rows: Iterable[dict[str, Any]]) -> Path:
@@ -129,27 +131,28 @@ def without_place(row: dict[str, Any]) -> dict[str, Any]:
     return {name: value for name, value in row.items() if name != PLACE}
 
 
-def metaqa_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
-    table, train, test = (existing(data, name) for name in ("facts.tsv.gz", "train.jsonl.gz", "test.jsonl.gz"))
+def metaqa_runs(data: Path, root: Path) -> list[Run]:
+    table, train, test = (
+        existing(data / "metaqa", name) for name in ("facts.tsv.gz", "train.jsonl.gz", "test.jsonl.gz")
+    )
     write_whole(sentences := root / "films.txt", films_as_sentences(table))
     of_two_hops = (
         write_rows(root / f"two_hops_{split}.jsonl", (row for row in read_rows(file) if row["difficulty"] == 2))
         for split, file in {"train": train, "test": test}.items()
     )
-    return [
-        *shared("metaqa", table, train, test, root, minutes),
-        *shared("metaqa as sentences", sentences, *of_two_hops, root, minutes),
-    ]
+    run, baseline = shared("metaqa", table, train, test, root)
+    searches = three_seeds(explained(run, data, test, "--facts_file", table))
+    return [*searches, baseline, *shared("metaqa as sentences", sentences, *of_two_hops, root)]
 
 
-def package_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
-    graph, runs = read_packages(existing(data, "Packages")), []
+def package_runs(data: Path, root: Path) -> list[Run]:
+    graph, runs = read_packages(existing(data / "debian", "Packages")), []
     rows = "".join(f"{package},{needed}\n" for package, needs in graph.items() for needed in needs)
     write_whole(table := root / "packages.csv", f"package,needs\n{rows}")
     for name, make in {"does it need": does_it_need, "all that it needs": all_that_it_needs}.items():
         files = (
             write_rows(root / f"{slug(name)}_{split}.jsonl", islice(make(graph, split), count))
-            for split, count in {"train": 10_000, "test": 1000}.items()
+            for split, count in PACKAGE_ROWS.items()
         )
-        runs += shared(name, table, *files, root, minutes)
+        runs += shared(name, table, *files, root)
     return runs

@@ -12,7 +12,7 @@ from .default_recipe import generated, plain, three_seeds, timed, varied
 from .hotpotqa import ENCODER
 from .kinship import kinship_rows
 from .public_benchmarks import commonest_answer, existing
-from .runner import Run
+from .runner import MODEL, SCRIPTS, Run
 from .shared_facts import SAMPLE_ROWS, without_place
 from .wordings import with_wordings
 
@@ -37,8 +37,9 @@ def _stepgame(data: Path, root: Path) -> list[Run]:
         {"sample": ["--test_file", sample, "--sweeps", False]},
         shortcuts={"": partial(commonest_answer, train, test)},
         files={sample: lambda: map(without_place, random.Random(0).sample(read_rows(test), SAMPLE_ROWS))},
+        generated=False,
     )
-    return [run, plain(run)]
+    return [*three_seeds(run), plain(run)]
 
 
 def _adding_up(name: str, rows: Any, root: Path) -> list[Run]:
@@ -60,23 +61,21 @@ def _new_wordings(data: Path, root: Path) -> list[Run]:
     }
     train, test = files
     facts = ["--facts_file", table]
-    run = Run(
-        "new wordings", [*facts, "--train_file", train], [*facts, "--test_file", test, *_NO_CONTROLS], files=files
-    )
+    scoring = [*facts, "--test_file", test, *_NO_CONTROLS]
+    run = Run("new wordings", [*facts, "--train_file", train], scoring, files=files, generated=False)
     return [run, varied(run, "encoder", "--encoder_name_or_path", ENCODER)]
 
 
 def _hotpotqa(data: Path) -> list[Run]:
-    """`hotpotqa.py` scores this model on the test rows."""
-    train, validation = (existing(data, f"{split}.jsonl.gz") for split in ("train", "validation"))
+    train, test = (existing(data, f"{split}.jsonl.gz") for split in ("train", "test"))
     flags = ["--validation_fraction", 0, "--max_steps", _HOTPOTQA_STEPS, "--encoder_name_or_path", ENCODER]
-    return [Run("hotpotqa", ["--train_file", train, *flags], ["--test_file", validation, *_NO_CONTROLS])]
+    scripts = {"sentences": [SCRIPTS / "hotpotqa.py", test, MODEL, "--dtype", "bfloat16"]}
+    return [Run("hotpotqa", ["--train_file", train, *flags], None, scripts=scripts, generated=False)]
 
 
-def text_runs(data: Path, root: Path, minutes: float | None) -> list[Run]:
-    """`data` holds the folders stepgame, metaqa and hotpotqa."""
+def text_runs(data: Path, root: Path) -> list[Run]:
     runs = [*_traits(root), *_stepgame(data / "stepgame", root)]
     runs += [*_adding_up("kinship", kinship_rows, root), *_adding_up("birthdays", birthday_rows, root)]
     runs += _new_wordings(data / "metaqa", root)
-    runs = [timed(run, minutes or MINUTES[run.name.partition(",")[0]]) for run in runs]
+    runs = [timed(run, MINUTES[run.name.partition(",")[0]]) for run in runs]
     return [*runs, *_hotpotqa(data / "hotpotqa")]

@@ -9,7 +9,9 @@ import pytest
 import torch
 
 from helpers import gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model, write_jsonl
+from search_transformer import shipped_model
 from search_transformer.evaluation import length_benchmark
+from search_transformer.evaluation.answers_benchmark import format_answers
 from search_transformer.evaluation.benchmark import format_steps
 from search_transformer.evaluation.flops import count_flops
 from search_transformer.evaluation.meters import peak_bytes, time_jobs
@@ -85,8 +87,8 @@ def test_the_command_gives_each_method_the_times_of_its_own_job(capsys, monkeypa
         monkeypatch.setattr(Workload, name, timed(getattr(Workload, name)))
     for module in ("meters", "benchmark"):
         monkeypatch.setattr(f"search_transformer.evaluation.{module}.clock", clock)
-    options = ["--batch_sizes", "2", "--max_memory_gb", "1e-6", "--max_seconds", "100", "--format", "json"]
-    assert main(["benchmark", *TINY, *options]) == 0
+    monkeypatch.setattr("search_transformer.evaluation.benchmark._MOST_BYTES", 1)
+    assert main(["benchmark", *TINY, "--batch_sizes", "2", "--format", "json"]) == 0
 
     report = json.loads(capsys.readouterr().out)
     (batch,) = report["shapes"]["demo"]["batches"]
@@ -173,3 +175,36 @@ def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_resu
 
         assert operations != fast_operations, name
         torch.testing.assert_close(fast, plain, atol=1e-4, rtol=1e-3)
+
+
+@pytest.mark.parametrize("name", ["simplelogic", "blocksworld"])
+def test_turning_a_fast_path_of_the_pointer_search_off_changes_no_result(name, monkeypatch):
+    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reproduce" / "fast_paths.py"))
+    work = script["Puzzles"](name)
+    monkeypatch.setattr(script["blocks"], "_GROUP_COST", 8)
+    fast = {job: job(work, 2) for job in (script["answer"], script["learn"])}
+
+    for path, (job, *switch) in script["POINTER_PATHS"].items():
+        with patch.object(*switch):
+            assert job(work, 2) == fast[job], path
+
+
+def test_a_models_answers_are_timed_and_scored_beside_the_limit(capsys, tmp_path):
+    rows = [{"prompt": "Which films share a writer with Nine Lanterns?", "answers": ["Low Tide at Noon"]}]
+    rows += [{"prompt": "Who directed Winter Freight?", "answers": ["Nobody"]}]
+    films = [
+        "--model_name_or_path",
+        shipped_model("films"),
+        "--test_file",
+        str(write_jsonl(tmp_path / "a.jsonl", rows)),
+    ]
+    films += ["--facts_file", str(Path(__file__).parents[2] / "examples" / "films.tsv"), "--format", "json"]
+
+    def answers(*flags):
+        assert main(["benchmark", *films, *flags]) == 0
+        return json.loads(capsys.readouterr().out)["answers"]
+
+    whole, capped = answers(), answers("--max_nodes", "1")
+
+    assert (whole["accuracy"], capped["accuracy"], capped["num_nodes"]) == (0.5, 0, 1)
+    assert whole["limit_seconds"] > 0 and "multiple of the limit" in format_answers(whole)
