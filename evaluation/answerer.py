@@ -105,15 +105,16 @@ class Answerer:
 
     model: Any
     codec: TextCodec
-    batch_size: int
-    max_new_tokens: int | None
-    do_sample: bool
-    num_votes: int
-    allowed_answers: Sequence[str] | None
-    num_beams: int | None
     settings: dict[str, Any]
+    batch_size: int = 128
+    max_new_tokens: int | None = None
+    do_sample: bool = False
+    num_votes: int = 1
+    allowed_answers: Sequence[str] | None = None
+    num_beams: int | None = None
 
     def __post_init__(self) -> None:
+        check_integer("batch_size", self.batch_size, minimum=1)
         model, settings = self.model, {name: value for name, value in self.settings.items() if value is not None}
         if hasattr(model, "search"):
             settings = voting_settings(model.config, model._with_generation_defaults(settings), self.num_votes)

@@ -1,6 +1,7 @@
 """Rows in, answers out."""
 
 from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import fields
 from typing import Any
 
 from tqdm.auto import tqdm
@@ -45,21 +46,10 @@ def generate_answers(
     """
     check_confidence(min_confidence)
     codec = TextCodec(tokenizer)
-    answers = answer_prompts(
-        model,
-        codec,
-        store_prompts(model, codec, rows, max_new_tokens),
-        range(len(rows)),
-        batch_size=batch_size,
-        max_new_tokens=max_new_tokens,
-        do_sample=do_sample,
-        num_votes=num_votes,
-        progress=progress,
-        explain=explain,
-        allowed_answers=allowed_answers,
-        num_beams=num_beams,
-        **search_settings,
-    )
+    prompts = store_prompts(model, codec, rows, max_new_tokens)
+    options: Any = {"batch_size": batch_size, "max_new_tokens": max_new_tokens, "do_sample": do_sample}
+    options |= {"num_votes": num_votes, "allowed_answers": allowed_answers, "num_beams": num_beams, **search_settings}
+    answers = answer_prompts(model, codec, prompts, range(len(rows)), progress, explain, **options)
     yield from (answer.unless_below(min_confidence) for answer in answers)
 
 
@@ -68,24 +58,16 @@ def answer_prompts(
     codec: TextCodec,
     prompts: Sequence[Mapping[str, Any]],
     order: Sequence[int],
-    *,
-    batch_size: int = 128,
-    max_new_tokens: int | None = None,
-    do_sample: bool = False,
-    num_votes: int = 1,
     progress: str | None = None,
     explain: bool = False,
-    allowed_answers: Sequence[str] | None = None,
-    num_beams: int | None = None,
-    **search_settings: Any,
+    **options: Any,
 ) -> Iterator[Answer]:
     """As `generate_answers`, for the stored prompts at the indices `order`."""
-    check_integer("batch_size", batch_size, minimum=1)
     if explain:
         check_can_explain(model)
-    answerer = (StepwiseAnswerer if getattr(model.config, "steps_are_facts", False) else Answerer)(
-        model, codec, batch_size, max_new_tokens, do_sample, num_votes, allowed_answers, num_beams, search_settings
-    )
+    kind = StepwiseAnswerer if getattr(model.config, "steps_are_facts", False) else Answerer
+    own = {each.name: options.pop(each.name) for each in fields(Answerer) if each.name in options}
+    answerer = kind(model, codec, options, **own)
     with tqdm(total=len(order), desc=progress, disable=progress is None, unit="row", leave=False) as bar:
         for start in range(0, len(order), answerer.batch_size):
             stored = [prompts[row] for row in order[start : start + answerer.batch_size]]

@@ -121,7 +121,7 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
 
 
 def test_every_command_of_every_table_has_flags_that_exist(data):
-    tables = runpy.run_path(str(EXAMPLES / "reproduce.py"))["TABLES"]
+    tables, checked = runpy.run_path(str(EXAMPLES / "reproduce.py"))["TABLES"], set()
 
     for run in (run for name, runs in tables.items() for run in runs(Path("data"), Path("runs", name))):
         lines = [["train", *run.flags, "--output_dir", "run"]] * bool(run.flags)
@@ -130,7 +130,8 @@ def test_every_command_of_every_table_has_flags_that_exist(data):
         ]
         for command, *flags in [*lines, *(line[2:] for line in run.scripts.values() if line[0] == "-m")]:
             check_usage(command, list(map(str, flags)))
-        assert lines or run.scripts
+            checked.add(command)
+    assert checked == {"train", "evaluate", "benchmark"}
 
 
 @pytest.mark.slow

@@ -24,7 +24,7 @@ def scrambled_baseline(architecture, **settings):
     return model.eval()
 
 
-def reference(model, prompt, answer):
+def reference(model, prompt, answer, loops):
     """One example's states and ponder cost, from the unmodified transformers model over the whole sequence."""
     stack, cut = StockStack(model.core.stack, model.config.text_config), len(prompt)
     tokens = model.token_mixing(model.embed_tokens(torch.tensor([prompt + answer])))[0]
@@ -46,7 +46,7 @@ def reference(model, prompt, answer):
                         costs[index] = loop + weight
                     totals[index] = totals[index] + weight
                     outputs[index] = outputs[index] + weight * states[index]
-        assert len(tokens) < 5 or len({int(cost) for cost in costs.values()}) > 1
+        loops.update(int(cost) for cost in costs.values())
         return torch.stack(outputs), sum(costs.values()) / len(tokens)
 
     inputs = tokens[:cut]
@@ -68,14 +68,15 @@ def test_a_batch_equals_the_plain_reference_on_outputs_and_gradients(architectur
 
     output = model(**batch)
 
-    total = 0
+    total, loops = 0, set()
     for row, (prompt, answer) in enumerate(pairs):
-        states, ponder = reference(model, prompt, answer)
+        states, ponder = reference(model, prompt, answer, loops)
         logits = model.lm_head(states)
         torch.testing.assert_close(output.logits[row, batch["attention_mask"][row] == 1], logits, **CLOSE)
         total = total + len(answer) * (
             F.cross_entropy(logits[len(prompt) - 1 : -1], torch.tensor(answer)) + 0.1 * ponder
         )
+    assert (len(loops) > 1) == (architecture == "universal"), "its tokens must halt after different numbers of loops"
     total = total / sum(len(answer) for _, answer in pairs)
     torch.testing.assert_close(model(**batch, skip_logits=True).loss, total, **CLOSE)
     torch.testing.assert_close(gradients(model, output.loss), gradients(model, total), **CLOSE)

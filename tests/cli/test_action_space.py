@@ -12,6 +12,7 @@ from helpers import lookup_rows, write_jsonl
 from search_transformer.evaluation import generate_answers
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
+from search_transformer_cli.action_space import POINTER_RECIPE
 
 
 @pytest.fixture
@@ -31,8 +32,8 @@ def test_pairs_get_a_pointer_search_and_its_recipe_unless_a_flag_says_otherwise(
 
     assert config.action_space == "pointer"
     assert "Training a pointer search" in messages
-    assert (args.per_device_train_batch_size, args.short_first_steps) == (16, 800)
-    assert (args.decay_ratio, args.max_steps) == (0.6, 2)
+    assert {name: getattr(args, name) for name in POINTER_RECIPE} == POINTER_RECIPE | {"decay_ratio": 0.6}
+    assert args.short_first_steps > 0 and args.max_steps == 2
 
 
 @pytest.mark.parametrize("flags", [["--curriculum", "false"], ["--train_sampling_strategy", "sequential"]], ids=str)

@@ -88,7 +88,7 @@ def test_control_characters_in_data_never_reach_the_terminal(run, content, statu
     out, err = run("preview", "--train_file", "rows.csv", status=status)
 
     assert (out + err + "".join(warnings_log.messages)).replace("\n", "").isprintable()
-    assert status or parse(out) == [{"prompt": text, "completion": text}]
+    assert parse(out) == [{"prompt": text, "completion": text}] * (status == 0)
 
 
 def test_encoding_is_a_flag_for_files_and_for_standard_input(run, monkeypatch):

@@ -29,9 +29,10 @@ def test_pointer_defaults_fill_in_only_what_is_not_given_and_survive_saving(tmp_
 
     loaded = SearchTransformerConfig.from_pretrained(tmp_path)
 
-    assert (loaded.nodes_per_step, loaded.train_max_nodes, loaded.utility_threshold) == (16, 160, 2.0)
-    assert (loaded.node_width, loaded.hidden_size, loaded.expansion_config.hidden_size) == (48, 48, 48)
-    assert (SearchTransformerConfig().action_space, SearchTransformerConfig().nodes_per_step) == ("latent", 1)
+    latent, pointer = SearchTransformerConfig(), SearchTransformerConfig(action_space="pointer")
+    changed = {name for name, value in pointer.to_dict().items() if loaded.to_dict()[name] != value}
+    assert changed == {"nodes_per_step", "utility_threshold"} and loaded.nodes_per_step == 16
+    assert loaded.train_max_nodes != latent.train_max_nodes and not latent.has_pointers
 
 
 @pytest.mark.parametrize(

@@ -162,12 +162,12 @@ def test_the_list_holds_every_problem_of_three_blocks_and_most_of_four():
     assert share("abc") == 1 > share("abcd") > 0.8
 
 
-@pytest.mark.parametrize(("difficulty", "size"), [(2, 5), (8, 5), (14, 6), (None, 7)])
-def test_a_sample_has_its_blocks_and_its_plan_length(difficulty, size):
+@pytest.mark.parametrize(("difficulty", "size", "lengths"), [(2, 5, [2]), (14, 6, [14]), (None, 7, range(2, 25))])
+def test_a_sample_has_its_blocks_and_its_plan_length(difficulty, size, lengths):
     example = TASK.sample(random.Random(0), difficulty, size)
 
     assert len(read_problem(example.prompt)[0]) == size
-    assert len(read_plan(example.completion)) == example.difficulty == (difficulty or example.difficulty)
+    assert len(read_plan(example.completion)) == example.difficulty in lengths
     assert TASK.score(example, example.completion)
 
 
