@@ -22,7 +22,7 @@ _WITHOUT_FLAG = ("prompt_end_token_id", "architecture", "backbone_name", "encode
 
 @dataclass
 class Flag:
-    """`kind` is its annotation, and `default` its value, as they are written."""
+    """`kind` is its annotation, with `bool` if it needs no value. `default` is as it is written."""
 
     kind: str
     help: str
@@ -54,10 +54,12 @@ def _fields(name: str) -> dict[str, Flag]:
             parts = dict(zip(("metadata", "default"), call.args, strict=False)) | {
                 k.arg: k.value for k in call.keywords
             }
-        if isinstance(text := parts.get("metadata"), ast.Dict):
-            text = dict(zip(map(ast.unparse, filter(None, text.keys)), text.values, strict=True)).get("'help'")
+        kind, text = ast.unparse(field.annotation), parts.get("metadata")
+        if isinstance(text, ast.Dict):
+            metadata = dict(zip(map(ast.unparse, filter(None, text.keys)), text.values, strict=True))
+            kind, text = kind + " | bool" * ("'const'" in metadata), metadata.get("'help'")
         default = ast.unparse(parts["default"]) if "default" in parts else "None"
-        flags[ast.unparse(field.target)] = Flag(ast.unparse(field.annotation), getattr(text, "value", ""), default)
+        flags[ast.unparse(field.target)] = Flag(kind, getattr(text, "value", ""), default)
     return flags
 
 

@@ -1,3 +1,4 @@
+import gc
 import logging
 import os
 
@@ -12,6 +13,13 @@ os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
 def _seeded_and_on_one_thread():
     torch.manual_seed(0)
     torch.set_num_threads(1)
+
+
+@pytest.fixture(autouse=True, scope="module")
+def _libraries_out_of_the_collectors_way():
+    """Each run of a `Trainer` collects garbage, which would take half a second among the objects of all imports."""
+    gc.collect()
+    gc.freeze()
 
 
 @pytest.fixture

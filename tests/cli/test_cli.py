@@ -181,7 +181,7 @@ def test_a_model_trains_further_on_plain_text(run, trained, tmp_path):
         ([], ["--report_to", "swanlab"], "no such integration is installed"),
         ([], ["--max_step", "3"], "did you mean --max_steps?"),
         ([], ["--gradient_accumulation_steps", "-1"], "must be an integer of at least 1"),
-        ([], ["--text_config", "[" * 100_000], "--text_config: the JSON is nested too deeply"),
+        ([], ["--text_config", "[" * 100_000], "--text-config: the JSON is nested too deeply"),
         ([], ["--max_steps", "many"], "invalid int value"),
         ([], ["--learning_rate", "1e30", "--warmup_steps", "0"], "not finite"),
     ],
@@ -300,7 +300,7 @@ def test_no_flag_takes_nan_or_a_negative_number(trained, tmp_path, monkeypatch, 
     parsers = []
     with monkeypatch.context() as patch:
         patch.setattr(Parser, "parse", lambda parser, _: parsers.append(parser) or parser.error("Only its flags"))
-        main([command])
+        main([command, "--config", "unread.yaml"])
     numeric = [
         action.dest for action in parsers[0]._actions if action.type in (int, float, integer_or_none, number_or_none)
     ]

@@ -193,7 +193,7 @@ def test_a_preset_shapes_a_new_search_transformer_only(run):
 
 def test_yaml_takes_exponents_as_numbers_inside_a_stacks_config_too(tmp_path):
     (tmp_path / "a.yaml").write_bytes("# café\nstack: {eps: 1e-6, name: '1e-6'}\n".encode("cp1252"))
-    parser = Parser("train", [], "")
+    parser = Parser("any", [])
     parser.add_argument("--stack", type=json.loads)
 
     assert parser.parse(["--config", str(tmp_path / "a.yaml")])[1] == {"stack": {"eps": 1e-6, "name": "1e-6"}}
