@@ -57,7 +57,7 @@ def _check_action_space(name: Any) -> None:
 
 @takes_preset
 class SearchTransformerConfig(StacksConfig):
-    """Sizes and settings of a Search Transformer. `docs/configuration.md` explains each default.
+    """Sizes and settings of a Search Transformer. `docs/pointer.md` and `docs/latent.md` explain the defaults.
 
     `vocab_size`, `hidden_size`, `num_hidden_layers`, `num_attention_heads`, `intermediate_size`,
     `max_position_embeddings` and `block_type` (a transformers `model_type`) size all three stacks at once, and any

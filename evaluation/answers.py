@@ -7,7 +7,6 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import PreTrainedTokenizerBase
 
-from ..configuration.checks import check_integer
 from ..tokenization import TextCodec
 from .answerer import Answer, Answerer
 from .confidence import check_confidence

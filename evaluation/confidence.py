@@ -1,4 +1,4 @@
-"""How sure a model is of an answer. `docs/confidence.md` gives the method and its reasons."""
+"""How sure a model is of an answer. `docs/answers.md` gives the method and its reasons."""
 
 from collections.abc import Sequence
 from numbers import Real

@@ -51,7 +51,7 @@ def evaluate_model(
     progress: bool = False,
     **options: Any,
 ) -> dict[str, Any]:
-    """Score generated answers, overall and by difficulty. `docs/command-line.md` describes the report.
+    """Score generated answers, overall and by difficulty. `docs/evaluation.md` describes the report.
 
     Args:
         task: Verifies the answers. Without one, they must match exactly.

@@ -1,5 +1,7 @@
 """The package as a user installs it: outside the checkout, and beside other versions of the libraries."""
 
+import re
+import shlex
 import shutil
 import subprocess
 import sys
@@ -10,6 +12,8 @@ from pathlib import Path
 
 import pytest
 from packaging.requirements import Requirement
+
+from helpers import lookup_rows, write_jsonl
 
 ROOT = Path(__file__).parents[1]
 pytestmark = pytest.mark.slow
@@ -40,7 +44,7 @@ def clone(tmp_path):
 
 
 @pytest.mark.parametrize("source", ["wheel", "git"])
-def test_an_installed_copy_trains_and_answers(tmp_path, clone, source):
+def test_the_readmes_programs_run_on_an_installed_copy(tmp_path, clone, source):
     target = f"git+{clone.as_uri()}"
     if source == "wheel":
         run(sys.executable, "-m", "pip", "wheel", "--no-deps", "--wheel-dir", tmp_path, clone, cwd=tmp_path)
@@ -57,10 +61,13 @@ def test_an_installed_copy_trains_and_answers(tmp_path, clone, source):
     (folder_of(environment, "purelib") / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
 
     assert str(environment) in run(python, "-c", "import search_transformer as s; print(s.__file__)", cwd=tmp_path)
-    run(command, "train", "--task", "chains", "--task_size", 1, "--max_steps", 2, "--output_dir", "run", cwd=tmp_path)
-    assert '"num_nodes"' in run(
-        command, "generate", "--model_name_or_path", "run", "--prompt", "v1 v2 , ? v1", cwd=tmp_path
-    )
+    readme = (ROOT / "README.md").read_text(encoding="utf-8")
+    code = "".join(re.findall(r"```python\n(.*?)```", readme, re.S))
+    assert run(python, "-c", code, cwd=tmp_path).splitlines() == re.findall(r"  # (.*)", code)
+    write_jsonl(tmp_path / "train.jsonl", lookup_rows())
+    train, generate = (shlex.split(line) for line in re.findall(r"^search-transformer (.*)", readme, re.M))
+    run(command, *train, "--max_steps", 2, cwd=tmp_path)
+    assert '"explanation"' in run(command, *generate, cwd=tmp_path)
 
 
 @pytest.mark.parametrize("end", ["oldest", "newest"])

@@ -8,7 +8,10 @@ from pathlib import Path
 from search_transformer_cli import main
 
 ROOT = Path(__file__).parents[2]
-EXTRA = {"train": ["--max_steps", "2", "--max_nodes", "3"], "evaluate": ["--sweeps", "false"]}
+EXTRA = {
+    "train": ["--max_steps", "2", "--max_nodes", "3", "--validation_fraction", "0.001"],
+    "evaluate": ["--sweeps", "false"],
+}
 
 for language, block in re.findall(r"```(\w+)\n(.*?)```", (ROOT / "docs" / "tutorial.md").read_text("utf-8"), re.S):
     if language == "python":

@@ -1,4 +1,4 @@
-"""Action spaces and transitions of a user's own. `docs/extending.md` has the examples, which `test_docs.py` runs."""
+"""Action spaces and transitions of a user's own. `docs/latent.md` has the examples, which `test_docs.py` runs."""
 
 import math
 from dataclasses import replace

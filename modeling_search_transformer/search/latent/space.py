@@ -107,7 +107,7 @@ class TransitionTransformer(nn.Module):
 
 
 class LatentSpace(ActionSpace):
-    """The paper's ET and TT. `docs/extending.md` shows how to change either in a subclass."""
+    """The paper's ET and TT. `docs/latent.md` shows how to change either in a subclass."""
 
     answering = LatentAnswering
     shared_inputs = ("prompt_projection", "token_mixing")
