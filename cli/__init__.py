@@ -1,6 +1,7 @@
 """The `search-transformer` command. Nothing heavy is imported until its flags have been checked."""
 
 import argparse
+import gc
 import io
 import os
 import sys
@@ -49,15 +50,19 @@ def main(argv: Sequence[str] | None = None) -> int:
         sys.stdout.reconfigure(encoding="utf-8")
     # Before any library is imported, since a logger keeps the stream that it finds then.
     with redirect_stdout(ResultStream(sys.stdout)), redirect_stderr(MessageStream(sys.stderr)):
-        return _run(command, arguments[1:])
+        return _run(command, arguments[1:], argv is None)
 
 
-def _run(command: str, arguments: Sequence[str]) -> int:
+def _run(command: str, arguments: Sequence[str], owns_process: bool) -> int:
     try:
         check_usage(command, arguments)
         # The bars for reading and writing weights would break into the command's own at every checkpoint.
         import_module("transformers.utils.logging").disable_progress_bar()
-        import_module(f"{__name__}.{command}").run(arguments)
+        module = import_module(f"{__name__}.{command}")
+        if owns_process:
+            # Each full collection would go through all the objects of torch and transformers again.
+            gc.freeze()
+        module.run(arguments)
     except BrokenPipeError:
         # The reader, such as `head`, has seen enough. Python would try to flush once more as it exits.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

@@ -35,6 +35,7 @@ class BenchmarkArguments(FactsArguments):
     test_file: str | None = option("Rows with prompts and answers.")
     batch_size: int = option("For --model_name_or_path, as in `generate`.", 128)
     nodes_per_step: int | None = option("Likewise.")
+    max_depth: int | None = option("Likewise.")
     prompt_lengths: list[int] | None = option("Time a pointer search of the first shape on a prompt of each length.")
     num_facts: list[int] | None = option("Index a table of each size, and time a pointer search of it.")
     shapes: list[str] = option("Of the untrained models: demo, medium or wide.", ["demo", "wide"])
@@ -58,7 +59,14 @@ _OF_SHAPES = "shapes", "hidden_size", "num_hidden_layers", "num_attention_heads"
 # The flag that asks for each measurement, and the others that it reads. The last is made if no other is asked for.
 _READS = {
     "learn": ("learners", "seeds", "task_size", "max_cpu_minutes"),
-    "model_name_or_path": ("test_file", "batch_size", "nodes_per_step", "max_nodes", *vars(FactsArguments())),
+    "model_name_or_path": (
+        "test_file",
+        "batch_size",
+        "nodes_per_step",
+        "max_nodes",
+        "max_depth",
+        *vars(FactsArguments()),
+    ),
     "num_facts": ("repeats",),
     "prompt_lengths": _OF_SHAPES,
     "methods": (*_OF_SHAPES, "batch_sizes", "torch_compile", "bf16", "prompt_length", "max_nodes"),
@@ -93,8 +101,9 @@ def run(arguments: Sequence[str]) -> None:
     }
     set_seed(0)
     if args.model_name_or_path:
-        model, tokenizer = load_model(args.model_name_or_path).to(device), load_tokenizer(args.model_name_or_path)
-        args.give_facts(model, tokenizer)
+        limits: Any = {} if args.max_depth is None else {"max_depth": args.max_depth}
+        model, tokenizer = load_model(args.model_name_or_path, **limits), load_tokenizer(args.model_name_or_path)
+        args.give_facts(model.to(device), tokenizer)
         options = {name: getattr(args, name) for name in ("batch_size", "nodes_per_step", "max_nodes")}
         report["answers"] = time_answers(model, tokenizer, args.rows_for(model, read_rows(args.test_file)), **options)
     if args.learn:

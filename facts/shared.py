@@ -83,5 +83,5 @@ class SharedFacts:
 
     def _is_wording(self, words: list[str]) -> bool:
         """As `the actors` is in a question, though a film has that title."""
-        is_plain = all(word.islower() and len(self.lexicon.forms(word)[0]) == 1 for word in words)
-        return is_plain and any(word_key(word) in self.lexicon.common_words for word in words)
+        is_common = any(word_key(word) in self.lexicon.common_words for word in words)
+        return is_common and all(word.islower() and len(self.lexicon.forms(word)[0]) == 1 for word in words)

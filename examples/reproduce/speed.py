@@ -7,7 +7,7 @@ from .runner import COMMAND, SCRIPTS, Run
 
 _BENCHMARK = [*COMMAND, "benchmark", "--use_cpu", "--num_threads", 1, "--format", "json"]
 # Enough for one answer, and often too few for a whole set.
-_FEW_NODES = ["--max_nodes", 48, "--nodes_per_step", 16, "--batch_size", 1024]
+_FEW_NODES = ["--max_depth", 3, "--max_nodes", 48, "--nodes_per_step", 24, "--batch_size", 1024]
 
 
 def speed_runs(data: Path, root: Path) -> list[Run]:

@@ -100,9 +100,11 @@ class Reached:
 def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
     """Each row's answers, the surest first, each with the word at which its surest mention starts."""
     continues, goes_on = words.continues.tolist(), (words.continues & ~words.is_cell & (logits[..., 1] > 0)).tolist()
-    for row, (spellings, which) in enumerate(words.spellings()):
-        scores, names = logits[row, :, 0].masked_fill(~words.mask[row], 0), dict[int, tuple[str, int]]()
-        for word in scores.argsort(descending=True, stable=True)[: int((scores > 0).sum())].tolist():
+    scores, order = logits[..., 0].masked_fill(~words.mask, 0).sort(dim=1, descending=True, stable=True)
+    rows = zip(words.spellings(), order.tolist(), (scores > 0).sum(dim=1).tolist(), words.hashes.tolist(), strict=True)
+    for row, ((spellings, which), best, count, hashes) in enumerate(rows):
+        names = dict[int, tuple[str, int]]()
+        for word in best[:count]:
             last = word
             while last + 1 < len(which) and goes_on[row][last + 1]:
                 last += 1
@@ -112,7 +114,7 @@ def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
                 name = _span(
                     words.fact_text(row, word), [spellings[each] for each in which[first : last + 1]], word - first
                 )
-            names.setdefault(name_hash(name)[0], (name, word))
+            names.setdefault(name_hash(name)[0] if last > word else hashes[word], (name, word))
         yield dict(names.values())
 
 

@@ -1,6 +1,7 @@
 """An action points at a fact. A node is that fact, read together with the nodes that share a word with it."""
 
 import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
@@ -43,6 +44,8 @@ _LOG_FLOORS = math.log(LEAST_NEWS), math.log(5 * _LEAST_SHARED_NEWS)
 # A set learns from the part that its search reached, but a `yes` that it fell short of teaches the model to guess. So
 # in training, one answer from shared facts gets this many times the nodes, for news that is not faint.
 _ROOM_FOR_ONE_ANSWER = 4
+# Each further fetch of one step costs the whole batch as much as the first, and so takes this many times the facts.
+_WIDENING = 4
 
 
 @dataclass
@@ -143,8 +146,11 @@ class PointerSpace(ActionSpace):
         )
 
     def read_prompt(self, ids: list[int]) -> Prompt:
-        shared = self.shared()
-        return self.lexicon().read(ids, *self.config.cutting) if shared is None else shared.read(ids)
+        return self._prompt_reader()(ids)
+
+    def _prompt_reader(self) -> Callable[[list[int]], Prompt]:
+        shared, lexicon, cutting = self.shared(), self.lexicon(), self.config.cutting
+        return (lambda ids: lexicon.read(ids, *cutting)) if shared is None else shared.read
 
     def resize(self, vocab_size: int) -> None:
         """A new token starts as a new word does."""
@@ -157,7 +163,8 @@ class PointerSpace(ActionSpace):
     def facts_of(self, token_ids: torch.Tensor, mask: torch.Tensor) -> tuple[Facts, Fetcher | None]:
         """Of right-padded prompts, (batch, length), and what fetches the shared ones."""
         shared, rows = self._shared_for_search(), zip(token_ids.tolist(), mask.sum(dim=1).tolist(), strict=True)
-        prompts = [self.read_prompt(ids[:length]) for ids, length in rows]
+        read = self._prompt_reader()
+        prompts = [read(ids[:length]) for ids, length in rows]
         if shared is None and (encoder := self.encoder()) is not None:
             prompts = [encoder.with_likenesses(prompt, mask.device) for prompt in prompts]
         facts = Facts.of(prompts, self.config.link_length, mask.device)
@@ -227,7 +234,7 @@ class PointerSpace(ActionSpace):
                 tree.grow(fetcher.facts)
             offers = messages.offers(least)
             # A row whose new facts would hear nothing must not halt while others are waiting.
-            room = room * (add_up_by(offers, tree.facts.rows, tree.batch_size) == 0)
+            room = _WIDENING * room * (add_up_by(offers, tree.facts.rows, tree.batch_size) == 0)
             if not (has_more and room.any()):
                 return offers
 
