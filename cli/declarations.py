@@ -49,7 +49,7 @@ def _fields(name: str) -> dict[str, Flag]:
     flags = {name: flag for base in node.bases for name, flag in _fields(ast.unparse(base)).items()}
     for field in (each for each in node.body if isinstance(each, ast.AnnAssign) and each.value):
         call: Any = field.value
-        parts = {"default": call}
+        parts: dict[Any, Any] = {"default": call}
         if isinstance(call, ast.Call):
             parts = dict(zip(("metadata", "default"), call.args, strict=False)) | {
                 k.arg: k.value for k in call.keywords

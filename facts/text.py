@@ -8,7 +8,6 @@ from functools import lru_cache
 import regex
 
 FACT_LENGTH = 48
-_SHORT_SENTENCE = 256
 
 _MARKER = r"(?:(?:[-*+\u2013\u2014]|\(?\d{1,3}[.)])\h+|\p{So}\h+|[\u2022\u2023\u2043]\h*)"
 _LINE = regex.compile(rf"^\h*+{_MARKER}?+(.+)", regex.M)
@@ -74,16 +73,8 @@ def cut_facts(text: str, fact_length: int = FACT_LENGTH, lists: bool = True) -> 
     facts = []
     for number, (start, end) in enumerate(spans):
         asks = _QUESTION_MARK.search(text, start, end) is not None
-        cut = _kept_pieces if end - start <= _SHORT_SENTENCE else _kept_pieces.__wrapped__
-        for first, last, words, starts in cut(text[start:end], fact_length):
-            facts.append(Fact(start + first, start + last, [*words], [start + each for each in starts], number, asks))
+        facts += [Fact(*piece, number, asks) for piece in _pieces(text, start, end, fact_length)]
     return facts
-
-
-@lru_cache(maxsize=2**14)
-def _kept_pieces(sentence: str, most: int) -> list[tuple[int, int, list[str], list[int]]]:
-    """Prompts share sentences, and an answer's steps and explanation read the same ones again."""
-    return list(_pieces(sentence, 0, len(sentence), most))
 
 
 def ends_step(text: str, prompt: str) -> bool:

@@ -20,7 +20,6 @@ from search_transformer.blocks.stack import Stack
 from search_transformer.evaluation import generate_answers
 from search_transformer.evaluation.meters import time_jobs
 from search_transformer.evaluation.workloads import SHAPES, Workload
-from search_transformer.facts import text
 from search_transformer.generation import transformers_internals
 from search_transformer.search import LatentSpace
 from search_transformer.search.pointer import blocks
@@ -83,9 +82,19 @@ def answer(work: Puzzles, batch: int) -> Any:
     return list(generate_answers(work.model, work.tokenizer, work.rows[-batch:]))
 
 
+def write_on(work: Puzzles, batch: int) -> Any:
+    """Answers of 48 tokens."""
+    prompts = [row["prompt"] for row in work.rows[-batch:]]
+    inputs = work.tokenizer(prompts, padding=True, padding_side="left", return_tensors="pt")
+    return work.model.eval().generate(**inputs, min_new_tokens=48, max_new_tokens=48).tolist()
+
+
 def learn(work: Puzzles, batch: int) -> Any:
+    """One of the prompts has a long sentence."""
     torch.manual_seed(0)
-    loss = work.model.train()(**DataCollatorForSearch(work.tokenizer)(work.rows[-batch:]), skip_logits=True).loss
+    *rows, last = work.rows[-batch:]
+    rows.append(last | {"prompt": last["prompt"].replace(". ", " and ", 8)})
+    loss = work.model.train()(**DataCollatorForSearch(work.tokenizer)(rows), skip_logits=True).loss
     loss.backward()
     return round(loss.item(), 4)
 
@@ -94,8 +103,7 @@ POINTER_PATHS: dict[str, tuple[Callable[[Puzzles, int], Any], Any, str, Any]] = 
     "direct pass": (answer, DirectPass, "of", lambda *_: None),
     "no autograd records": (answer, PointerSpace, "keeps_no_tensors", lambda *_: False),
     "edges on demand": (answer, FactTree, "output", lambda tree, _: _output(tree)),
-    "kept sentences": (answer, text, "_SHORT_SENTENCE", 0),
-    "kept answer": (answer, Drafts, "past", lambda *_: None),
+    "kept answer": (write_on, Drafts, "past", lambda *_: None),
     "like lengths": (learn, blocks, "_GROUP_COST", math.inf),
 }
 

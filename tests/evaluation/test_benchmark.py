@@ -178,11 +178,10 @@ def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_resu
 
 
 @pytest.mark.parametrize("name", ["simplelogic", "blocksworld"])
-def test_turning_a_fast_path_of_the_pointer_search_off_changes_no_result(name, monkeypatch):
+def test_turning_a_fast_path_of_the_pointer_search_off_changes_no_result(name):
     script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reproduce" / "fast_paths.py"))
     work = script["Puzzles"](name)
-    monkeypatch.setattr(script["blocks"], "_GROUP_COST", 8)
-    fast = {job: job(work, 2) for job in (script["answer"], script["learn"])}
+    fast = {job: job(work, 2) for job in {job for job, *_ in script["POINTER_PATHS"].values()}}
 
     for path, (job, *switch) in script["POINTER_PATHS"].items():
         with patch.object(*switch):

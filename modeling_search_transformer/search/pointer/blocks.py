@@ -1,6 +1,6 @@
 """Runs stock blocks over the words of many facts, each of which attends within its own fact."""
 
-from functools import cache
+from functools import cache, partial
 from itertools import accumulate
 
 import torch
@@ -104,10 +104,7 @@ class FactReader:
         ) -> torch.Tensor:
             parts = query * scale, repeat_heads(key, query), repeat_heads(value, query)
             inputs = (part[0].transpose(0, 1).float().split(counts) for part in parts)
-            results = (
-                _attend(*each, groups[-1].length, dropout)
-                for each in zip(*inputs, weights, groups, biases, strict=True)
-            )
+            results = map(partial(_attend, groups[-1].length, dropout), *inputs, weights, groups, biases)
             mixed, *others = (torch.cat(each) if each[1:] else each[0] for each in zip(*results, strict=True))
             passed.setdefault(layer, others)
             return mixed.transpose(0, 1)[None].to(value.dtype)
@@ -118,16 +115,16 @@ class FactReader:
 
 
 def _attend(
+    longest: int,
+    dropout: float,
     query: torch.Tensor,
     key: torch.Tensor,
     value: torch.Tensor,
     held: torch.Tensor | None,
     group: Group,
     bias: torch.Tensor,
-    longest: int,
-    dropout: float,
 ) -> list[torch.Tensor]:
-    """The first three are (words, heads, head_dim). Returns the mixed values, and any other results of `read`."""
+    """`query`, `key` and `value` are (words, heads, head_dim). Returns the mixed values, and the rest of `read`'s."""
     query, key, value = (group.to_grid(each).transpose(1, 2) for each in (query, key, value))
     logits = (query @ key.mT).float() + bias
     # A softmax over so few words is several times slower than its parts.
