@@ -39,13 +39,14 @@ class FlopMeter:
 
     def __init__(self, model: Any, prompts: Sequence[list[int]]) -> None:
         self._model = model
-        self._prompts = prompts[:_SAMPLE_SIZE]
+        self._prompts = prompts
         self._known: dict[tuple[int, int], int] = {}
 
     def mean(self, num_nodes: Sequence[int], **settings: Any) -> float:
-        """Over the first prompts, whose searches under `settings` made `num_nodes`."""
-        counts = []
-        for prompt, nodes in zip(self._prompts, num_nodes, strict=False):
+        """The prompts' searches under `settings` made `num_nodes`. Some are counted, from the cheap to the dear."""
+        ranked = sorted(zip(num_nodes, self._prompts, strict=True), key=lambda each: (each[0], len(each[1])))
+        counts, kept = [], min(_SAMPLE_SIZE, len(ranked))
+        for nodes, prompt in (ranked[(2 * part + 1) * len(ranked) // (2 * kept)] for part in range(kept)):
             # Counting is slow, and little but these two numbers changes the result.
             if (len(prompt), nodes) not in self._known:
                 self._known[len(prompt), nodes] = self._count(prompt, nodes, settings)

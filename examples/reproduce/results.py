@@ -13,17 +13,27 @@ from typing import Any
 from .records import write_whole
 
 # No table shows these parts of a report.
-_BULK = {"by_share_answered", "train_runtime", "train_samples_per_second", "train_steps_per_second", "total_flos"}
+_BULK = {
+    "by_share_answered",
+    "epoch",
+    "total_flos",
+    "train_runtime",
+    "train_samples_per_second",
+    "train_steps_per_second",
+}
 
 
 def conditions() -> dict[str, Any]:
     """A commit with changes that are not committed ends in `-dirty`."""
     git = ["git", "-C", str(Path(__file__).parent), "describe", "--always", "--dirty", "--exclude=*", "--abbrev=7"]
     info = Path("/proc/cpuinfo")
-    named = re.search(r"model name\s*: (.+)", info.read_text()) if info.exists() else None
+    # A virtual machine may give every generation of a processor the same name.
+    named = re.search(
+        r"family\s*: (.+)\nmodel\s*: (.+)\nmodel name\s*: (.+)", info.read_text() if info.exists() else ""
+    )
     return {
         "commit": subprocess.run(git, capture_output=True, text=True).stdout.strip() or "unknown",
-        "processor": named[1] if named else platform.processor(),
+        "processor": f"{named[3]}, family {named[1]}, model {named[2]}" if named else platform.processor(),
         **{library: version(library) for library in ("torch", "transformers")},
     }
 

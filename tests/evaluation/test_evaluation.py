@@ -77,6 +77,16 @@ def test_flops_are_those_of_the_matrix_products():
     assert flops == 2 * (2 * 5 * (projections + mlp + attention + halting) + head)
 
 
+@pytest.mark.parametrize(
+    "lengths", [[2] * 96 + [6] * 96, [6] * 96 + [2] * 96, [2, 6] * 96], ids=["up", "down", "turns"]
+)
+def test_flops_are_the_mean_of_all_rows_however_the_file_is_sorted(lengths):
+    model = scrambled_model()
+    each = [FlopMeter(model, [[1] * length]).mean([length]) for length in (2, 6)]
+
+    assert FlopMeter(model, [[1] * length for length in lengths]).mean(lengths) == sum(each) / 2 > each[0]
+
+
 def test_rank_correlation():
     assert correlation_at_equal_length([(*pair, 5) for pair in [(1, 10), (2, 11), (3, 99)]]) == pytest.approx(1)
     assert correlation_at_equal_length([(*pair, 5) for pair in [(1, 1), (2, 3), (2, 2), (3, 2)]]) == pytest.approx(0.5)
