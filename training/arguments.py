@@ -40,9 +40,7 @@ class SearchTrainingArguments(TrainingArguments):
     )
     per_device_eval_batch_size: int = option("Rows in an evaluation batch on each device.", 128)
     num_train_epochs: float = option("Passes over the training data, in place of a number of steps.", -1.0)
-    learning_rate: float = option(
-        "The peak rate, Muon's or else `optim`'s. `train` raises it for a pointer search.", 6e-3
-    )
+    learning_rate: float = option("The peak rate: Muon's, or that of `optim` when `use_muon` is off.", 6e-3)
     lr_scheduler_type: SchedulerType | str = option(
         "The default holds the peak rate, then falls linearly over the last `decay_ratio`.", "warmup_stable_decay"
     )
