@@ -27,7 +27,7 @@ from .output import NodeReader
 from .prompts import Facts, add_up_by
 from .reading import WordReading, Words
 from .stepwise import StepwiseAnswering
-from .transition import FactTransition, Readings
+from .transition import Chosen, FactTransition, Readings
 from .tree import FactTree
 from .vocabulary import Vocabulary
 
@@ -248,7 +248,7 @@ class PointerSpace(ActionSpace):
         if memory.floors is not None:
             weights = heard[:, : self.config.num_channels, -1].sum(dim=1).square()
             heard = heard * (weights / (weights + memory.floors[facts.word_rows[words]].square()))[:, None, None]
-        nodes = chosen[order], numbers[order], words, owners
+        nodes = Chosen(chosen[order], numbers[order], words, owners)
         return self.transition(memory.transition, facts, memory.words, nodes, heard, memory.gains)
 
     def keeps_no_tensors(self, tree: FactTree, memory: FactMemory) -> bool:

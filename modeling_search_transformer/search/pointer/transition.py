@@ -22,12 +22,24 @@ _FARTHEST = 8.0
 
 
 @dataclass
-class Readings:
+class Chosen:
     """The nodes of one step, in order of length, and their words.
 
     Attributes:
         facts, numbers: (nodes,). Each node's fact, and its index in its row's tree.
         words, owners: (words,). Each word's place, and which of these nodes it is in.
+    """
+
+    facts: torch.Tensor
+    numbers: torch.Tensor
+    words: torch.Tensor
+    owners: torch.Tensor
+
+
+@dataclass
+class Readings(Chosen):
+    """
+    Attributes:
         states: (words, node_width).
         weights: (words, channels). What the word can send.
         log_weights: (words, channels). What the OT leans to. In a question it includes what the word heard.
@@ -36,10 +48,6 @@ class Readings:
         offsets: (words, channels, num_offsets). From the words at which its weight started.
     """
 
-    facts: torch.Tensor
-    numbers: torch.Tensor
-    words: torch.Tensor
-    owners: torch.Tensor
     states: torch.Tensor
     weights: torch.Tensor
     log_weights: torch.Tensor
@@ -79,18 +87,17 @@ class FactTransition(FactBlocks):
         reader: FactReader,
         facts: Facts,
         read: Words,
-        chosen: tuple[torch.Tensor, torch.Tensor, torch.Tensor, torch.Tensor],
+        chosen: Chosen,
         messages: torch.Tensor,
         gains: torch.Tensor | None = None,
     ) -> Readings:
         """Node transition (a2, a3). It keeps nothing from the step before: a fact hears, or it stays as it is.
 
         Args:
-            chosen: The first four fields of the result.
             messages: What `Messages.hear` gives for their words.
             gains: (batch,). Each row's weight is multiplied by its own.
         """
-        words, owners, groups = *chosen[2:], group_facts(facts.sizes[chosen[0]])
+        words, owners, groups = chosen.words, chosen.owners, group_facts(facts.sizes[chosen.facts])
         weights = messages[..., -1].clamp_min(0)
         heard = messages * (weights[..., None] + SILENCE).reciprocal()
         offsets, vectors, _ = heard.split([self.num_offsets, heard.shape[2] - self.num_offsets - 1, 1], dim=2)
@@ -99,23 +106,23 @@ class FactTransition(FactBlocks):
         inputs = take(read.states, words)
         inputs = inputs + through(self.heard, features.to(inputs.dtype))
         if self.angles is not None:
-            inputs = inputs + self.angles(inputs, owners, len(chosen[0]))
+            inputs = inputs + self.angles(inputs, owners, len(chosen.facts))
 
         weights = weights[:, : self.channels] * (1 if gains is None else gains[facts.word_rows[words], None])
         odds = weights * (1 + _RESTORING * weights)
         states, passed, flows = reader.read(inputs, groups, odds / (1 + odds))
         states = normalize(through(self.to_node, states))
 
-        asks = (facts.roles[chosen[0]] == Role.QUESTION)[owners]
+        asks = (facts.roles[chosen.facts] == Role.QUESTION)[owners]
         log_weights = (passed + weights * asks[:, None] + _NO_WEIGHT).log()
-        places, sendable = words - facts.starts[chosen[0]][owners], passed + take(read.seeds, words)
+        places, sendable = words - facts.starts[chosen.facts][owners], passed + take(read.seeds, words)
         offsets = self._moved(offsets[:, : self.channels], states, flows / (sendable + SILENCE)[..., None], places)
         own = (weights * asks[:, None])[..., None].to(flows.dtype)
         flows = flows.scatter_add(2, places[:, None, None].expand_as(own), own).detach()
         # Detached, so that learning when to stop takes nothing from learning to answer.
         utilities = through(self.utility, torch.cat([states, (log_weights / 3).to(states.dtype)], dim=1).detach())
         results = states, sendable, log_weights, utilities[:, 0].float(), flows, offsets
-        return Readings(*chosen, *results, groups)
+        return Readings(chosen.facts, chosen.numbers, words, owners, *results, groups)
 
     def _moved(
         self, heard: torch.Tensor, states: torch.Tensor, shares: torch.Tensor, places: torch.Tensor
