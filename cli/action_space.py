@@ -11,7 +11,13 @@ from .models import ModelArguments
 from .run_length import interrupted_run
 
 _POINTER_STEPS, SHORT_FIRST_STEPS = 1200, 800
-POINTER_RECIPE = {"per_device_train_batch_size": 16, "adam_beta2": 0.98, "decay_ratio": 0.3, "warmup_steps": 20.0}
+POINTER_RECIPE = {
+    "per_device_train_batch_size": 16,
+    "learning_rate": 7.5e-3,
+    "adam_beta2": 0.98,
+    "decay_ratio": 0.3,
+    "warmup_steps": 5.0,
+}
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
 _FOR_POINTER = ("nodes_per_step", "output_reads_prompt", "output_mixing_width", "check_answers", "steps_are_facts")
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}

@@ -92,7 +92,7 @@ def _trial(
     """Trains a copy of the model, and scores it on the `rows`."""
     model = deepcopy(start)
     model.config.steps_are_facts = steps_are_facts
-    names = (*POINTER_RECIPE, "learning_rate", "seed", "use_cpu", "task_size", "disable_tqdm")
+    names = (*POINTER_RECIPE, "seed", "use_cpu", "task_size", "disable_tqdm")
     length = {"max_steps": steps, "max_cpu_minutes": args.max_cpu_minutes and _SHARE * args.max_cpu_minutes}
     with TemporaryDirectory() as folder, redirect_stdout(sys.stderr):
         own: Any = {name: getattr(args, name) for name in names} | length | {"warmup_steps": steps // 10}

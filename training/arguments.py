@@ -40,7 +40,9 @@ class SearchTrainingArguments(TrainingArguments):
     )
     per_device_eval_batch_size: int = option("Rows in an evaluation batch on each device.", 128)
     num_train_epochs: float = option("Passes over the training data, in place of a number of steps.", -1.0)
-    learning_rate: float = option("The peak rate: Muon's, or that of `optim` when `use_muon` is off.", 6e-3)
+    learning_rate: float = option(
+        "The peak rate, Muon's or else `optim`'s. `train` raises it for a pointer search.", 6e-3
+    )
     lr_scheduler_type: SchedulerType | str = option(
         "The default holds the peak rate, then falls linearly over the last `decay_ratio`.", "warmup_stable_decay"
     )
@@ -69,7 +71,7 @@ class SearchTrainingArguments(TrainingArguments):
     curriculum_threshold: float = option("Accuracy on the newest level at which the next one opens.", 0.88)
     curriculum_replay: float = option("Share of a task's steps that go back to a random earlier size.", 0.4)
     short_first_steps: int = option(
-        "Start with the shortest rows, and widen to all within this many steps, or within half of the run.", 0
+        "Start with the shortest rows and one wording, and widen to all within this many steps, or half of the run.", 0
     )
     overwrite_output_dir: bool = option("Start afresh, replacing the run or the model in `output_dir`.", False)
     pretrained_learning_rate: float | None = option(

@@ -10,6 +10,7 @@ from typing import Any
 from ..data.rows import place_of
 from ..tasks import Task
 from .arguments import SearchTrainingArguments
+from .wording import one_wording
 
 # Share of the draws that go to the newest level, on top of its even share.
 _NEWEST_SHARE = 0.3
@@ -32,7 +33,7 @@ class Curriculum(ABC):
         self.level, self.accuracy = level, 0.0
 
     def draw(self, index: int) -> tuple[Mapping[str, Any], bool]:
-        """The run's `index`th row, and whether it is of the newest level. No state but the level affects it."""
+        """The run's `index`th row, and whether `update` should count it. No state but the saved affects it."""
         rng = random.Random(f"{self.seed} {index}")
         return self._draw(rng, newest=rng.random() < _NEWEST_SHARE)
 
@@ -111,29 +112,35 @@ class ColumnCurriculum(Curriculum):
 
 
 class ShortFirst(Curriculum):
-    """Draws from the shortest rows, and then from more and more. It has one level, since it waits for no accuracy.
+    """Draws from the shortest rows, and then from more and more. It has one level.
 
-    A short prompt has fewer wrong turns, so a search starts to learn sooner, and each step is cheaper.
+    A short prompt has fewer wrong turns, so a search starts to learn sooner, and each step is cheaper. The rows of
+    `one_wording` are favoured, less and less, until their `accuracy` reaches the `threshold`.
 
     Args:
         progress: From a step's number, how much of the widening is done.
     """
 
     def __init__(
-        self, rows: Sequence[Any], lengths: Sequence[int], seed: int, progress: Callable[[int], float]
+        self, rows: Sequence[Any], lengths: Sequence[int], threshold: float, seed: int, progress: Callable[[int], float]
     ) -> None:
-        super().__init__(1, 1.0, seed)
+        super().__init__(1, threshold, seed)
         self._rows, self._progress = rows, progress
         # Rows of one length come in a random order, or the start of a sorted file would be favoured.
         shuffled = random.Random(seed).sample(range(len(rows)), len(rows))
         self._order, self._count = sorted(shuffled, key=lengths.__getitem__), len(rows)
+        self._favoured, self._favour = one_wording(rows, self._order, _FEWEST_ROWS), 0.0
 
     def begin_step(self, step: int) -> None:
-        share = _FIRST_SHARE + (1 - _FIRST_SHARE) * self._progress(step) ** 2
+        done = self._progress(step) ** 2
+        share = _FIRST_SHARE + (1 - _FIRST_SHARE) * done
         self._count = min(max(round(share * len(self._rows)), _FEWEST_ROWS), len(self._rows))
+        self._favour = 1 - done if self._favoured and self.accuracy < self.threshold else 0
 
     def _draw(self, rng: random.Random, newest: bool) -> tuple[Mapping[str, Any], bool]:
-        return self._rows[self._order[rng.randrange(self._count)]], True
+        if rng.random() < self._favour:
+            return self._rows[rng.choice(self._favoured)], True
+        return self._rows[self._order[rng.randrange(self._count)]], False
 
 
 def final_size(args: SearchTrainingArguments, task: Task) -> int:

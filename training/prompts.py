@@ -22,9 +22,14 @@ def prompts_and_answers(rows: Any, tokenizer: Any) -> tuple[list[str], list[str]
             answer = [token for token, label in pairs if label != IGNORE_INDEX]
             answers.append(tokenizer.decode(answer, skip_special_tokens=True))
         elif row.get("prompt") is not None:
-            prompts.append(_text(prompt_of(row, "A training row")))
+            prompts.append(prompt_text(row))
             answers.append(_text(row.get("completion")))
     return prompts, answers
+
+
+def prompt_text(row: Mapping[str, Any]) -> str:
+    """Empty for a row of tokens, or of plain text."""
+    return "" if row.get("prompt") is None else _text(prompt_of(row, "A training row"))
 
 
 def _text(value: Any) -> str:

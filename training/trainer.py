@@ -182,7 +182,8 @@ class SearchTrainer(ResumingTrainer):
         def progress(step: int) -> float:
             return max(step / args.short_first_steps, 2 * step / args.max_steps, 2 * self._run.time_used)
 
-        return ShortFirst(as_turns(self.train_dataset), self._train_lengths, data_seed(args), progress)
+        rows = as_turns(self.train_dataset)
+        return ShortFirst(rows, self._train_lengths, args.curriculum_threshold, data_seed(args), progress)
 
     def describe_run(self) -> dict[str, Any]:
         data = {**describe_rows(self.train_dataset, "training"), **describe_rows(self.eval_dataset, "validation")}

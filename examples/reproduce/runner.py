@@ -19,7 +19,7 @@ COMMAND = ["-m", "search_transformer_cli"]
 # Among the arguments of a script, this stands for the run's folder.
 MODEL = "MODEL"
 # For generated test problems. No setting was chosen on those of this seed.
-FRESH = ["--seed", 1]
+FRESH = ["--seed", 7]
 
 
 @dataclass

@@ -1,3 +1,4 @@
+import re
 from collections import Counter
 
 import pytest
@@ -8,6 +9,7 @@ from search_transformer import SearchTrainingArguments, SearchTransformerForCaus
 from search_transformer.tasks import get_task
 from search_transformer.training.curriculum import ColumnCurriculum, ShortFirst, TaskCurriculum
 from search_transformer.training.optimizer import MuonWithAdamW, build_optimizer
+from search_transformer.training.wording import one_wording
 
 
 def test_the_optimiser_takes_the_steps_of_torchs_muon_and_adamw():
@@ -93,10 +95,52 @@ def test_a_column_opens_its_rows_in_order():
 
 def test_the_short_rows_come_first_and_all_rows_in_the_end():
     lengths = [index % 50 for index in range(10_000)]
-    curriculum = ShortFirst(lengths, lengths, seed=0, progress=lambda step: step / 100)
+    curriculum = ShortFirst(
+        [{"length": each} for each in lengths], lengths, 1.0, seed=0, progress=lambda step: step / 100
+    )
 
     def longest(step):
         curriculum.begin_step(step)
-        return max(curriculum.draw(index)[0] for index in range(300))
+        return max(curriculum.draw(index)[0]["length"] for index in range(300))
 
     assert [longest(step) for step in (0, 50, 100, 1000)] == [4, 16, 49, 49]
+
+
+def denied_rows(count=2400):
+    wordings = ["Is {} tall?", "Is {} not tall?", "Would you say that {} is tall?", "Would you deny that {} is tall?"]
+    return [{"prompt": f"Al is not tall. {wordings[index % 4].format(f'name{index}')}"} for index in range(count)]
+
+
+def drawn_wordings(curriculum, step):
+    curriculum.begin_step(step)
+    return Counter(re.sub(r"\d+", "", curriculum.draw(index)[0]["prompt"]) for index in range(400))
+
+
+def test_one_wording_comes_first_and_all_in_the_end():
+    curriculum = ShortFirst(denied_rows(), [1] * 2400, 0.9, seed=0, progress=lambda step: step / 100)
+
+    first, halfway, last = (drawn_wordings(curriculum, step) for step in (0, 50, 100))
+
+    assert len(first) == 1 and 300 < halfway[next(iter(first))] < 350
+    assert len(last) == 4 and max(last.values()) < 130
+
+
+def test_a_wording_is_favoured_only_until_it_is_learned():
+    curriculum = ShortFirst(denied_rows(), [1] * 2400, 0.9, seed=0, progress=lambda step: 0)
+
+    for correct, num_wordings in ((500, 1), (1000, 4)):
+        curriculum.update(correct, 1000)
+        assert len(drawn_wordings(curriculum, 0)) == num_wordings
+        assert curriculum.draw(0)[1] == (num_wordings == 1)
+
+
+@pytest.mark.parametrize("row", [{"prompt": "Al is tall. Is name{} tall?"}, {"text": "Is {} tall?"}])
+def test_names_and_plain_text_are_no_wording(row):
+    rows = [{key: text.format(index % 10) for key, text in row.items()} for index in range(1000)]
+
+    assert one_wording(rows, range(1000), 1) == []
+
+
+@pytest.mark.parametrize("count, kept", [(800, 0), (1200, 600), (2400, 600)])
+def test_no_wording_has_so_few_rows_that_they_would_be_learned_by_heart(count, kept):
+    assert len(one_wording(denied_rows(count), range(count), 500)) == kept
