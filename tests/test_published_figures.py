@@ -1,0 +1,76 @@
+"""The figures in the README and the docs are those of docs/results.json."""
+
+import json
+import runpy
+import sys
+from pathlib import Path
+
+import pytest
+
+EXAMPLES = Path(__file__).parents[1] / "examples"
+
+
+@pytest.fixture
+def pages(monkeypatch):
+    monkeypatch.syspath_prepend(EXAMPLES)
+    from reproduce import pages
+
+    return pages
+
+
+@pytest.fixture
+def results(pages):
+    return json.loads(pages.PUBLISHED.read_text(encoding="utf-8"))
+
+
+@pytest.fixture
+def publish(pages, results, tmp_path, monkeypatch):
+    """Runs the script on `results` as they then are, with one page of its own, which it returns."""
+    page, file = tmp_path / "page.md", tmp_path / "new.json"
+    page.write_text("Before\n<!-- figures: text -->\nstale\n<!-- end -->\nAfter\n")
+    monkeypatch.setattr(pages, "PAGES", [page])
+    monkeypatch.setattr(pages, "PUBLISHED", tmp_path / "results.json")
+    monkeypatch.setattr(sys, "argv", ["publish_results.py", str(file)])
+
+    def run():
+        file.write_text(json.dumps(results))
+        runpy.run_path(str(EXAMPLES / "publish_results.py"), run_name="__main__")
+        return page.read_text()
+
+    return run
+
+
+def test_the_pages_have_the_published_figures_and_each_table_has_a_place(pages, results):
+    texts = [page.read_text(encoding="utf-8") for page in pages.PAGES]
+
+    assert [pages.filled(text, results) for text in texts] == texts
+    assert {place[2] for text in texts for place in pages.PLACE.finditer(text)} == set(pages.FIGURES)
+
+
+def test_a_row_has_each_seed_and_its_baseline_also_where_that_wins(publish, results, pages):
+    for name, accuracy in {"traits": 0.1, "traits, seed 1": 0.2, "traits, seed 2": 0.3, "traits, plain": 0.9}.items():
+        results["tables"]["text"][name]["scores"][""]["accuracy"] = accuracy
+
+    first, *middle, last = publish().splitlines()
+
+    (row,) = [line for line in middle if "traits" in line]
+    assert [cell.strip() for cell in row.split("|")][3:7] == ["10.0, 20.0, 30.0", "90.0", "yes", "no"]
+    assert (first, last) == ("Before", "After") and "stale" not in middle
+    assert json.loads(pages.PUBLISHED.read_text()) == results
+
+
+def test_results_that_lack_a_run_are_not_published(publish, results, pages):
+    del results["tables"]["text"]["traits, plain"]
+
+    with pytest.raises(SystemExit, match="the run 'traits, plain', which these results lack"):
+        publish()
+    assert not pages.PUBLISHED.exists()
+
+
+@pytest.mark.parametrize("change", [{"minutes": 1}, {"commit": "abc1234-dirty"}])
+def test_a_trial_is_not_published(change, publish, results, pages, capsys):
+    results["conditions"] |= change
+
+    with pytest.raises(SystemExit):
+        publish()
+    assert "run reproduce.py without them" in capsys.readouterr().err and not pages.PUBLISHED.exists()
