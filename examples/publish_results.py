@@ -8,6 +8,7 @@ import json
 from pathlib import Path
 
 from reproduce.pages import PAGES, PUBLISHED, filled
+from reproduce.records import write_whole
 
 
 def main() -> None:
@@ -20,7 +21,7 @@ def main() -> None:
     # All first, so that a missing run leaves every file as it was.
     texts = {page: filled(page.read_text(encoding="utf-8"), results) for page in PAGES}
     for file, new in {PUBLISHED: text, **texts}.items():
-        file.write_text(new, encoding="utf-8")
+        write_whole(file, new)
 
 
 if __name__ == "__main__":
