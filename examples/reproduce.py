@@ -44,7 +44,7 @@ TABLES = {
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("tables", nargs="*", metavar="TABLE", help=f"By default all of: {', '.join(TABLES)}.")
-    parser.add_argument("--data_dir", type=Path, default=Path("data"), help="As docs/benchmarks.md describes.")
+    parser.add_argument("--data_dir", type=Path, default=Path("data"), help="As docs/results.md describes.")
     parser.add_argument("--output_dir", type=Path, default=Path("runs"))
     parser.add_argument("--jobs", type=int, default=2, help="Runs at a time. Give each a core of its own.")
     parser.add_argument("--only", nargs="+", metavar="RUN", help="Make only the runs of these names.")

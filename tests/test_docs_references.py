@@ -1,4 +1,4 @@
-"""What the docs name exists: links and their anchors, files, names in the code, and the figures that they sum up."""
+"""What the docs name exists: links and their anchors, files, and names in the code."""
 
 import dataclasses
 import pkgutil
@@ -61,23 +61,6 @@ def unknown_names(page, source):
     return sorted(name for name in names if not {name, name.removeprefix("eval_")} & known)
 
 
-def unfounded_figures(page):
-    """Rows of the opening table whose figures are in no row of the section that they link to."""
-    texts, unfounded = sections(page), []
-
-    def figures(text):
-        return re.findall(r"\d+\.\d", text)
-
-    for row in re.findall(r"^\| \[.*", texts["results"], re.M):
-        task, search, baseline, chain, shortcut = row.strip("| ").split(" | ")
-        # The baseline has a row of its own, and may link elsewhere.
-        for links, cells in ((task, search + " " + chain), (task, shortcut), (baseline + task, baseline)):
-            lines = texts[re.search(r"\(#(.*?)\)", links)[1]].splitlines()
-            if not any({*figures(cells)} <= {*figures(line)} for line in lines):
-                unfounded.append((task, cells))
-    return unfounded
-
-
 @pytest.fixture(scope="module")
 def source():
     """The tests are part of it, since they hold the names of other libraries that the docs rely on."""
@@ -112,14 +95,6 @@ def test_the_checks_find_what_is_wrong_with_a_page(tmp_path, source):
     assert broken_links(page) == ["page.md#slider", "gone.md"]
     assert missing_files(page, source) == ["examples/gone.py", "tasks/gone.py"]
     assert unknown_names(page, source) == ["ax_nodes", "gone_method"]
-
-
-def test_the_opening_table_of_the_results_repeats_its_sections(tmp_path):
-    page, stale = ROOT / "docs/results.md", tmp_path / "results.md"
-    stale.write_text(re.sub(r"(\[ProsQA.*?\|) \S+", r"\1 199.9", prose(page), count=1), encoding="utf-8")
-
-    assert unfounded_figures(page) == []
-    assert len(unfounded_figures(stale)) == 1
 
 
 def test_every_setting_is_documented_under_its_whole_name():

@@ -50,13 +50,27 @@ def test_the_pages_have_the_published_figures_and_each_table_has_a_place(pages, 
 def test_a_row_has_each_seed_and_its_baseline_also_where_that_wins(publish, results, pages):
     for name, accuracy in {"traits": 0.1, "traits, seed 1": 0.2, "traits, seed 2": 0.3, "traits, plain": 0.9}.items():
         results["tables"]["text"][name]["scores"][""]["accuracy"] = accuracy
+    results["tables"]["text"]["traits"]["scores"][""]["controls"]["shortcut"]["accuracy"] = 0.8
 
     first, *middle, last = publish().splitlines()
 
     (row,) = [line for line in middle if "traits" in line]
-    assert [cell.strip() for cell in row.split("|")][3:7] == ["10.0, 20.0, 30.0", "90.0", "yes", "no"]
+    assert [cell.strip() for cell in row.split("|")][3:8] == ["10.0, 20.0, 30.0", "90.0", "80.0", "yes", "no"]
     assert (first, last) == ("Before", "After") and "stale" not in middle
     assert json.loads(pages.PUBLISHED.read_text()) == results
+
+
+def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, pages):
+    runs = results["tables"]["blocksworld"]
+    for name, accuracy in {"blocksworld": 0.1, "blocksworld, seed 1": 0.2, "blocksworld, plain": 0.3}.items():
+        runs[name]["scores"]["7 blocks"]["accuracy"] = accuracy
+    del runs["blocksworld, seed 2"]["scores"]["7 blocks"]
+
+    table = pages.filled("<!-- figures: plans -->\n<!-- end -->", results)
+
+    (row,) = [line for line in table.splitlines() if "7 blocks" in line]
+    search, _, baseline, rule = (cell.strip() for cell in row.split("|")[3:7])
+    assert (search, baseline, rule) == ("10.0, 20.0", "30.0", "")
 
 
 def test_results_that_lack_a_run_are_not_published(publish, results, pages):

@@ -1,27 +1,28 @@
-"""The tables that the docs publish, each made from results.json."""
+"""The kinds of table that the docs publish, each made from results.json."""
 
 from collections.abc import Callable
 from dataclasses import dataclass
-from functools import partial
 from typing import Any
 
 from search_transformer.evaluation.tables import filled_columns, markdown_table, percent, with_interval
 
 from .tables import control
 
-CONTROLS = "cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes", "shortcut"
+CONTROLS = "cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes"
 
 
 @dataclass
 class Row:
     """
     Attributes:
-        controlled: The name of the score that has the controls.
+        score: The name of the run's score that the row shows.
+        controlled: The name of the score that has the controls, if that is another.
     """
 
     label: str
     run: str
-    controlled: str = ""
+    score: str = ""
+    controlled: str | None = None
 
 
 class Figures:
@@ -35,16 +36,38 @@ class Figures:
         return self._runs[name]
 
     def seeds(self, row: Row) -> list[dict[str, Any]]:
-        others = (run for name, run in self._runs.items() if name.startswith(f"{row.run}, seed "))
-        return [run["scores"][""] for run in (self[row.run], *others)]
+        others = (run["scores"] for name, run in self._runs.items() if name.startswith(f"{row.run}, seed "))
+        return [self[row.run]["scores"][row.score], *(each[row.score] for each in others if row.score in each)]
+
+    def controlled(self, row: Row) -> dict[str, Any]:
+        return self[row.run]["scores"][row.score if row.controlled is None else row.controlled]
 
 
 def yes_or_no(value: bool) -> str:
     return "yes" if value else "no"
 
 
-def accuracies(rows: list[Row], figures: Figures) -> str:
-    """One seed has its interval, and several have a figure each."""
+def rule(row: Row, figures: Figures) -> str:
+    """The task's shortcut. Rows with no task have the commonest answer."""
+    scores = figures[row.run]["scores"]
+    if "shortcut" not in scores[""].get("controls", ()):
+        return percent(scores[row.score]["commonest_answer_rate"])
+    shortcut = scores[row.score].get("controls", {}).get("shortcut")
+    return percent(shortcut["accuracy"]) if shortcut else ""
+
+
+def optimal(row: Row, figures: Figures) -> str:
+    return ", ".join(
+        percent(each["further_scores"]["optimal"]) for each in figures.seeds(row) if "further_scores" in each
+    )
+
+
+def without_cited(row: Row, figures: Figures) -> str:
+    return percent(figures.controlled(row)["controls"]["cited_deleted"]["accuracy"])
+
+
+def accuracies(rows: list[Row], figures: Figures, more: dict[str, Callable[[Row, Figures], str]] | None = None) -> str:
+    """One seed has its interval, and several have a figure each. `more` are further columns about the search."""
 
     def cells(row: Row) -> dict[str, str]:
         run, (first, *others) = figures[row.run], figures.seeds(row)
@@ -53,7 +76,9 @@ def accuracies(rows: list[Row], figures: Figures) -> str:
             "Test": row.label,
             "CPU minutes": f"{run['training']['train_cpu_seconds'] / 60:.1f}",
             "Search": each_seed if others else with_interval(first),
-            "Plain": percent(figures[f"{row.run}, plain"]["scores"][""]["accuracy"]),
+            **{name: cell(row, figures) for name, cell in (more or {}).items()},
+            "Best baseline": percent(figures[f"{row.run}, plain"]["scores"][row.score]["accuracy"]),
+            "Rule": rule(row, figures),
             "Our generator": yes_or_no(run["generated"]),
             "Scored before": yes_or_no(first["scored_before"]),
         }
@@ -63,20 +88,53 @@ def accuracies(rows: list[Row], figures: Figures) -> str:
 
 def controls(rows: list[Row], figures: Figures) -> str:
     def cells(row: Row) -> dict[str, str]:
-        scores = figures[row.run]["scores"]
-        report = scores[row.controlled]
-        made = scores[""].get("controls", {}) | report["controls"]
-        own = {name: control(made[name]) if name in made else "" for name in CONTROLS}
-        named = {name.replace("_", " ").capitalize(): cell for name, cell in own.items()}
+        report = figures.controlled(row)
+        made = {name: control(scores) for name, scores in report["controls"].items()}
+        named = {name.replace("_", " ").capitalize(): made.get(name, "") for name in CONTROLS}
         return {"Test": row.label, "Search": control(report), **named}
 
     return filled_columns(list(map(cells, rows)))
 
 
-def by_hops(run: str, figures: Figures) -> str:
+def by_hops(run: str, figures: Figures, names: dict[str, str] | None = None) -> str:
+    """`names` are the keys of further scores, each with the label of its line."""
     levels = figures[run]["scores"][""]["by_difficulty"]
-    header = ["Hops", *(str(level["difficulty"]) for level in levels)]
-    return markdown_table(header, [["Accuracy", *(percent(level["accuracy"]) for level in levels)]])
+    lines = [["Accuracy", *(percent(level["accuracy"]) for level in levels)]]
+    for key, label in (names or {}).items():
+        lines.append([label, *(percent(level["further_scores"][key]) for level in levels)])
+    lines.append(["Nodes", *(f"{level['num_nodes']:.0f}" for level in levels)])
+    return markdown_table(["Hops", *(str(level["difficulty"]) for level in levels)], lines)
+
+
+def new_names(rows: list[Row], figures: Figures) -> str:
+    lines = (
+        [label, *(percent(figures[row.run]["scores"][score]["accuracy"]) for row in rows)]
+        for label, score in {"The usual": "", "New": "new names"}.items()
+    )
+    return markdown_table(["Names", *(row.label for row in rows)], lines)
+
+
+def long_prompts(rows: list[Row], figures: Figures) -> str:
+    lines = (
+        [
+            row.label,
+            f"`{name.rpartition(' ')[2]}`" if each["added"] else "nothing",
+            f"{each['tokens']:,}",
+            each["accuracy"],
+            each["nodes"],
+        ]
+        for row in rows
+        for name, scores in figures[row.run]["scripts"].items()
+        if name.startswith("long prompts")
+        for each in scores
+    )
+    return markdown_table(["Test", "Added", "Tokens", "Accuracy", "Nodes"], lines)
+
+
+def explanations(rows: list[Row], columns: dict[str, str], figures: Figures) -> str:
+    """`columns` has the heading of each of the script's figures."""
+    lines = ([row.label, *map(figures[row.run]["scripts"]["explanations"].get, columns)] for row in rows)
+    return markdown_table(["Test", *columns.values()], lines)
 
 
 def hotpotqa(figures: Figures) -> str:
@@ -108,25 +166,3 @@ def changes(labels: dict[str, str], figures: Figures) -> str:
 def conditions(figures: Figures) -> str:
     text = "Commit {commit}, torch {torch} and transformers {transformers}. The processor: {processor}."
     return text.format_map(figures.conditions)
-
-
-TEXT = [
-    Row("`traits`", "traits"),
-    Row("StepGame", "stepgame", controlled="sample"),
-    Row("Kinship", "kinship"),
-    Row("Birthdays", "birthdays"),
-]
-CHANGES_ON_TEXT = {
-    "kinship, no offsets": "Kinship, without offsets",
-    "birthdays, no offsets": "Birthdays, without offsets",
-    "new wordings, encoder": "New wordings, with the encoder",
-}
-
-FIGURES: dict[str, Callable[[Figures], str]] = {
-    "conditions": conditions,
-    "text": partial(accuracies, TEXT),
-    "controls on text": partial(controls, TEXT),
-    "stepgame": partial(by_hops, "stepgame"),
-    "changes on text": partial(changes, CHANGES_ON_TEXT),
-    "hotpotqa": hotpotqa,
-}

@@ -4,7 +4,8 @@ import re
 from pathlib import Path
 from typing import Any
 
-from .figures import FIGURES, Figures
+from .figures import Figures
+from .published import FIGURES
 
 ROOT = Path(__file__).parents[2]
 PUBLISHED, PAGES = ROOT / "docs/results.json", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]

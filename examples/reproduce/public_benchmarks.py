@@ -17,7 +17,7 @@ from .records import RESULTS_NAME
 def existing(folder: Path, name: str) -> Path:
     """Checked before any training starts."""
     if not (folder / name).is_file():
-        raise SystemExit(f"There is no {folder / name}. docs/benchmarks.md says what --data_dir must hold.")
+        raise SystemExit(f"There is no {folder / name}. docs/results.md says what --data_dir must hold.")
     return folder / name
 
 

@@ -1,4 +1,4 @@
-"""Tokenizers that were saved with rules for spacing keep them."""
+"""Saved models read a prompt as people type it. Tokenizers that were saved with rules for spacing keep them."""
 
 import json
 import random
@@ -9,11 +9,12 @@ import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer, pipeline
 
 from helpers import trained_model
+from search_transformer.evaluation import generate_answers
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 SPACES = [" ", "  ", "\t", "\n", "\r\n", "\r", " \n ", "\n\n", "\xa0", "\u2009", "\u3000", "\u2028", " \u200b"]
-WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld", "blocksworld_latent"]
+WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld_latent"]
 
 
 def retyped(text, rng):
@@ -55,3 +56,17 @@ def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, c
 
     assert task.score(row, clean)
     assert [answer.strip() for answer in answers] == [clean] * 4
+
+
+def test_a_plan_is_the_same_however_its_prompt_is_wrapped_or_spaced():
+    task, folder = get_task("blocksworld"), trained_model("blocksworld")
+    (row,) = task.held_out("validation", 1, task.default_size)
+    prompt, saved_on_windows = row["prompt"], "\ufeff" + row["prompt"].replace("\n", "\r\n") + "\r\n"
+    typed = [textwrap.fill(prompt, 40), prompt.replace("\n", " "), prompt.replace(" ", "  "), prompt.replace(", ", ",")]
+    model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
+
+    rows = [{"prompt": each} for each in (prompt, saved_on_windows, *typed)]
+    clean, *others = (answer.text for answer in generate_answers(model, tokenizer, rows))
+
+    assert task.score(row, clean)
+    assert others == [clean] * 5

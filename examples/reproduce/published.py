@@ -1,0 +1,58 @@
+"""Which runs each table of the docs shows."""
+
+from collections.abc import Callable
+from functools import partial
+
+from . import figures
+from .figures import Figures, Row
+
+PROSQA, FEW_ROWS = Row("ProsQA", "prosqa"), Row("ProsQA, from 300 rows", "prosqa, 300 rows")
+SIMPLELOGIC, RUMOURS = Row("SimpleLogic", "simplelogic"), Row("`rumours`", "rumours")
+TRAITS, STEPGAME = Row("`traits`", "traits"), Row("StepGame", "stepgame", controlled="sample")
+METAQA = Row("MetaQA", "metaqa", controlled="sample")
+BLOCKSWORLD = Row("Blocksworld", "blocksworld", controlled="sample")
+REACHABILITY = Row("`reachability`", "reachability")
+BABI_2 = Row("bAbI 2", "qa2")
+
+HEADLINE = [PROSQA, FEW_ROWS, SIMPLELOGIC, TRAITS, STEPGAME, METAQA, BLOCKSWORLD]
+DEEPER = Row("The same, up to 15 hops", "reachability", "size 15")
+PUZZLES = [PROSQA, FEW_ROWS, SIMPLELOGIC, BABI_2, RUMOURS]
+RENAMED = [PROSQA, BABI_2, REACHABILITY, RUMOURS]
+TEXT = [TRAITS, STEPGAME, Row("Kinship", "kinship"), Row("Birthdays", "birthdays")]
+CHANGES_ON_TEXT = {
+    "kinship, no offsets": "Kinship, without offsets",
+    "birthdays, no offsets": "Birthdays, without offsets",
+    "new wordings, encoder": "New wordings, with the encoder",
+}
+SHARED = [METAQA]
+EXPLAINED = [PROSQA, SIMPLELOGIC, BABI_2, RUMOURS, METAQA]
+CONFIDENCE = {
+    "right": "Right",
+    "sure": "Sure",
+    "calibration error": "Calibration error",
+    "unsure without the cited": "Unsure without the cited facts",
+    "sure of unrelated": "Sure of GSM8K's questions",
+}
+CITATIONS = {name: name.capitalize() for name in ("found nothing", "enough", "needed", "none needless")}
+PLANS = [BLOCKSWORLD, *(Row(f"{count} blocks", "blocksworld", f"{count} blocks") for count in (3, 7, 12))]
+
+FIGURES: dict[str, Callable[[Figures], str]] = {
+    "conditions": figures.conditions,
+    "headline": partial(figures.accuracies, HEADLINE, more={"Cited deleted": figures.without_cited}),
+    "puzzles": partial(figures.accuracies, PUZZLES),
+    "controls on puzzles": partial(figures.controls, PUZZLES),
+    "new names": partial(figures.new_names, RENAMED),
+    "long prompts": partial(figures.long_prompts, [PROSQA, BABI_2]),
+    "text": partial(figures.accuracies, TEXT),
+    "controls on text": partial(figures.controls, TEXT),
+    "stepgame": partial(figures.by_hops, "stepgame"),
+    "changes on text": partial(figures.changes, CHANGES_ON_TEXT),
+    "hotpotqa": figures.hotpotqa,
+    "shared facts": partial(figures.accuracies, SHARED),
+    "controls on shared facts": partial(figures.controls, SHARED),
+    "metaqa": partial(figures.by_hops, "metaqa", names={"f1": "F1"}),
+    "confidence": partial(figures.explanations, EXPLAINED, CONFIDENCE),
+    "explanations": partial(figures.explanations, EXPLAINED, CITATIONS),
+    "plans": partial(figures.accuracies, PLANS, more={"Optimal": figures.optimal}),
+    "controls on plans": partial(figures.controls, [BLOCKSWORLD]),
+}
