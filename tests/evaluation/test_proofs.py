@@ -70,6 +70,14 @@ def test_a_trace_whose_node_rests_on_a_later_one_is_refused(shipped, tmp_path):
         SearchTrace.load(tmp_path / "trace.json")
 
 
+def test_a_chain_cannot_join_two_premises_and_a_larger_threshold_does_no_harm(shipped):
+    def answer(**settings):
+        return next(generate_answers(*shipped, [{"prompt": PROMPT}], **settings)).text
+
+    assert (answer(nodes_per_step=1), answer(utility_threshold=8)) == ("yes", "yes")
+    assert answer(nodes_per_step=1, search_strategy="depth_first") == "no"
+
+
 def test_a_chain_misses_most_proofs_and_a_narrow_tree_or_a_larger_threshold_misses_none(shipped):
     rows = [row for row in TASK.held_out("validation", 48, 4) if row.completion == "yes"]
 

@@ -14,7 +14,7 @@ from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
 SPACES = [" ", "  ", "\t", "\n", "\r\n", "\r", " \n ", "\n\n", "\xa0", "\u2009", "\u3000", "\u2028", " \u200b"]
-WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld_latent"]
+WITH_RULES = ["chains", "prosqa_format_1", "prosqa_latent", "blocksworld", "blocksworld_latent"]
 
 
 def retyped(text, rng):
