@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import dataclass
+from operator import itemgetter
 from typing import Any
 
 from search_transformer.evaluation.tables import filled_columns, markdown_table, percent, with_interval
@@ -57,9 +58,7 @@ def rule(row: Row, figures: Figures) -> str:
 
 
 def optimal(row: Row, figures: Figures) -> str:
-    return ", ".join(
-        percent(each["further_scores"]["optimal"]) for each in figures.seeds(row) if "further_scores" in each
-    )
+    return ", ".join(percent(each["further_scores"]["optimal"]) for each in figures.seeds(row))
 
 
 def without_cited(row: Row, figures: Figures) -> str:
@@ -133,7 +132,7 @@ def long_prompts(rows: list[Row], figures: Figures) -> str:
 
 def explanations(rows: list[Row], columns: dict[str, str], figures: Figures) -> str:
     """`columns` has the heading of each of the script's figures."""
-    lines = ([row.label, *map(figures[row.run]["scripts"]["explanations"].get, columns)] for row in rows)
+    lines = ([row.label, *itemgetter(*columns)(figures[row.run]["scripts"]["explanations"])] for row in rows)
     return markdown_table(["Test", *columns.values()], lines)
 
 
