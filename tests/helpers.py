@@ -9,6 +9,8 @@ from transformers import PreTrainedTokenizerFast
 from search_transformer import SearchTransformerConfig, SearchTransformerForCausalLM
 from search_transformer.search.runner import run_search
 
+ROOT = Path(__file__).parents[1]
+EXAMPLES, PAGES = ROOT / "examples", [ROOT / "README.md", *sorted(ROOT.glob("docs/*.md"))]
 VOCAB = 24
 MARKER = VOCAB - 1
 
@@ -136,5 +138,4 @@ def lookup_rows():
 
 def trained_model(name):
     """The folder of a shipped model, or of one that a release shipped."""
-    root = Path(__file__).parents[1]
-    return root / ("tests/modeling" if name.endswith(("_latent", "_format_1")) else "examples") / "checkpoints" / name
+    return ROOT / ("tests/modeling" if name.endswith(("_latent", "_format_1")) else "examples") / "checkpoints" / name

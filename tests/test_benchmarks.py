@@ -11,13 +11,12 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import lookup_rows, trained_model, write_jsonl
+from helpers import EXAMPLES, lookup_rows, trained_model, write_jsonl
 from search_transformer.evaluation import evaluate_model, trace_search
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
 from search_transformer_cli.usage import check_usage
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 STORY = "Lily is a frog. Lily is green. Brian is a swan. Brian is gray. Greg is a frog."
 
 

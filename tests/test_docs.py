@@ -14,12 +14,10 @@ import pytest
 from transformers import AutoConfig, AutoModelForCausalLM, AutoTokenizer
 
 from backbones import save_backbone
-from helpers import lookup_rows, write_jsonl
+from helpers import PAGES, ROOT, lookup_rows, write_jsonl
 from search_transformer.tasks import registry
 from search_transformer_cli import main
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 # The tutorial uploads, so ecosystem/test_hub.py follows it, beside a stand-in Hub.
 LOCAL_PAGES = [page for page in PAGES if page.name != "tutorial.md"]
 PROMPT = "v3 v17 , v5 v8 , v9 v3 , v2 v5 , ? v9"

@@ -8,10 +8,9 @@ from pathlib import Path
 import pytest
 from transformers import PreTrainedConfig
 
+from helpers import PAGES, ROOT
 from search_transformer import SearchTransformerConfig
 
-ROOT = Path(__file__).parents[1]
-PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
 FOLDERS = [ROOT / "docs", *(folder for folder in ROOT.iterdir() if folder.is_dir() and any(folder.glob("*.py")))]
 PATHS = [*ROOT.iterdir(), *(path for folder in FOLDERS for path in folder.rglob("*"))]
 FENCED = re.compile(r"```.*?```", re.S)

@@ -4,12 +4,11 @@ import random
 import re
 import unicodedata
 from functools import partial
-from pathlib import Path
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import trained_model
+from helpers import EXAMPLES, trained_model
 from search_transformer.evaluation import generate_answers
 from search_transformer.tasks import get_task
 from search_transformer.tasks.graphs import distances
@@ -17,7 +16,7 @@ from search_transformer.tasks.graphs import distances
 
 @pytest.fixture(autouse=True)
 def _with_examples(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[1] / "examples")
+    monkeypatch.syspath_prepend(EXAMPLES)
 
 
 def answers(name, rows):

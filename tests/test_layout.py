@@ -3,11 +3,11 @@
 import ast
 import subprocess
 import sys
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[1]
+from helpers import ROOT
+
 MODEL = "modeling_search_transformer"
 BELOW_EVALUATION = {"facts", "configuration", "tokenization", MODEL, "tasks", "data", "baselines"}
 MAY_IMPORT = {

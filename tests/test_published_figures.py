@@ -3,11 +3,10 @@
 import json
 import runpy
 import sys
-from pathlib import Path
 
 import pytest
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
+from helpers import EXAMPLES
 
 
 @pytest.fixture

@@ -10,11 +10,10 @@ from pathlib import Path
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import trained_model, write_jsonl
+from helpers import EXAMPLES, trained_model, write_jsonl
 from search_transformer.evaluation.explanations import Explanation
 from search_transformer.tasks import get_task
 
-EXAMPLES = Path(__file__).parents[1] / "examples"
 ROW = {"prompt": "Mary went to the hallway. Where is Mary?", "completion": "hallway"}
 
 
@@ -220,7 +219,7 @@ def test_explanations_are_scored_by_asking_again(name, monkeypatch):
     model, tokenizer = (auto.from_pretrained(trained_model(name)) for auto in (AutoModelForCausalLM, AutoTokenizer))
     rows = get_task("simplelogic").held_out("validation", 12, 3)
     if name == "films":
-        model.load_facts(Path(__file__).parents[1] / "examples" / "films.tsv", tokenizer)
+        model.load_facts(EXAMPLES / "films.tsv", tokenizer)
         rows = [{"prompt": "Which films share a writer with Nine Lanterns?", "answers": ["Low Tide at Noon"]}]
 
     def scores():

@@ -14,7 +14,7 @@ from safetensors.torch import load_file
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 from torch.testing import assert_close
 
-from helpers import lookup_rows, write_jsonl
+from helpers import lookup_rows, trained_model, write_jsonl
 from search_transformer import SearchTrainer
 from search_transformer.configuration.presets import PRESETS
 from search_transformer.evaluation import SearchTrace
@@ -22,7 +22,7 @@ from search_transformer.training.checkpoints import begin_save
 from search_transformer_cli import main
 from search_transformer_cli.parsing import Parser
 
-CHAINS = Path(__file__).parents[2] / "examples" / "checkpoints" / "chains"
+CHAINS = trained_model("chains")
 TINY = ["--hidden_size", 16, "--max_nodes", 2, "--per_device_train_batch_size", 4]
 
 

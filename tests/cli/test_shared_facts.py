@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from transformers import Trainer, TrainingArguments, pipeline
 
-from helpers import write_jsonl
+from helpers import EXAMPLES, write_jsonl
 from search_transformer import (
     DataCollatorForSearch,
     SearchTransformerConfig,
@@ -115,8 +115,7 @@ def test_a_second_file_and_a_row_in_the_prompt_add_facts(run, tmp_path, capsys):
     ],
 )
 def test_the_shipped_model_gives_a_set_only_of_what_its_facts_say(prompt, answers, capsys):
-    examples = Path(__file__).parents[2] / "examples"
-    flags = ["--model_name_or_path", examples / "checkpoints" / "films", "--facts_file", examples / "films.tsv"]
+    flags = ["--model_name_or_path", EXAMPLES / "checkpoints" / "films", "--facts_file", EXAMPLES / "films.tsv"]
 
     assert main(["generate", *map(str, flags), "--prompt", prompt]) == 0
 

@@ -1,7 +1,5 @@
 """The usual ways of running a causal language model."""
 
-from pathlib import Path
-
 import pytest
 import torch
 from transformers import (
@@ -14,10 +12,10 @@ from transformers import (
 )
 
 from backbones import perturb_trainable, tiny_backbone
-from helpers import VOCAB, pair_batch, prompt_batch, random_pairs, scrambled_model
+from helpers import VOCAB, pair_batch, prompt_batch, random_pairs, scrambled_model, trained_model
 from search_transformer import SearchTransformerForCausalLM
 
-CHAINS = str(Path(__file__).parents[2] / "examples" / "checkpoints" / "chains")
+CHAINS = str(trained_model("chains"))
 PROMPTS = ["v3 v17 , v5 v8 , v9 v3 , v2 v5 , ? v9", "v1 v2 , v7 v4 , ? v7"]
 
 

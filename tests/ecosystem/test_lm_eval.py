@@ -1,16 +1,15 @@
 """Only `make test-all` installs lm-eval, so each test imports it itself."""
 
 import json
-from pathlib import Path
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import write_jsonl
+from helpers import trained_model, write_jsonl
 
 pytestmark = pytest.mark.slow
-CHAINS = str(Path(__file__).parents[2] / "examples" / "checkpoints" / "chains")
+CHAINS = str(trained_model("chains"))
 
 
 def test_lm_eval_scores_a_local_task_by_likelihood_and_by_generation(tmp_path):

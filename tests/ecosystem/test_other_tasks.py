@@ -4,10 +4,10 @@ import json
 import random
 import re
 from collections import Counter
-from pathlib import Path
 
 import pytest
 
+from helpers import EXAMPLES
 from search_transformer.tasks import ReasoningGymTask, get_task
 from search_transformer.tasks.blocksworld import read_problem
 from search_transformer_cli import main
@@ -93,7 +93,7 @@ def test_the_blocksworld_verifier_agrees_with_unified_planning():
 
 
 def test_the_ferry_verifier_agrees_with_unified_planning(monkeypatch):
-    monkeypatch.syspath_prepend(Path(__file__).parents[2] / "examples")
+    monkeypatch.syspath_prepend(EXAMPLES)
     from reproduce.ferry_validator import is_valid
 
     task, rng, verdicts = get_task("ferry"), random.Random(0), Counter()

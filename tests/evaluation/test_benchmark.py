@@ -2,13 +2,12 @@ import json
 import math
 import runpy
 from collections import Counter
-from pathlib import Path
 from unittest.mock import patch
 
 import pytest
 import torch
 
-from helpers import gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model, write_jsonl
+from helpers import EXAMPLES, gradients, gumbel_noise, pair_batch, random_pairs, scrambled_model, write_jsonl
 from search_transformer import shipped_model
 from search_transformer.evaluation import length_benchmark
 from search_transformer.evaluation.answers_benchmark import format_answers
@@ -156,7 +155,7 @@ def test_bad_flags_are_named(flags, capsys):
 
 
 def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_result():
-    paths = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reproduce" / "fast_paths.py"))["PATHS"]
+    paths = runpy.run_path(str(EXAMPLES / "reproduce" / "fast_paths.py"))["PATHS"]
     work = Workload(Shape(16, 2, 2, 12, 3), torch.device("cpu"))
     model, logits = work.model("search"), []
     model.lm_head.register_forward_hook(lambda _, __, output: logits.append(output.detach().mean(dim=0)))
@@ -179,7 +178,7 @@ def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_resu
 
 @pytest.mark.parametrize("name", ["simplelogic", "blocksworld"])
 def test_turning_a_fast_path_of_the_pointer_search_off_changes_no_result(name):
-    script = runpy.run_path(str(Path(__file__).parents[2] / "examples" / "reproduce" / "fast_paths.py"))
+    script = runpy.run_path(str(EXAMPLES / "reproduce" / "fast_paths.py"))
     work = script["Puzzles"](name)
     fast = {job: job(work, 2) for job in {job for job, *_ in script["POINTER_PATHS"].values()}}
 
@@ -197,7 +196,7 @@ def test_a_models_answers_are_timed_and_scored_beside_the_limit(capsys, tmp_path
         "--test_file",
         str(write_jsonl(tmp_path / "a.jsonl", rows)),
     ]
-    films += ["--facts_file", str(Path(__file__).parents[2] / "examples" / "films.tsv"), "--format", "json"]
+    films += ["--facts_file", str(EXAMPLES / "films.tsv"), "--format", "json"]
 
     def answers(*flags):
         assert main(["benchmark", *films, *flags]) == 0

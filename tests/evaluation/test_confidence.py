@@ -4,14 +4,13 @@ import json
 import math
 import random
 import re
-from pathlib import Path
 from statistics import fmean
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import scrambled, trained_model
+from helpers import EXAMPLES, scrambled, trained_model
 from search_transformer import DataCollatorForSearch, build_tokenizer
 from search_transformer.baselines import BaselineConfig, BaselineForCausalLM
 from search_transformer.evaluation import confidence, evaluate_model, generate_answers
@@ -20,7 +19,7 @@ from search_transformer.evaluation.tables import format_report
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
-FILMS = Path(__file__).parents[2] / "examples" / "films.tsv"
+FILMS = EXAMPLES / "films.tsv"
 WHOLE = "Tom is a wumpus. Every wumpus is a zumpus. Max is a impus. Is Tom a zumpus or impus?"
 BROKEN = WHOLE.replace("Every wumpus is a zumpus.", "Every rempus is a zumpus.")
 CHAIN = "If keen then wary. If wary then sly. If sly then vain. Alice is keen. Is Alice {}?"

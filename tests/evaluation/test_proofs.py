@@ -2,15 +2,15 @@
 
 import json
 import re
-from pathlib import Path
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from helpers import trained_model
 from search_transformer.evaluation import SearchTrace, generate_answers, trace_search
 from search_transformer.tasks import get_task
 
-FOLDER, TASK = Path(__file__).parents[2] / "examples" / "checkpoints" / "simplelogic", get_task("simplelogic")
+FOLDER, TASK = trained_model("simplelogic"), get_task("simplelogic")
 PROMPT = (
     "If keen then wary. If wary and tame then sly. If sly and icy then vain. If sly and wary then prim. "
     "Alice is keen. Alice is tame. Is Alice prim?"

@@ -12,14 +12,14 @@ import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import scrambled_model
+from helpers import scrambled_model, trained_model
 from reference import Reference
 from search_transformer import build_tokenizer
 from search_transformer.evaluation import SearchTrace, trace_search
 from search_transformer.evaluation.trace import TraceNode
 from search_transformer_cli import main
 
-CHAINS = str(Path(__file__).parents[2] / "examples" / "checkpoints" / "chains")
+CHAINS = str(trained_model("chains"))
 PROMPT = "v3 v17 , v5 v8 , v9 v3 , v2 v5 , ? v9"
 MARKUP = '</script><img src=x onerror="document.title=1"> <b>é😀</b> &amp; <!-- TRACE_JSON'
 

@@ -1,7 +1,6 @@
 """Prompts that are longer than the OT's limit, and batches of unlike lengths."""
 
 import random
-from pathlib import Path
 
 import pytest
 import torch
@@ -10,6 +9,7 @@ from torch.utils._pytree import tree_leaves
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
 from helpers import (
+    EXAMPLES,
     each_action_space,
     gradients,
     pair_batch,
@@ -23,7 +23,7 @@ from search_transformer.evaluation import generate_answers, trace_search
 from search_transformer.generation import grouping
 
 CLOSE = {"atol": 2e-4, "rtol": 2e-3}
-CHECKPOINTS = Path(__file__).parents[2] / "examples/checkpoints"
+CHECKPOINTS = EXAMPLES / "checkpoints"
 FULL_STOP = 11
 
 

@@ -5,11 +5,11 @@ import inspect
 import re
 from functools import cache
 from importlib import import_module
-from pathlib import Path
 
 import pytest
 
-ROOT = Path(__file__).parents[2]
+from helpers import ROOT
+
 TRAINER, SFT, HFLM = "transformers.Trainer", "trl.SFTTrainer", "lm_eval.models.huggingface.HFLM"
 DPO, TOKENIZER = "trl.DPOTrainer", "transformers.PreTrainedTokenizerFast"
 # For each name: the parameters that we pass or read (None if it is no method), and what breaks without it.
