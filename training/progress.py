@@ -6,10 +6,8 @@ from typing import Any
 from tqdm.auto import tqdm
 from transformers import ProgressCallback, TrainerControl, TrainerState, TrainingArguments
 
+from .glances import VALIDATION_ACCURACY
 from .run_state import RunState
-
-# In the logs of training steps, where no other validation is due.
-VALIDATION_ACCURACY = "validation_accuracy"
 
 
 class RunProgress(ProgressCallback):

@@ -16,6 +16,7 @@ from transformers.utils import logging
 from ..checkpoint.adapters import holds_weights
 from . import checkpoints, run_directory
 from .arguments import SearchTrainingArguments
+from .glances import Glances
 from .publishing import PublishingTrainer
 from .run_state import RunState
 
@@ -27,6 +28,7 @@ class ResumingTrainer(PublishingTrainer):
 
     args: SearchTrainingArguments
     _run: RunState
+    _glances: Glances
     _resumed_from: Path | None = None
 
     def _prepare_run(self) -> None:
@@ -131,11 +133,17 @@ class ResumingTrainer(PublishingTrainer):
     def _keeping_run_state(self) -> Iterator[None]:
         # Trainer would replace the run's state with a new object. `_restore_run` has already filled this one.
         saved: Any = self.state.stateful_callbacks
-        del saved[RunState.__name__]
+        watched = saved.pop(RunState.__name__).get("watched")
         yield
         # Not the saved settings, which may hold a token if an earlier release wrote them.
         saved[RunState.__name__] = self._run.state()
         self._find_best_checkpoint()
+        is_usable = self.state.best_model_checkpoint is not None and watched == self._run.watched_rows
+        if self.args.metric_for_best_model is None and not is_usable:
+            self._forget_best_checkpoint()
+
+    def _forget_best_checkpoint(self) -> None:
+        self.state.best_metric = self.state.best_global_step = self.state.best_model_checkpoint = None
 
     def _find_best_checkpoint(self) -> None:
         """Trainer looks where the run was when it was saved, but the run may have been moved or copied since."""
@@ -155,7 +163,7 @@ class ResumingTrainer(PublishingTrainer):
                 f"{self._output_dir} with worse ones. Put that folder back, or use the model as it is."
             )
         logger.warning(f"The best weights so far were in {places[0]}, which is gone. The best from now on are kept.")
-        state.best_metric = state.best_global_step = None
+        self._forget_best_checkpoint()
 
     # Finishing
 
@@ -172,6 +180,19 @@ class ResumingTrainer(PublishingTrainer):
 
     def _has_steps_left(self) -> bool:
         return self._resumed_from is None or not self._has_finished()
+
+    @contextmanager
+    def _choosing_weights(self) -> Iterator[None]:
+        """If no metric picks them, a run ends with its last weights, unless these are clearly worse than its best."""
+        is_asked = self.args.load_best_model_at_end
+        if self.args.metric_for_best_model is None and self._has_finished():
+            self.args.load_best_model_at_end = self._glances.has_fallen(self.state)
+            if not self.args.load_best_model_at_end:
+                self._forget_best_checkpoint()
+        try:
+            yield
+        finally:
+            self.args.load_best_model_at_end = is_asked
 
     def _with_run_metrics(self, output: TrainOutput) -> TrainOutput:
         output.metrics.update(train_cpu_seconds=self._run.cpu_seconds, train_steps=output.global_step)

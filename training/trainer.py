@@ -32,12 +32,13 @@ from ..tasks import Task, get_task
 from ..tokenization import prepare_tokenizer
 from .arguments import SearchTrainingArguments
 from .backbone_memory import BackboneMemory, has_frozen_backbone
-from .convergence import CHECK_ROWS, CHECK_STEPS, SCORE, Convergence
+from .convergence import CHECK_ROWS, SCORE, Convergence
 from .curriculum import Curriculum, ShortFirst, build_curriculum, data_seed, final_size
+from .glances import Glances
 from .optimizer import build_optimizer, build_schedule, regroup_pretrained
 from .plain_text import allow_plain_text, is_text
 from .pretrained import pretrained_parameters
-from .progress import VALIDATION_ACCURACY, RunProgress
+from .progress import RunProgress
 from .prompts import prompts_and_answers
 from .publishing import describe_rows
 from .resuming import ResumingTrainer
@@ -49,10 +50,6 @@ from .turns import as_turns
 logger = logging.get_logger(f"transformers.{__name__}")
 
 _SURVEY_ROWS = 256
-# So many validation rows are scored for the progress bar alone. That adds a few percent to the time of a run.
-_GLANCE_ROWS = 100
-# Writing takes a pass for each token, so answers of more tokens than this are scored that much less often.
-_GLANCE_TOKENS = 10
 # Further tokens for an answer, since a new name that it copies is spelled letter by letter.
 _SPELLED_NAMES = 32
 _PRETRAINED_RATE, _ADAPTER_RATE = 5e-5, 5e-4
@@ -115,6 +112,9 @@ class SearchTrainer(ResumingTrainer):
         self.task = get_task(task) if isinstance(task, str) else task
         self._run = RunState(args.max_cpu_minutes)
         self.add_callback(self._run)
+        # After the run's clock, which must not count them.
+        self._glances = Glances(self._score)
+        self.add_callback(self._glances)
         # First, since a user's callback may search as training begins.
         self.callback_handler.callbacks.insert(0, _ShardedSearch())
         if args.patience_steps is not None:
@@ -131,7 +131,7 @@ class SearchTrainer(ResumingTrainer):
         self._memory: BackboneMemory | None = None
         self._statistics = Statistics()
         self._step_budget: int | None = None
-        self._glanced_at = self._longest_validation_answer = 0
+        self._longest_validation_answer = 0
         self._newest_level_results: list[torch.Tensor] = []
 
     def _prepare_parts(self) -> None:
@@ -153,7 +153,7 @@ class SearchTrainer(ResumingTrainer):
 
     def _prepare_run(self) -> None:
         self._run.curriculum = build_curriculum(self.args, self._generating_task, self.train_dataset)
-        self._run.cpu_seconds, self._run.owes_checkpoint, self._glanced_at = self._run.spent_seconds, False, 0
+        self._run.cpu_seconds, self._run.owes_checkpoint = self._run.spent_seconds, False
         model, is_whole = without_peft(self.model), not (self.is_fsdp_enabled or self.is_deepspeed_enabled)
         self._memory = None
         if is_whole and has_frozen_backbone(model):
@@ -171,6 +171,10 @@ class SearchTrainer(ResumingTrainer):
             # Later scores are compared with the saved ones, so they must be of the same rows, marked in the same way.
             self._run.settings |= validation | {"validation's verifier": self.task and str(self.task)}
         self._align_with_data(survey)
+        rows, is_validated = self.eval_dataset, self.args.eval_strategy != "no" or self.args.patience_steps is not None
+        is_watched = not is_validated and not isinstance(rows, dict) and has_length(rows)
+        self._glances.watch(rows if is_watched else [], self._longest_validation_answer)
+        self._run.watched_rows = validation if is_watched else None
 
     def _short_first(self) -> Curriculum:
         args = self.args
@@ -380,18 +384,8 @@ class SearchTrainer(ResumingTrainer):
                 logs["backbone_rows"] = self._memory.num_read
             if (curriculum := self._run.curriculum) is not None and not self.args.short_first_steps:
                 logs.update(curriculum_level=curriculum.level, curriculum_accuracy=curriculum.accuracy)
-            logs.update(self._glance())
+            logs.update(self._glances.pop_logs())
         super().log(logs, start_time)
-
-    def _glance(self) -> dict[str, float]:
-        """The accuracy on a few validation rows, in a run that would otherwise score none until its end."""
-        args, rows, step = self.args, self.eval_dataset, self.state.global_step
-        is_validated = args.eval_strategy != "no" or args.patience_steps is not None
-        pause = CHECK_STEPS * max(self._longest_validation_answer // _GLANCE_TOKENS, 1)
-        if is_validated or isinstance(rows, dict) or not has_length(rows) or step < self._glanced_at + pause:
-            return {}
-        self._glanced_at, scores = step, self._score(spread_sample(rows, _GLANCE_ROWS))  # type: ignore[arg-type]
-        return {VALIDATION_ACCURACY: scores["accuracy"]} if scores else {}
 
     def _score(self, rows: Any) -> dict[str, float]:
         """Of generated answers. Plain text has none."""

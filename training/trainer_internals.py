@@ -23,6 +23,7 @@ class TrainerHooks(Trainer):
     # `ResumingTrainer` defines these.
     _has_steps_left: Callable[[], bool]
     _keeping_run_state: Callable[[], AbstractContextManager]
+    _choosing_weights: Callable[[], AbstractContextManager]
     _without_stock_rotation: Callable[[], AbstractContextManager]
     _write_checkpoint: Callable[[Path, Callable[[], None]], None]
     # `PublishingTrainer` defines this.
@@ -71,7 +72,7 @@ class TrainerHooks(Trainer):
             super()._load_callback_state()
 
     def _finalize_training(self, *args: Any, **kwargs: Any) -> TrainOutput:
-        with self._without_stock_rotation():
+        with self._choosing_weights(), self._without_stock_rotation():
             return super()._finalize_training(*args, **kwargs)
 
     # Saving

@@ -25,7 +25,10 @@ RELIED_ON = {
         "_run_epoch": ("model epoch", "exact resumption under `group_by_length`, and from a final checkpoint"),
         "_created_lr_scheduler": (None, "a fresh schedule for a second `train()`"),
         "_load_callback_state": ("", "the curriculum and the clock of a resumed run"),
-        "_finalize_training": ("", "the safety of a user's `checkpoint-` folders as a run ends"),
+        "_finalize_training": (
+            "",
+            "the weights that a run ends with, and the safety of a user's `checkpoint-` folders",
+        ),
         "_save_checkpoint": ("model trial", "whole checkpoints, and the safety of a user's `checkpoint-` folders"),
         "_get_output_dir": ("trial", "the folder of a checkpoint"),
         "_push_from_checkpoint": ("checkpoint_folder", "the list of files in uploads during training"),

@@ -4,12 +4,12 @@ import pytest
 import torch
 from tiny_runs import ROWS, new_trainer, weights
 
-from search_transformer.training import trainer as trainer_module
+from search_transformer.training import glances
 
 
 @pytest.fixture(autouse=True)
 def _checks_often(monkeypatch):
-    monkeypatch.setattr(trainer_module, "CHECK_STEPS", 2)
+    monkeypatch.setattr(glances, "CHECK_STEPS", 2)
 
 
 @pytest.mark.parametrize(
