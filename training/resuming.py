@@ -8,6 +8,7 @@ from typing import Any
 
 import torch
 from accelerate.utils import gather_object
+from torch.distributed.fsdp import FSDPModule
 from torch.distributed.tensor import DTensor
 from transformers import EarlyStoppingCallback
 from transformers.trainer_utils import TrainOutput
@@ -189,6 +190,10 @@ class ResumingTrainer(PublishingTrainer):
             self.args.load_best_model_at_end = self._glances.has_fallen(self.state)
             if not self.args.load_best_model_at_end:
                 self._forget_best_checkpoint()
+        # Scoring leaves some weights gathered, and a checkpoint loads only into shards.
+        for module in self.model.modules():
+            if isinstance(module, FSDPModule):
+                module.reshard()
         try:
             yield
         finally:

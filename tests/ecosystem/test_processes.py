@@ -52,6 +52,9 @@ def test_two_processes_that_halt_apart_train_as_one_does(method, wrapper, tmp_pa
         torch.testing.assert_close(*weights, atol=1e-3, rtol=0)
     for case in ("noisy", "checked", "shared"):
         assert len(json.loads((tmp_path / "two" / f"{case}-0.json").read_text())["losses"]) == 3
+    folders = (tmp_path / "two/fallen" / name for name in ("", "checkpoint-1"))
+    kept, best = (AutoModelForCausalLM.from_pretrained(folder).state_dict() for folder in folders)
+    torch.testing.assert_close(kept, best, atol=0, rtol=0)
     assert len(list(tmp_path.glob("two/index/*/index.json"))) == 1
 
 

@@ -3,8 +3,10 @@
 import json
 import os
 import sys
+from contextlib import contextmanager, nullcontext
 from itertools import pairwise
 from pathlib import Path
+from unittest.mock import patch
 
 import torch
 from accelerate import DistributedType
@@ -13,6 +15,7 @@ from datasets import Dataset
 
 from helpers import scrambled
 from search_transformer import SearchTrainer, SearchTrainingArguments, build_tokenizer
+from search_transformer.training import glances
 
 ROWS = [
     {
@@ -27,14 +30,24 @@ CASES = {
     "pointer": {"train_node_selection": "average", "train_utility_threshold": 2.5, "train_max_nodes": 40},
     "checked": {"check_answers": True},
     "shared": {},
+    "fallen": {},
     "noisy": {"train_extra_nodes": 2, "prompt_dropout": 0.7, "node_gate": True, "tie_word_embeddings": True},
 }
+
+
+@contextmanager
+def falling_after_the_first_step(trainer):
+    """The rows are answered at each step, but the accuracy is made up."""
+    score = trainer._glances._score
+    trainer._glances._score = lambda rows: score(rows) | {"accuracy": float(trainer.state.global_step == 1)}
+    with patch.object(glances, "CHECK_STEPS", 1):
+        yield
 
 
 def train(folder, case, processes, method="ddp"):
     torch.manual_seed(0)
     tokenizer = build_tokenizer(ROWS, min_rows=1)
-    kind = "pointer" if case in ("pointer", "checked", "shared") else "latent"
+    kind = "pointer" if case in ("pointer", "checked", "shared", "fallen") else "latent"
     clip = 0.25 if kind == "latent" else None
     model = scrambled(
         kind, tokenizer, vocab_size=len(tokenizer), prompt_end_token_id=None, node_gradient_clip=clip, **CASES[case]
@@ -69,7 +82,8 @@ def train(folder, case, processes, method="ddp"):
         **({"fsdp": True, "fsdp_config": {"version": 2}} if method == "fsdp2" else {}),
     )
     trainer = SearchTrainer(model, args, None, rows, ROWS, tokenizer)
-    trainer.train()
+    with falling_after_the_first_step(trainer) if case == "fallen" else nullcontext():
+        trainer.train()
     notes = {
         "nodes": seen[:6],
         "losses": [logs["loss"] for logs in trainer.state.log_history if "loss" in logs],
