@@ -56,6 +56,11 @@ class SearchTransformerForCausalLM(SharedModel, SearchGenerationMixin):
         """Run the steps of each search that needs no gradient through `torch.compile`, which takes the `options`."""
         if self.config.has_pointers:
             raise ValueError("A pointer search's steps vary in size, and cannot be compiled. Run it as it is.")
+        if self.device.type == "cuda" and options.get("mode") in ("reduce-overhead", "max-autotune"):
+            raise ValueError(
+                f"The mode {options['mode']!r} uses CUDA graphs, in which each step would write over the nodes of the "
+                "last. Leave `mode` out, or pass 'max-autotune-no-cudagraphs'."
+            )
         compile_step(self.model.searcher, options)
         return self
 

@@ -7,6 +7,10 @@ import torch
 
 # Libraries would otherwise report their use to their makers.
 os.environ.update(HF_HUB_DISABLE_TELEMETRY="1", HF_UPDATE_DOWNLOAD_COUNTS="0")
+# On a GPU, transformers would download kernels.
+os.environ["USE_HUB_KERNELS"] = "NO"
+# As `full_determinism` sets it. If it grew after a test, cuBLAS would write past the space that it had been given.
+os.environ["CUBLAS_WORKSPACE_CONFIG"] = ":16:8"
 
 
 @pytest.fixture(autouse=True)

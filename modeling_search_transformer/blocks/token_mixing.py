@@ -40,7 +40,7 @@ class TokenMixing(nn.Module):
             windows = positions[..., None] + torch.arange(span, device=positions.device)
             padded = gather_tokens(padded, windows.flatten(1)).view(*positions.shape, -1)
             embeddings = gather_tokens(embeddings, positions)
-        elif not isinstance(self.taps, _Taps):
-            # An adapter around it expects the inputs of a linear layer.
+        elif padded.is_cuda or not isinstance(self.taps, _Taps):
+            # A GPU's convolution rounds float32 to TF32, and an adapter expects the inputs of a linear layer.
             padded = padded.unfold(1, span, 1).mT.flatten(2)
         return torch.add(embeddings, through(self.taps, padded), alpha=2)

@@ -55,8 +55,7 @@ def test_training_and_inference_use_no_refused_operation(kind):
 
 @pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a GPU")
 @pytest.mark.parametrize("kind", KINDS)
-def test_a_deterministic_gpu_repeats_its_results(kind, monkeypatch, request):
-    monkeypatch.setenv("CUBLAS_WORKSPACE_CONFIG", ":16:8")
+def test_a_deterministic_gpu_repeats_its_results(kind, request):
     torch.use_deterministic_algorithms(True)
     request.addfinalizer(partial(torch.use_deterministic_algorithms, False))
     model = KINDS[kind]().cuda()

@@ -80,15 +80,20 @@ def test_a_shipped_model_answers_as_on_the_cpu(name, dtype):
 
 
 @pytest.mark.slow
-@pytest.mark.parametrize("mode", ["default", "reduce-overhead"])
 @torch.no_grad()
-def test_a_compiled_search_equals_the_plain_one(mode):
+def test_a_compiled_search_equals_the_plain_one():
     model = from_scratch().to(GPU)
     options = {"input_ids": BATCH["input_ids"][:, :4].to(GPU), "utility_threshold": math.inf, "max_nodes": 6}
     expected = send_to_device(dict(model.search(**options)), "cpu")
     torch.compiler.reset()
-    model.compile_search(mode=mode)
+    model.compile_search()
 
-    # CUDA graphs warm up, record, and only then replay.
-    for _ in range(3):
+    # The first search compiles, and the second does not.
+    for _ in range(2):
         assert_same(dict(model.search(**options)), expected)
+
+
+@pytest.mark.parametrize("mode", ["reduce-overhead", "max-autotune"])
+def test_cuda_graphs_are_refused(mode):
+    with pytest.raises(ValueError, match="CUDA graphs"):
+        from_scratch().to(GPU).compile_search(mode=mode)

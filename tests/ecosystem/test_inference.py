@@ -2,6 +2,7 @@
 
 import pytest
 import torch
+from accelerate.utils import send_to_device
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -123,7 +124,8 @@ def test_device_maps_change_nothing_and_offloaded_weights_leave_again(model, inp
 
     offloaded = {name for name, weight in mapped.named_parameters() if weight.is_meta}
     assert any("searcher" in name for name in offloaded) == offload
-    assert mapped.generate(**inputs).equal(model.generate(**inputs))
+    placed = inputs if offload else send_to_device(inputs, mapped.device)
+    assert mapped.generate(**placed).cpu().equal(model.generate(**inputs))
     assert {name for name, weight in mapped.named_parameters() if weight.is_meta} == offloaded
 
 

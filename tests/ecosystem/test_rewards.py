@@ -101,7 +101,7 @@ def test_grpo_follows_the_probabilities_that_it_sampled_from_and_trains_the_sear
     assert trainer.state.log_history[0]["entropy"] == pytest.approx(entropy, rel=1e-3)
     assert searched == {row.prompt for row in ROWS}
     old = dict(before.named_parameters())
-    changed = [name for name, weight in model.named_parameters() if not weight.equal(old[name])]
+    changed = [name for name, weight in model.named_parameters() if not weight.cpu().equal(old[name])]
     changed = {name.split(".")[2] for name in changed if "searcher" in name}
     assert {"expansion", "transition"} <= changed
 

@@ -2,6 +2,7 @@ from functools import partial
 
 import pytest
 import torch
+from accelerate.utils import send_to_device
 from datasets import Dataset
 from transformers import default_data_collator
 from trl import SFTConfig, SFTTrainer
@@ -31,7 +32,7 @@ def test_a_step_of_trl_follows_both_losses_from_a_search_on_the_prompt_alone(row
     step = {"optim": "sgd", "learning_rate": 1.0, "max_grad_norm": 0, "lr_scheduler_type": "constant"}
     trainer = new_trainer(tmp_path, rows, per_device_train_batch_size=4, gradient_accumulation_steps=2, **step)
     model, searched = trainer.model.train(), []
-    output = model(**DataCollatorForSearch(trainer.processing_class)(ROWS))
+    output = model(**send_to_device(DataCollatorForSearch(trainer.processing_class)(ROWS), model.device))
     grads = gradients(model, output.loss)
     expected = {name: weight.detach() - grads[name] for name, weight in model.named_parameters()}
     plant = model.model.searcher.plant

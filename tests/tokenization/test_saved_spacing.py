@@ -44,7 +44,7 @@ def test_a_shipped_model_answers_a_typed_prompt_as_it_does_the_clean_one(name, c
     model, tokenizer = AutoModelForCausalLM.from_pretrained(folder), AutoTokenizer.from_pretrained(folder)
     ask = pipeline("text-generation", model, tokenizer=tokenizer, do_sample=False)
 
-    inputs = tokenizer(typed, return_tensors="pt")
+    inputs = tokenizer(typed, return_tensors="pt").to(model.device)
     main(["generate", "--model_name_or_path", folder, "--prompt", row["prompt"], "--prompt", typed])
     clean, from_cli = (json.loads(line)["completion"] for line in capsys.readouterr().out.split("\n")[:2])
     answers = [

@@ -148,7 +148,7 @@ def test_a_frozen_part_keeps_its_weights_while_the_others_learn(part, backbone, 
 
     new_trainer(model, backbone, tmp_path / "run", freeze=[part]).train()
 
-    changed = [name for name, weight in model.named_parameters() if not weight.equal(before[name])]
+    changed = [name for name, weight in model.named_parameters() if not weight.cpu().equal(before[name])]
     parts = {name.split(".")[2] if "searcher" in name else "output" for name in changed}
     assert parts & {"expansion", "transition", "output"} == {"expansion", "transition", "output"} - {part}
 
@@ -160,7 +160,7 @@ def test_with_et_and_tt_frozen_the_search_stays_as_it_is(backbone, tmp_path):
     new_trainer(model, backbone, tmp_path / "run", freeze=["expansion", "transition", "output"]).train()
 
     assert model.model.searcher.bridge.gate.weight.any()
-    torch.testing.assert_close(model.eval().search(ids).nodes, before)
+    torch.testing.assert_close(model.cpu().eval().search(ids).nodes, before)
 
 
 @pytest.mark.parametrize("use_muon", [True, False])
@@ -172,7 +172,7 @@ def test_pretrained_weights_move_at_their_own_rate(use_muon, backbone, tmp_path)
     new_trainer(model, backbone, tmp_path / "run", **options).train()
 
     # Adam's first step is as large as its rate.
-    step = (model.model.output.blocks.layers[0].mlp.up_proj.weight - before).abs().max()
+    step = (model.model.output.blocks.layers[0].mlp.up_proj.weight.cpu() - before).abs().max()
     assert step.item() == pytest.approx(5e-5, rel=0.01)
     assert model.model.searcher.bridge.gate.weight.abs().max() > 5e-3
 
