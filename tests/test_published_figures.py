@@ -72,6 +72,17 @@ def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, page
     assert (search, baseline, rule) == ("10.0, 20.0", "30.0", "")
 
 
+def test_the_hardest_third_counts_each_problem_of_the_highest_difficulties_once(results, pages):
+    levels = [{"accuracy": accuracy, "num_examples": 10} for accuracy in (0, 0, 0, 0, 1, 0.5)]
+    levels[-1]["num_examples"] = 40
+    results["tables"]["chains"]["latent, plain"]["scores"][""]["by_difficulty"] = levels
+
+    table = pages.filled("<!-- figures: latent -->\n<!-- end -->", results)
+
+    (row,) = [line for line in table.splitlines() if "`plain`" in line]
+    assert row.split("|")[3].strip() == "60.0"
+
+
 def test_results_that_lack_a_run_are_not_published(publish, results, pages):
     del results["tables"]["text"]["traits, plain"]
 

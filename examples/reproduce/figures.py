@@ -3,6 +3,7 @@
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import itemgetter
+from statistics import fmean
 from typing import Any
 
 from search_transformer.evaluation.tables import filled_columns, markdown_table, percent, with_interval
@@ -10,6 +11,7 @@ from search_transformer.evaluation.tables import filled_columns, markdown_table,
 from .tables import control
 
 CONTROLS = "cited_deleted", "others_deleted", "flipped_fact", "one_step", "no_nodes"
+LATENT_CONTROLS = "flipped_fact", "last_node", "random_parent", "no_nodes"
 
 
 @dataclass
@@ -65,31 +67,74 @@ def without_cited(row: Row, figures: Figures) -> str:
     return percent(figures.controlled(row)["controls"]["cited_deleted"]["accuracy"])
 
 
+def accuracy(row: Row, figures: Figures) -> str:
+    """One seed has its interval, and several have a figure each."""
+    first, *others = figures.seeds(row)
+    return ", ".join(percent(each["accuracy"]) for each in (first, *others)) if others else with_interval(first)
+
+
+def history(row: Row, figures: Figures) -> dict[str, str]:
+    is_generated, was_scored = figures[row.run]["generated"], figures.seeds(row)[0]["scored_before"]
+    return {"Our generator": yes_or_no(is_generated), "Scored before": yes_or_no(was_scored)}
+
+
 def accuracies(rows: list[Row], figures: Figures, more: dict[str, Callable[[Row, Figures], str]] | None = None) -> str:
-    """One seed has its interval, and several have a figure each. `more` are further columns about the search."""
+    """`more` are further columns about the search."""
 
     def cells(row: Row) -> dict[str, str]:
-        run, (first, *others) = figures[row.run], figures.seeds(row)
-        each_seed = ", ".join(percent(each["accuracy"]) for each in (first, *others))
         return {
             "Test": row.label,
-            "CPU minutes": f"{run['training']['train_cpu_seconds'] / 60:.1f}",
-            "Search": each_seed if others else with_interval(first),
+            "CPU minutes": f"{figures[row.run]['training']['train_cpu_seconds'] / 60:.1f}",
+            "Search": accuracy(row, figures),
             **{name: cell(row, figures) for name, cell in (more or {}).items()},
             "Plain": percent(figures[f"{row.run}, plain"]["scores"][row.score]["accuracy"]),
             "Rule": rule(row, figures),
-            "Our generator": yes_or_no(run["generated"]),
-            "Scored before": yes_or_no(first["scored_before"]),
+            **history(row, figures),
         }
 
     return filled_columns(list(map(cells, rows)))
 
 
-def controls(rows: list[Row], figures: Figures) -> str:
+def hardest_third(report: dict[str, Any]) -> str:
+    levels = report["by_difficulty"]
+    hardest = levels[len(levels) * 2 // 3 :]
+    return percent(fmean((each["accuracy"] for each in hardest), [each["num_examples"] for each in hardest]))
+
+
+# Each from a report.
+COLUMNS: dict[str, Callable[[dict[str, Any]], str]] = {
+    "Hardest third": hardest_third,
+    "Nodes": lambda report: f"{report['num_nodes']:.1f}",
+    "MFLOPs": lambda report: f"{report['flops'] / 1e6:.1f}",
+    "Branching": lambda report: percent(report["branching_rate"]),
+    "Last node": lambda report: percent(report["controls"]["last_node"]["accuracy"]),
+}
+
+
+def side_by_side(heading: str, rows: list[Row], columns: list[str], figures: Figures) -> str:
+    """Several models on one task, and what their rows have in common."""
+    lines = (
+        [row.label, accuracy(row, figures), *(COLUMNS[name](figures.seeds(row)[0]) for name in columns)] for row in rows
+    )
+    shared = {"Rule": rule(rows[0], figures), **history(rows[0], figures)}
+    note = " ".join(f"{name}: {value}." for name, value in shared.items())
+    return f"{markdown_table([heading, 'Accuracy', *columns], lines)}\n\n{note}"
+
+
+def sweep(run: str, setting: str, figures: Figures) -> str:
+    points = figures[run]["scores"][""]["sweeps"][setting]
+    lines = [
+        ["Accuracy", *(percent(each["accuracy"]) for each in points)],
+        ["Nodes", *map(COLUMNS["Nodes"], points)],
+    ]
+    return markdown_table([f"`{setting}`", *(f"{each[setting]:g}" for each in points)], lines)
+
+
+def controls(rows: list[Row], figures: Figures, names: tuple[str, ...] = CONTROLS) -> str:
     def cells(row: Row) -> dict[str, str]:
         report = figures.controlled(row)
         made = {name: control(scores) for name, scores in report["controls"].items()}
-        named = {name.replace("_", " ").capitalize(): made.get(name, "") for name in CONTROLS}
+        named = {name.replace("_", " ").capitalize(): made.get(name, "") for name in names}
         return {"Test": row.label, "Search": control(report), **named}
 
     return filled_columns(list(map(cells, rows)))
@@ -154,11 +199,10 @@ def hotpotqa(figures: Figures) -> str:
 
 def changes(labels: dict[str, str], figures: Figures) -> str:
     """Each of these runs beside the one that its name starts with."""
-
-    def accuracy(name: str) -> str:
-        return with_interval(figures[name]["scores"][""])
-
-    rows = ([label, accuracy(name.partition(",")[0]), accuracy(name)] for name, label in labels.items())
+    rows = (
+        [label, *(accuracy(Row(label, run), figures) for run in (name.partition(",")[0], name))]
+        for name, label in labels.items()
+    )
     return markdown_table(["Test and change", "The defaults", "With the change"], rows)
 
 

@@ -5,6 +5,7 @@ from functools import partial
 
 from . import figures
 from .figures import Figures, Row
+from .own_tasks import ABLATIONS, STRATEGIES
 
 PROSQA, FEW_ROWS = Row("ProsQA", "prosqa"), Row("ProsQA, from 300 rows", "prosqa, 300 rows")
 SIMPLELOGIC, RUMOURS = Row("SimpleLogic", "simplelogic"), Row("`rumours`", "rumours")
@@ -35,6 +36,15 @@ CONFIDENCE = {
 }
 CITATIONS = {name: name.capitalize() for name in ("found nothing", "enough", "needed", "none needless")}
 PLANS = [BLOCKSWORLD, *(Row(f"{count} blocks", "blocksworld", f"{count} blocks") for count in (3, 7, 12))]
+LATENT = Row("The search", "latent")
+ON_CHAINS = [
+    LATENT,
+    *(Row(f"`{name}`", f"latent, {name}") for name in ("continuous", "universal", "plain", "pause")),
+    Row("The search, on chains of 48", "latent", "size 48"),
+]
+ABLATED = [Row(name[0].upper() + name[1:], name) for name in ABLATIONS]
+STRATEGY_ROWS = [Row("Learned", "learned"), Row("Learned, with five votes", "learned", "5 votes")]
+STRATEGY_ROWS += [Row(name.capitalize(), name) for name in STRATEGIES]
 
 FIGURES: dict[str, Callable[[Figures], str]] = {
     "conditions": figures.conditions,
@@ -55,4 +65,9 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "explanations": partial(figures.explanations, EXPLAINED, CITATIONS),
     "plans": partial(figures.accuracies, PLANS, more={"Optimal": figures.optimal}),
     "controls on plans": partial(figures.controls, [BLOCKSWORLD]),
+    "latent": partial(figures.side_by_side, "Model", ON_CHAINS, ["Hardest third", "Nodes", "MFLOPs"]),
+    "controls on chains": partial(figures.controls, [Row("`chains`", "latent")], names=figures.LATENT_CONTROLS),
+    "thresholds": partial(figures.sweep, "latent", "utility_threshold"),
+    "ablations": partial(figures.side_by_side, "Change", ABLATED, ["Hardest third", "Nodes", "Last node"]),
+    "strategies": partial(figures.side_by_side, "Strategy", STRATEGY_ROWS, ["Hardest third", "Nodes", "Branching"]),
 }
