@@ -21,11 +21,12 @@ PUZZLES = [PROSQA, FEW_ROWS, SIMPLELOGIC, BABI_2, REACHABILITY, DEEPER, RUMOURS]
 RENAMED = [PROSQA, BABI_2, REACHABILITY, RUMOURS]
 TEXT = [TRAITS, STEPGAME, Row("Kinship", "kinship"), Row("Birthdays", "birthdays")]
 CHANGES_ON_TEXT = {
+    "traits, no pronouns": "`traits`, without pronouns",
     "kinship, no offsets": "Kinship, without offsets",
     "birthdays, no offsets": "Birthdays, without offsets",
     "new wordings, encoder": "New wordings, with the encoder",
 }
-SHARED = [METAQA]
+SHARED = [METAQA, Row("MetaQA as sentences", "metaqa as sentences", controlled="sample")]
 EXPLAINED = [PROSQA, SIMPLELOGIC, BABI_2, RUMOURS, METAQA]
 CONFIDENCE = {
     "right": "Right",
