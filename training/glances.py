@@ -34,6 +34,7 @@ class Glances(TrainerCallback):
         self._pairs = pairs_among(spread_sample(rows, _ROWS))
         self._steps = CHECK_STEPS * max(longest_answer // _TOKENS, 1)
         self._unlogged: dict[str, float] = {}
+        self._accuracies: dict[int, float] = {}
 
     def pop_logs(self) -> dict[str, float]:
         logs, self._unlogged = self._unlogged, {}
@@ -42,7 +43,7 @@ class Glances(TrainerCallback):
     def on_step_end(self, args: TrainingArguments, state: TrainerState, control: TrainerControl, **_: Any) -> None:
         if not self._pairs or state.global_step % self._steps:
             return
-        self._unlogged[VALIDATION_ACCURACY] = accuracy = self._accuracy()
+        self._unlogged[VALIDATION_ACCURACY] = accuracy = self._accuracy(state.global_step)
         can_save = args.save_strategy != "no" and not args.save_only_model and args.metric_for_best_model is None
         if can_save and (state.best_metric is None or accuracy > state.best_metric):
             state.best_metric, state.best_global_step, control.should_save = accuracy, state.global_step, True
@@ -51,7 +52,7 @@ class Glances(TrainerCallback):
         """Whether the model is now behind the best checkpoint by more than chance explains. If so, it says so."""
         if not self._pairs or state.best_metric is None or state.best_global_step == state.global_step:
             return False
-        best, now, count = state.best_metric, self._accuracy(), len(self._pairs)
+        best, now, count = state.best_metric, self._accuracy(state.global_step), len(self._pairs)
         if not is_ahead(*(with_wilson_interval(round(each * count), count) for each in (best, now))):
             return False
         logger.warning(
@@ -60,5 +61,8 @@ class Glances(TrainerCallback):
         )
         return True
 
-    def _accuracy(self) -> float:
-        return self._score(self._pairs)["accuracy"]
+    def _accuracy(self, step: int) -> float:
+        """A run often ends on a step that has just been scored."""
+        if step not in self._accuracies:
+            self._accuracies[step] = self._score(self._pairs)["accuracy"]
+        return self._accuracies[step]

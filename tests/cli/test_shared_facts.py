@@ -7,7 +7,7 @@ from pathlib import Path
 import pytest
 from transformers import Trainer, TrainingArguments, pipeline
 
-from helpers import EXAMPLES, write_jsonl
+from helpers import EXAMPLES, trained_model, write_jsonl
 from search_transformer import (
     DataCollatorForSearch,
     SearchTransformerConfig,
@@ -115,7 +115,7 @@ def test_a_second_file_and_a_row_in_the_prompt_add_facts(run, tmp_path, capsys):
     ],
 )
 def test_the_shipped_model_gives_a_set_only_of_what_its_facts_say(prompt, answers, capsys):
-    flags = ["--model_name_or_path", EXAMPLES / "checkpoints" / "films", "--facts_file", EXAMPLES / "films.tsv"]
+    flags = ["--model_name_or_path", trained_model("films"), "--facts_file", EXAMPLES / "films.tsv"]
 
     assert main(["generate", *map(str, flags), "--prompt", prompt]) == 0
 

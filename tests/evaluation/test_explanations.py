@@ -10,13 +10,13 @@ from urllib.parse import unquote
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
-from helpers import ROOT, scrambled_pointer_model
+from helpers import scrambled_pointer_model, trained_model
 from search_transformer import build_tokenizer
 from search_transformer.evaluation import SearchTrace, evaluate_model, generate_answers, trace_search
 from search_transformer.tasks import get_task
 from search_transformer_cli import main
 
-PROSQA = ROOT / "examples" / "checkpoints" / "prosqa"
+PROSQA = trained_model("prosqa")
 MARKUP = '</script><img src=x onerror="document.title=1"> <b>é😀</b>. &amp; <!-- TRACE_JSON. <i>'
 PROBE = """<script>document.title = ["PROBED", encodeURIComponent(JSON.stringify({
   prompt: byId("prompt").textContent, markup: document.querySelectorAll("img, b, i").length,

@@ -4,7 +4,7 @@ import shutil
 
 import pytest
 import torch
-from tiny_runs import ROWS, AfterStep, interrupt, new_trainer, weights
+from tiny_runs import ROWS, AfterStep, new_trainer, run_until, weights
 
 from search_transformer.training import glances
 
@@ -29,7 +29,8 @@ def trained(folder, *callbacks, **changes):
 
 
 def same(first, second):
-    return all(torch.equal(weight, weights(second)[name]) for name, weight in weights(first).items())
+    others = weights(second)
+    return all(torch.equal(weight, others[name]) for name, weight in weights(first).items())
 
 
 def test_a_run_that_falls_keeps_its_best_weights_and_says_so(tmp_path, warnings_log):
@@ -57,9 +58,9 @@ def test_a_fall_that_chance_could_explain_keeps_the_last_weights(tmp_path):
 
 @pytest.fixture(scope="module")
 def interrupted(tmp_path_factory):
-    with pytest.MonkeyPatch.context() as patch, pytest.raises(KeyboardInterrupt):
+    with pytest.MonkeyPatch.context() as patch:
         patch.setattr(glances, "CHECK_STEPS", 20)
-        trained(folder := tmp_path_factory.mktemp("interrupted"), AfterStep(43, interrupt))
+        run_until(43, folder := tmp_path_factory.mktemp("interrupted"), **RUN)
     return folder
 
 
