@@ -1,11 +1,14 @@
 """A few validation rows, scored now and then in a run that would otherwise score none until its end."""
 
+import json
+import zlib
 from collections.abc import Callable
 from typing import Any
 
 from transformers import TrainerCallback, TrainerControl, TrainerState, TrainingArguments
 from transformers.utils import logging
 
+from ..data.rows import PLACE
 from ..evaluation.advice import spread_sample
 from ..evaluation.metrics import is_ahead, pairs_among, with_wilson_interval
 from .convergence import CHECK_STEPS
@@ -35,6 +38,12 @@ class Glances(TrainerCallback):
         self._steps = CHECK_STEPS * max(longest_answer // _TOKENS, 1)
         self._unlogged: dict[str, float] = {}
         self._accuracies: dict[int, float] = {}
+
+    @property
+    def checksum(self) -> int:
+        """Of the rows that it scores, wherever their file lies."""
+        rows = [{**row, PLACE: None} for row in self._pairs]
+        return zlib.crc32(json.dumps(rows, default=lambda _: None).encode())
 
     def pop_logs(self) -> dict[str, float]:
         logs, self._unlogged = self._unlogged, {}

@@ -25,6 +25,7 @@ class PublishingTrainer(TrainerHooks, UploadingTrainer):
     """Leaves a whole model with its card in `output_dir`, even when it trains an adapter."""
 
     model: Any
+    _ends_with_best_weights = False
 
     def __init__(self, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -48,7 +49,7 @@ class PublishingTrainer(TrainerHooks, UploadingTrainer):
     def _current_metrics(self) -> dict[str, Any]:
         """Scores of the weights as they are now, and none of an earlier step's."""
         history = self.state.log_history
-        if self.args.load_best_model_at_end:
+        if self._ends_with_best_weights:
             # Until training has ended, the last step's weights were scored and not the best ones.
             ends = [index for index, logs in enumerate(history) if "train_runtime" in logs]
             history = history[ends[-1] :] if ends else history

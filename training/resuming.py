@@ -139,7 +139,7 @@ class ResumingTrainer(PublishingTrainer):
         # Not the saved settings, which may hold a token if an earlier release wrote them.
         saved[RunState.__name__] = self._run.state()
         self._find_best_checkpoint()
-        is_usable = self.state.best_model_checkpoint is not None and watched == self._run.watched_rows
+        is_usable = self.state.best_model_checkpoint is not None and watched == self._run.watched
         if self.args.metric_for_best_model is None and not is_usable:
             self._forget_best_checkpoint()
 
@@ -190,6 +190,7 @@ class ResumingTrainer(PublishingTrainer):
             self.args.load_best_model_at_end = self._glances.has_fallen(self.state)
             if not self.args.load_best_model_at_end:
                 self._forget_best_checkpoint()
+        self._ends_with_best_weights = self.args.load_best_model_at_end
         # Scoring leaves some weights gathered, and a checkpoint loads only into shards.
         for module in self.model.modules():
             if isinstance(module, FSDPModule):

@@ -19,7 +19,7 @@ class RunState(TrainerCallback, ExportableState):
         cpu_seconds: Spent in training steps, drawing their rows included, evaluation and saving not.
         spent_seconds: What `cpu_seconds` starts at.
         convergence: The validation scores so far, if they decide when the run ends.
-        watched_rows: The checksum of the validation rows that `Glances` scores, if it does.
+        watched: What `Glances` scores, and with which verifier.
         owes_checkpoint: The last checkpoint's folder was taken, so the next step is saved.
         first_step: Steps that were done before this call of `train`.
         is_validating: Training is scoring its own validation rows, and not those that a callback asked for.
@@ -30,7 +30,7 @@ class RunState(TrainerCallback, ExportableState):
         self.curriculum: Curriculum | None = None
         self.convergence: Convergence | None = None
         self.settings: dict[str, Any] = {}
-        self.watched_rows: dict[str, int] | None = None
+        self.watched: dict[str, Any] = {}
         self.cpu_seconds = self.spent_seconds = 0.0
         self.owes_checkpoint = False
         self.first_step = 0
@@ -40,7 +40,7 @@ class RunState(TrainerCallback, ExportableState):
     def state(self) -> dict[str, Any]:
         progress = self.curriculum and {"level": self.curriculum.level, "accuracy": self.curriculum.accuracy}
         state = {"settings": self.settings, "curriculum": progress, "cpu_seconds": self.cpu_seconds}
-        return {**state, "convergence": self.convergence and asdict(self.convergence), "watched": self.watched_rows}
+        return {**state, "convergence": self.convergence and asdict(self.convergence), "watched": self.watched}
 
     def check_settings(self, saved: dict[str, Any], checkpoint: str) -> None:
         # Only shared keys are compared, so that a setting added by a later release does not strand a checkpoint.

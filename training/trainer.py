@@ -167,14 +167,15 @@ class SearchTrainer(ResumingTrainer):
         # A stream need not start with the same rows twice, so it has no checksum.
         checked = survey if self.train_dataset is None or has_length(self.train_dataset) else None
         self._run.settings = run_settings(self.model, self.args, checked, self._generating_task)
+        # Later scores are compared with the saved ones, so they must be of the same rows, marked in the same way.
+        verifier = {"validation's verifier": self.task and str(self.task)}
         if self.args.metric_for_best_model is not None:
-            # Later scores are compared with the saved ones, so they must be of the same rows, marked in the same way.
-            self._run.settings |= validation | {"validation's verifier": self.task and str(self.task)}
+            self._run.settings |= validation | verifier
         self._align_with_data(survey)
         rows, is_validated = self.eval_dataset, self.args.eval_strategy != "no" or self.args.patience_steps is not None
         is_watched = not is_validated and not isinstance(rows, dict) and has_length(rows)
         self._glances.watch(rows if is_watched else [], self._longest_validation_answer)
-        self._run.watched_rows = validation if is_watched else None
+        self._run.watched = {"rows": self._glances.checksum, **verifier}
 
     def _short_first(self) -> Curriculum:
         args = self.args

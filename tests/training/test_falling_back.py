@@ -1,10 +1,11 @@
 """A run of a set length that loses what it has learned ends with the weights from before."""
 
 import shutil
+from types import SimpleNamespace
 
 import pytest
 import torch
-from tiny_runs import ROWS, AfterStep, new_trainer, run_until, weights
+from tiny_runs import ROWS, AfterStep, interrupt, new_trainer, run_until, weights
 
 from search_transformer.training import glances
 
@@ -76,3 +77,37 @@ def test_scores_on_other_validation_rows_are_no_fall(interrupted, tmp_path):
     trained(folder, eval_rows=UNANSWERABLE)
 
     assert same(folder, folder / "checkpoint-44")
+
+
+def test_scores_of_another_verifier_are_no_fall(interrupted, tmp_path):
+    trainer = new_trainer(folder := shutil.copytree(interrupted, tmp_path / "copy"), **RUN)
+    trainer.task = SimpleNamespace(score=lambda row, text: False)
+
+    trainer.train()
+
+    assert same(folder, folder / "checkpoint-44")
+
+
+def test_other_validation_rows_are_noticed_under_a_users_own_collator_too(tmp_path):
+    def train(rows, *callbacks):
+        trainer = new_trainer(tmp_path, callbacks=list(callbacks), **RUN | {"eval_rows": rows})
+        trainer.data_collator = trainer.data_collator.__call__
+        trainer.train()
+
+    with pytest.raises(KeyboardInterrupt):
+        train(ROWS, AfterStep(43, interrupt))
+    train(UNANSWERABLE)
+
+    assert same(tmp_path, tmp_path / "checkpoint-44")
+
+
+def test_the_card_has_no_score_of_the_weights_that_fell(tmp_path):
+    trainer = new_trainer(tmp_path, **RUN)
+    trainer.add_callback(AfterStep(44, lambda model: (forget(model), trainer.evaluate())))
+
+    trainer.train()
+
+    assert trainer.model.training_summary["metrics"] == {}
+    trainer.evaluate()
+    trainer.create_model_card()
+    assert trainer.model.training_summary["metrics"]["eval_accuracy"] == 1
