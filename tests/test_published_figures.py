@@ -3,7 +3,6 @@
 import json
 import runpy
 import sys
-from copy import deepcopy
 
 import pytest
 
@@ -25,36 +24,25 @@ def results(pages):
 
 @pytest.fixture
 def publish(pages, results, tmp_path, monkeypatch):
-    """Runs the script on `results` as they then are, and on any others, with one page of its own, which it returns."""
-    page = tmp_path / "page.md"
+    """Runs the script on `results` as they then are, with one page of its own, which it returns."""
+    page, file = tmp_path / "page.md", tmp_path / "new.json"
     page.write_text("Before\n<!-- figures: text -->\nstale\n<!-- end -->\nAfter\n")
     monkeypatch.setattr(pages, "PAGES", [page])
     monkeypatch.setattr(pages, "PUBLISHED", tmp_path / "results.json")
+    monkeypatch.setattr(sys, "argv", ["publish_results.py", str(file)])
 
-    def run(*others):
-        files = {tmp_path / f"new_{number}.json": each for number, each in enumerate([results, *others])}
-        for file, each in files.items():
-            file.write_text(json.dumps(each))
-        monkeypatch.setattr(sys, "argv", ["publish_results.py", *map(str, files)])
+    def run():
+        file.write_text(json.dumps(results))
         runpy.run_path(str(EXAMPLES / "publish_results.py"), run_name="__main__")
         return page.read_text()
 
     return run
 
 
-@pytest.fixture
-def elsewhere(results):
-    other = deepcopy(results)
-    other["conditions"]["processor"] = "An abacus"
-    other["tables"]["text"]["traits"]["scores"][""]["accuracy"] = 0.123
-    return other
-
-
-def test_the_pages_have_the_published_figures_and_each_table_has_a_place(pages):
+def test_the_pages_have_the_published_figures_and_each_table_has_a_place(pages, results):
     texts = [page.read_text(encoding="utf-8") for page in pages.PAGES]
-    results = [json.loads(file.read_text(encoding="utf-8")) for file in pages.published()]
 
-    assert [pages.filled(text, *results) for text in texts] == texts
+    assert [pages.filled(text, results) for text in texts] == texts
     assert {place[2] for text in texts for place in pages.PLACE.finditer(text)} == set(pages.FIGURES)
 
 
@@ -110,33 +98,3 @@ def test_a_trial_is_not_published(change, publish, results, pages, capsys):
     with pytest.raises(SystemExit):
         publish()
     assert "run reproduce.py without them" in capsys.readouterr().err and not pages.PUBLISHED.exists()
-
-
-def test_a_table_from_another_processor_names_it_until_the_main_results_have_all_its_runs(
-    publish, results, elsewhere, pages
-):
-    baseline = results["tables"]["text"].pop("traits, plain")
-    page = publish(elsewhere)
-    assert "12.3" in page and "On another processor: An abacus." in page
-    assert [json.loads(file.read_text()) for file in pages.published()] == [results, elsewhere]
-
-    results["tables"]["text"]["traits, plain"] = baseline
-    page = publish(elsewhere)
-    assert "12.3" not in page and "abacus" not in page
-    assert publish() == page and pages.published() == [pages.PUBLISHED]
-
-
-def test_a_search_and_its_baseline_are_never_from_two_processors(publish, results, elsewhere):
-    del results["tables"]["text"]["traits, plain"], elsewhere["tables"]["text"]["traits"]
-
-    with pytest.raises(SystemExit, match="the run 'traits, plain', which these results lack"):
-        publish(elsewhere)
-
-
-@pytest.mark.parametrize("name", ["commit", "torch", "minutes"])
-def test_results_that_differ_in_more_than_the_processor_are_not_published_together(name, publish, elsewhere, capsys):
-    elsewhere["conditions"][name] = "other"
-
-    with pytest.raises(SystemExit):
-        publish(elsewhere)
-    assert f"the files differ in their {name}" in capsys.readouterr().err

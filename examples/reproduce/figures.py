@@ -28,10 +28,6 @@ class Row:
     controlled: str | None = None
 
 
-class MissingRun(SystemExit):
-    pass
-
-
 class Figures:
     def __init__(self, results: dict[str, Any]) -> None:
         self.conditions = results["conditions"]
@@ -39,7 +35,7 @@ class Figures:
 
     def __getitem__(self, name: str) -> dict[str, Any]:
         if name not in self._runs:
-            raise MissingRun(f"The docs publish the run {name!r}, which these results lack. Let reproduce.py finish.")
+            raise SystemExit(f"The docs publish the run {name!r}, which these results lack. Let reproduce.py finish.")
         return self._runs[name]
 
     def seeds(self, row: Row) -> list[dict[str, Any]]:
