@@ -33,6 +33,8 @@ def _beside_the_checkpoints(tmp_path, monkeypatch):
     for name in SAVED.values():
         shutil.copytree(CHECKPOINTS / name, tmp_path / name)
     monkeypatch.chdir(tmp_path)
+    # peft would look such a path up on the Hub.
+    monkeypatch.setenv("HF_HUB_OFFLINE", "1")
 
 
 @torch.no_grad()
