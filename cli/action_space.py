@@ -1,4 +1,4 @@
-"""Which kind of search `train` gives a new model, and the training arguments that suit a pointer search."""
+"""Which kind of search `train` gives a new model, and the training arguments of a pointer search and its baseline."""
 
 from collections.abc import Mapping, Sequence
 from typing import Any
@@ -18,6 +18,9 @@ POINTER_RECIPE = {
     "decay_ratio": 0.3,
     "warmup_steps": 5.0,
 }
+# For a pointer search's baseline, which at the search's rate learns far less, or loses what it has learned.
+BASELINE_RECIPE = POINTER_RECIPE | {"learning_rate": 3e-3}
+BASELINE_FLAGS = [each for name, value in BASELINE_RECIPE.items() for each in (f"--{name}", str(value))]
 # A pointer search has a node budget too, but one that was chosen for a latent search would leave it a single step.
 _FOR_POINTER = ("nodes_per_step", "output_reads_prompt", "output_mixing_width", "check_answers", "steps_are_facts")
 _FOR_LATENT = {*LATENT_SETTINGS, "preset", "codebook_size", "commitment_loss_weight", "train_max_nodes"}

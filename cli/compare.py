@@ -21,7 +21,7 @@ from search_transformer.evaluation.comparison import format_comparison, verdict
 from search_transformer.evaluation.metrics import expected_answers
 from search_transformer.training import run_directory
 
-from .action_space import choose_action_space
+from .action_space import BASELINE_RECIPE, choose_action_space
 from .loading import is_backbone, load_config
 from .model_flags import add_model_flags
 from .models import ModelArguments, baseline_settings, build_model
@@ -62,6 +62,9 @@ def run(arguments: Sequence[str]) -> None:
     parser.set_defaults(**recipe)
     (_, _, args, _), _ = parser.parse(arguments)
     reports, first = {}, _in_folder(args, "search")
+    if name == "plain" and space == "pointer":
+        parser.set_defaults(**BASELINE_RECIPE)
+        (_, _, args, _), _ = parser.parse(arguments)
     folder = Path(str(args.output_dir), name)
     callbacks = [_Discard(folder)] * _replaces_baseline(first, folder)
     # One within the other, so that the search can still be resumed if the baseline is interrupted.

@@ -19,10 +19,11 @@ from search_transformer.evaluation.metrics import mark
 from search_transformer.evaluation.tables import markdown_table, percent
 from search_transformer.tasks import get_task
 
+from .action_space import BASELINE_FLAGS
 from .train import prepared
 from .training_data import TrainingData
 
-_LIKE_POINTER = ["--match_parameters", "--action_space", "pointer"]
+_LIKE_POINTER = ["--match_parameters", "--action_space", "pointer", *BASELINE_FLAGS]
 LEARNERS = {
     "pointer": ["--action_space", "pointer"],
     "latent": ["--action_space", "latent"],

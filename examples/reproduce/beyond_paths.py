@@ -9,8 +9,9 @@ from pathlib import Path
 from typing import Any
 
 from search_transformer.tasks import get_task
+from search_transformer_cli.action_space import BASELINE_FLAGS
 
-from .default_recipe import ARGUMENTS, PLAIN, generated, timed, unlike_those_of
+from .default_recipe import PLAIN, generated, timed, unlike_those_of
 from .public_benchmarks import existing, like_the_output_transformer, with_beams
 from .runner import EXAMPLES, Run
 
@@ -66,7 +67,7 @@ def countdown_runs(data: Path, root: Path) -> list[Run]:
 
     def plain_flags(search_folder: Path) -> list[Any]:
         tokenizer = ["--tokenizer_name_or_path", search_folder]
-        return [*run.train, *ARGUMENTS, *tokenizer, *like_the_output_transformer(search_folder)]
+        return [*run.train, *BASELINE_FLAGS, *tokenizer, *like_the_output_transformer(search_folder)]
 
     baseline = Run(
         f"{name}, plain", plain_flags, run.evaluate, with_beams(run.evaluate, 16), follows=name, files=run.files

@@ -13,18 +13,16 @@ from typing import Any
 
 from search_transformer.data import read_rows
 from search_transformer.tasks import get_task
-from search_transformer_cli.action_space import POINTER_RECIPE, SHORT_FIRST_STEPS
+from search_transformer_cli.action_space import BASELINE_FLAGS, SHORT_FIRST_STEPS
 
 from .new_names import PATTERNS, also_renamed
 from .public_benchmarks import commonest_answer, existing
 from .runner import FRESH, MODEL, SCRIPTS, Run, slug
 
 MINUTES, FEW_ROWS = 5.0, 300
-# The training arguments that `train` gives a pointer search, which a baseline gets too.
-ARGUMENTS = [each for name, value in POINTER_RECIPE.items() for each in (f"--{name}", value)]
-# A baseline gets its size and its tokenizer too.
+# A baseline gets the search's size and its tokenizer.
 MATCHED = ["--match_parameters", "--action_space", "pointer", "--tokenizer_kind", "word_bytes"]
-PLAIN = ["--architecture", "plain", *MATCHED, *ARGUMENTS]
+PLAIN = ["--architecture", "plain", *MATCHED, *BASELINE_FLAGS]
 BABI_TASKS = ("qa2", "qa15", "qa16", "qa17", "qa18", "qa19")
 # Each task's number of rows, its size, and its easiest problems. ProsQA's own training set starts at three hops.
 GENERATED = {

@@ -25,7 +25,7 @@ def command(tmp_path, monkeypatch):
     return ["compare", "--train_file", file, "--hidden_size", "16", "--max_steps", "2"]
 
 
-def test_both_models_get_the_same_time_sizes_and_arguments_and_the_same_rows(command, tmp_path, capsys):
+def test_both_models_get_the_same_time_sizes_and_rows(command, tmp_path, capsys):
     rows = [{"prompt": f"{count} odd?", "completion": "ny"[count % 2]} for count in (0, 2, 4, 5)]
     flags = ["--test_file", write_jsonl(tmp_path / "test.jsonl", rows), "--nodes_per_step", "5", "--format", "json"]
 
@@ -35,13 +35,25 @@ def test_both_models_get_the_same_time_sizes_and_arguments_and_the_same_rows(com
     search, plain = (AutoConfig.from_pretrained(folder / name) for name in ("search", "plain"))
     assert (search.nodes_per_step, plain.architecture, plain.hidden_size) == (5, "plain", 16)
     args = torch.load(folder / "plain" / "training_args.bin", weights_only=False)
-    assert args.per_device_train_batch_size == 16
     assert 60 * args.max_cpu_minutes == pytest.approx(result["search"]["train_cpu_seconds"])
     assert result["plain"]["train_cpu_seconds"] >= 60 * args.max_cpu_minutes
     assert {(result[name]["num_examples"], result[name]["commonest_answer_rate"]) for name in ("search", "plain")} == {
         (4, 0.75)
     }
     assert result["verdict"].startswith("Neither model")
+
+
+@pytest.mark.parametrize(
+    ("flags", "share"), [([], 0.4), (["--learning_rate", "0.01"], 1), (["--action_space", "latent"], 1)], ids=str
+)
+def test_a_pointer_searchs_baseline_has_a_lower_rate_unless_a_flag_sets_one(command, flags, share):
+    assert main([*command, *flags]) == 0
+
+    search, plain = (
+        torch.load(f"runs/compare/{name}/training_args.bin", weights_only=False) for name in ("search", "plain")
+    )
+    assert plain.learning_rate == pytest.approx(share * search.learning_rate)
+    assert search.per_device_train_batch_size == plain.per_device_train_batch_size
 
 
 @pytest.mark.parametrize("flags", [["--freeze", "output"], ["--use_peft"]], ids=str)
