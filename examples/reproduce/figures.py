@@ -1,5 +1,6 @@
 """The kinds of table that the docs publish, each made from results.json."""
 
+from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from operator import itemgetter
@@ -38,6 +39,10 @@ class Figures:
             raise SystemExit(f"The docs publish the run {name!r}, which these results lack. Let reproduce.py finish.")
         return self._runs[name]
 
+    def earlier_commits(self) -> Counter[str]:
+        """A run that has not been made again at the commit of the `conditions` names its own."""
+        return Counter(run["commit"] for run in self._runs.values() if "commit" in run)
+
     def seeds(self, row: Row) -> list[dict[str, Any]]:
         others = (run["scores"] for name, run in self._runs.items() if name.startswith(f"{row.run}, seed "))
         return [self[row.run]["scores"][row.score], *(each[row.score] for each in others if row.score in each)]
@@ -57,6 +62,11 @@ def rule(row: Row, figures: Figures) -> str:
         return percent(scores[row.score]["commonest_answer_rate"])
     shortcut = scores[row.score].get("controls", {}).get("shortcut")
     return percent(shortcut["accuracy"]) if shortcut else ""
+
+
+def plain(row: Row, figures: Figures) -> str:
+    run = figures[f"{row.run}, plain"]
+    return percent(run["scores"][row.score]["accuracy"]) + " †" * ("commit" in run)
 
 
 def optimal(row: Row, figures: Figures) -> str:
@@ -87,7 +97,7 @@ def accuracies(rows: list[Row], figures: Figures, more: dict[str, Callable[[Row,
             "CPU minutes": f"{figures[row.run]['training']['train_cpu_seconds'] / 60:.1f}",
             "Search": accuracy(row, figures),
             **{name: cell(row, figures) for name, cell in (more or {}).items()},
-            "Plain": percent(figures[f"{row.run}, plain"]["scores"][row.score]["accuracy"]),
+            "Plain": plain(row, figures),
             "Rule": rule(row, figures),
             **history(row, figures),
         }
@@ -208,4 +218,8 @@ def changes(labels: dict[str, str], figures: Figures) -> str:
 
 def conditions(figures: Figures) -> str:
     text = "Commit {commit}, torch {torch} and transformers {transformers}. The processor: {processor}."
-    return text.format_map(figures.conditions)
+    others = (
+        f" {count} runs are from commit {commit} instead, and the file marks them."
+        for commit, count in figures.earlier_commits().items()
+    )
+    return text.format_map(figures.conditions) + "".join(others)
