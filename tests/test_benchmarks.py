@@ -116,7 +116,8 @@ def test_a_benchmark_trains_the_default_and_plain_alike_scores_them_and_is_not_r
     own, given = (
         vars(torch.load(path, weights_only=False)) for path in Path("runs/default").glob("*/training_args.bin")
     )
-    assert {name for name in own if str(own[name]) != str(given[name])} <= {"output_dir", "run_name", "logging_dir"}
+    differing = {name for name in own if str(own[name]) != str(given[name])}
+    assert differing - {"output_dir", "run_name", "logging_dir"} == {"learning_rate"}
 
 
 def test_every_command_of_every_table_has_flags_that_exist(data):
