@@ -35,6 +35,7 @@ def test_both_models_get_the_same_time_sizes_and_rows(command, tmp_path, capsys)
     search, plain = (AutoConfig.from_pretrained(folder / name) for name in ("search", "plain"))
     assert (search.nodes_per_step, plain.architecture, plain.hidden_size) == (5, "plain", 16)
     args = torch.load(folder / "plain" / "training_args.bin", weights_only=False)
+    assert args.per_device_train_batch_size == 16
     assert 60 * args.max_cpu_minutes == pytest.approx(result["search"]["train_cpu_seconds"])
     assert result["plain"]["train_cpu_seconds"] >= 60 * args.max_cpu_minutes
     assert {(result[name]["num_examples"], result[name]["commonest_answer_rate"]) for name in ("search", "plain")} == {
