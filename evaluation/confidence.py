@@ -85,9 +85,16 @@ def left_by_doubts(facts: Facts, stops: Sequence[str]) -> torch.Tensor:
 
 
 def _familiarity(facts: Facts) -> torch.Tensor:
-    """(batch,). The share of the question's words that training had, or that a fact mentions. Marks do not count."""
+    """(batch,). The share of the question's words that training had, or that a fact mentions. Marks do not count.
+
+    A question of marks alone, such as a bracket that stands for what it holds, is familiar if a fact mentions one.
+    """
     asked = (facts.roles[facts.word_facts] == Role.QUESTION).nonzero()[:, 0]
-    places = zip(facts.word_rows[asked].tolist(), facts.spellings[asked].tolist(), strict=True)
-    asked = asked[[any(map(str.isalnum, facts.prompts[row].spellings[spelling])) for row, spelling in places]]
     rows, batch = facts.word_rows[asked], len(facts.prompts)
-    return add_up_by(facts.is_telling[asked].float(), rows, batch) / rows.bincount(minlength=batch).clamp_min(1)
+    places = zip(rows.tolist(), facts.spellings[asked].tolist(), strict=True)
+    is_word = facts.loudness.new_tensor([any(map(str.isalnum, facts.prompts[row].spellings[at])) for row, at in places])
+    words, telling, linked = (
+        add_up_by(each, rows, batch)
+        for each in (is_word, is_word * facts.is_telling[asked], facts.is_linked[asked].to(is_word.dtype))
+    )
+    return torch.where(words > 0, telling / words.clamp_min(1), linked.clamp_max(1))

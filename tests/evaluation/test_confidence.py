@@ -97,6 +97,27 @@ def test_an_unrelated_question_gets_a_low_confidence(name):
     assert max(answer.confidence for answer in ask(name, *questions)) < 0.5
 
 
+@pytest.mark.parametrize(
+    ("prompt", "brackets_are_facts", "kept"),
+    [("[MAX 1 [MIN 2 3 ] ]", True, 1), ("% > #. # > @. %?", False, 1), ("% > #. # > @. &?", False, 0)],
+)
+def test_a_question_of_marks_alone_is_strange_only_if_no_fact_mentions_one(
+    prompt, brackets_are_facts, kept, monkeypatch
+):
+    torch.manual_seed(0)
+    tokenizer = build_tokenizer([prompt], min_rows=1)
+    settings = {"vocab_size": len(tokenizer), "prompt_end_token_id": None, "brackets_are_facts": brackets_are_facts}
+    model = scrambled("pointer", tokenizer, **settings)
+
+    def sure():
+        return next(generate_answers(model, tokenizer, [{"prompt": prompt}], max_new_tokens=1)).confidence
+
+    given = sure()
+    monkeypatch.setattr(confidence, "_FAMILIARITY_POWER", 0)
+
+    assert given / sure() == kept
+
+
 def test_a_no_is_sure_only_if_its_search_ran_to_its_end():
     (ended,), (cut,) = ask("simplelogic", CHAIN.format("tame")), ask("simplelogic", CHAIN.format("tame"), max_nodes=1)
 
