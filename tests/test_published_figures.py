@@ -23,13 +23,6 @@ def results(pages):
 
 
 @pytest.fixture
-def of_one_commit(results):
-    for runs in results["tables"].values():
-        for run in runs.values():
-            run.pop("commit", None)
-
-
-@pytest.fixture
 def publish(pages, results, tmp_path, monkeypatch):
     """Runs the script on `results` as they then are, with one page of its own, which it returns."""
     page, file = tmp_path / "page.md", tmp_path / "new.json"
@@ -53,7 +46,7 @@ def test_the_pages_have_the_published_figures_and_each_table_has_a_place(pages, 
     assert {place[2] for text in texts for place in pages.PLACE.finditer(text)} == set(pages.FIGURES)
 
 
-def test_a_row_has_each_seed_and_its_baseline_also_where_that_wins(publish, results, pages, of_one_commit):
+def test_a_row_has_each_seed_and_its_baseline_also_where_that_wins(publish, results, pages):
     for name, accuracy in {"traits": 0.1, "traits, seed 1": 0.2, "traits, seed 2": 0.3, "traits, plain": 0.9}.items():
         results["tables"]["text"][name]["scores"][""]["accuracy"] = accuracy
     results["tables"]["text"]["traits"]["scores"][""]["controls"]["shortcut"]["accuracy"] = 0.8
@@ -66,7 +59,7 @@ def test_a_row_has_each_seed_and_its_baseline_also_where_that_wins(publish, resu
     assert json.loads(pages.PUBLISHED.read_text()) == results
 
 
-def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, pages, of_one_commit):
+def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, pages):
     runs = results["tables"]["blocksworld"]
     for name, accuracy in {"blocksworld": 0.1, "blocksworld, seed 1": 0.2, "blocksworld, plain": 0.3}.items():
         runs[name]["scores"]["7 blocks"]["accuracy"] = accuracy
@@ -79,17 +72,19 @@ def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, page
     assert (search, baseline, rule) == ("10.0, 20.0", "30.0", "")
 
 
-def test_the_pages_say_which_runs_are_from_another_commit(results, pages, of_one_commit):
-    page = "<!-- figures: conditions -->\n<!-- end -->\n<!-- figures: text -->\n<!-- end -->"
+def test_the_pages_say_which_runs_are_from_another_commit(results, pages):
+    for runs in results["tables"].values():
+        for run in runs.values():
+            run.pop("commit", None)
+    page = "<!-- figures: conditions -->\n<!-- end -->"
     before = pages.filled(page, results)
     for name in ("kinship", "traits, plain"):
         results["tables"]["text"][name]["commit"] = "abc1234"
 
     after = pages.filled(page, results)
 
-    assert "†" not in before and "instead" not in before
+    assert "instead" not in before
     assert "2 runs are from commit abc1234" in after
-    assert [line.split("|")[1].strip() for line in after.splitlines() if "†" in line] == ["`traits`"]
 
 
 def test_the_hardest_third_counts_each_problem_of_the_highest_difficulties_once(results, pages):

@@ -65,8 +65,7 @@ def rule(row: Row, figures: Figures) -> str:
 
 
 def plain(row: Row, figures: Figures) -> str:
-    run = figures[f"{row.run}, plain"]
-    return percent(run["scores"][row.score]["accuracy"]) + " †" * ("commit" in run)
+    return percent(figures[f"{row.run}, plain"]["scores"][row.score]["accuracy"])
 
 
 def optimal(row: Row, figures: Figures) -> str:
