@@ -18,7 +18,7 @@ BABI_2 = Row("bAbI 2", "qa2")
 HEADLINE = [PROSQA, FEW_ROWS, SIMPLELOGIC, TRAITS, STEPGAME, METAQA, BLOCKSWORLD]
 DEEPER = Row("The same, up to 15 hops", "reachability", "size 15")
 PUZZLES = [PROSQA, FEW_ROWS, SIMPLELOGIC, BABI_2, REACHABILITY, DEEPER, RUMOURS]
-RENAMED = [PROSQA, BABI_2, REACHABILITY, RUMOURS]
+RENAMED = [PROSQA, BABI_2, REACHABILITY, RUMOURS, Row("The English model", "english")]
 TEXT = [TRAITS, STEPGAME, Row("Kinship", "kinship"), Row("Birthdays", "birthdays")]
 CHANGES_ON_TEXT = {
     "traits, no pronouns": "`traits`, without pronouns",
@@ -26,6 +26,7 @@ CHANGES_ON_TEXT = {
     "birthdays, no offsets": "Birthdays, without offsets",
     "new wordings, encoder": "New wordings, with the encoder",
 }
+ENGLISH = [Row("Generated", "english"), Row("Fresh", "english", "fresh")]
 SHARED = [METAQA, Row("MetaQA as sentences", "metaqa as sentences", controlled="sample")]
 EXPLAINED = [PROSQA, SIMPLELOGIC, BABI_2, RUMOURS, METAQA]
 CONFIDENCE = {
@@ -58,6 +59,8 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "controls on text": partial(figures.controls, TEXT),
     "stepgame": partial(figures.by_hops, "stepgame"),
     "changes on text": partial(figures.changes, CHANGES_ON_TEXT),
+    "english": partial(figures.accuracies, ENGLISH),
+    "controls on english": partial(figures.controls, ENGLISH),
     "hotpotqa": figures.hotpotqa,
     "shared facts": partial(figures.accuracies, SHARED),
     "controls on shared facts": partial(figures.controls, SHARED),
