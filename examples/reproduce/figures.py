@@ -69,7 +69,9 @@ def plain(row: Row, figures: Figures) -> str:
 
 
 def optimal(row: Row, figures: Figures) -> str:
-    return ", ".join(percent(each["further_scores"]["optimal"]) for each in figures.seeds(row))
+    """Not every task knows its shortest plans."""
+    further = (each.get("further_scores", {}) for each in figures.seeds(row))
+    return ", ".join(percent(each["optimal"]) for each in further if "optimal" in each)
 
 
 def without_cited(row: Row, figures: Figures) -> str:

@@ -12,6 +12,7 @@ SIMPLELOGIC, RUMOURS = Row("SimpleLogic", "simplelogic"), Row("`rumours`", "rumo
 TRAITS, STEPGAME = Row("`traits`", "traits"), Row("StepGame", "stepgame", controlled="sample")
 METAQA = Row("MetaQA", "metaqa", controlled="sample")
 BLOCKSWORLD = Row("Blocksworld", "blocksworld", controlled="sample")
+FERRY = Row("Ferry", "ferry", controlled="sample")
 REACHABILITY = Row("`reachability`", "reachability")
 BABI_2 = Row("bAbI 2", "qa2")
 
@@ -38,6 +39,7 @@ CONFIDENCE = {
 }
 CITATIONS = {name: name.capitalize() for name in ("found nothing", "enough", "needed", "none needless")}
 PLANS = [BLOCKSWORLD, *(Row(f"{count} blocks", "blocksworld", f"{count} blocks") for count in (3, 7, 12))]
+PLANS += [FERRY, Row("8 cars", "ferry", "8 cars")]
 LATENT = Row("The search", "latent")
 ON_CHAINS = [
     LATENT,
@@ -68,7 +70,7 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "confidence": partial(figures.explanations, EXPLAINED, CONFIDENCE),
     "explanations": partial(figures.explanations, EXPLAINED, CITATIONS),
     "plans": partial(figures.accuracies, PLANS, more={"Optimal": figures.optimal}),
-    "controls on plans": partial(figures.controls, [BLOCKSWORLD]),
+    "controls on plans": partial(figures.controls, [BLOCKSWORLD, FERRY]),
     "latent": partial(figures.side_by_side, "Model", ON_CHAINS, ["Hardest third", "Nodes", "MFLOPs"]),
     "controls on chains": partial(figures.controls, [Row("`chains`", "latent")], names=figures.LATENT_CONTROLS),
     "thresholds": partial(figures.sweep, "latent", "utility_threshold"),
