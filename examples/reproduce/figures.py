@@ -21,12 +21,14 @@ class Row:
     Attributes:
         score: The name of the run's score that the row shows.
         controlled: The name of the score that has the controls, if that is another.
+        baseline_score: The same for the baseline's score.
     """
 
     label: str
     run: str
     score: str = ""
     controlled: str | None = None
+    baseline_score: str = ""
 
 
 class Figures:
@@ -65,7 +67,7 @@ def rule(row: Row, figures: Figures) -> str:
 
 
 def plain(row: Row, figures: Figures) -> str:
-    return percent(figures[f"{row.run}, plain"]["scores"][row.score]["accuracy"])
+    return percent(figures[f"{row.run}, plain"]["scores"][row.baseline_score or row.score]["accuracy"])
 
 
 def optimal(row: Row, figures: Figures) -> str:

@@ -40,6 +40,8 @@ CONFIDENCE = {
 CITATIONS = {name: name.capitalize() for name in ("found nothing", "enough", "needed", "none needless")}
 PLANS = [BLOCKSWORLD, *(Row(f"{count} blocks", "blocksworld", f"{count} blocks") for count in (3, 7, 12))]
 PLANS += [FERRY, Row("8 cars", "ferry", "8 cars")]
+CALCULATIONS = [Row("`arithmetic`", "arithmetic"), Row("ListOps", "listops")]
+CALCULATIONS += [Row("Countdown", "countdown", baseline_score="16 beams")]
 LATENT = Row("The search", "latent")
 ON_CHAINS = [
     LATENT,
@@ -71,6 +73,8 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "explanations": partial(figures.explanations, EXPLAINED, CITATIONS),
     "plans": partial(figures.accuracies, PLANS, more={"Optimal": figures.optimal}),
     "controls on plans": partial(figures.controls, [BLOCKSWORLD, FERRY]),
+    "calculations": partial(figures.accuracies, CALCULATIONS),
+    "controls on calculations": partial(figures.controls, CALCULATIONS, names=(*figures.CONTROLS, "one_beam")),
     "latent": partial(figures.side_by_side, "Model", ON_CHAINS, ["Hardest third", "Nodes", "MFLOPs"]),
     "controls on chains": partial(figures.controls, [Row("`chains`", "latent")], names=figures.LATENT_CONTROLS),
     "thresholds": partial(figures.sweep, "latent", "utility_threshold"),
