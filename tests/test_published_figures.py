@@ -72,6 +72,16 @@ def test_a_row_of_another_test_set_has_only_the_scores_on_that_set(results, page
     assert (search, baseline, rule) == ("10.0, 20.0", "30.0", "")
 
 
+def test_a_search_with_beams_stands_beside_a_baseline_with_as_many(results, pages):
+    scores = results["tables"]["beyond"]["countdown, plain"]["scores"]
+    scores[""]["accuracy"], scores["16 beams"]["accuracy"] = 0.1, 0.2
+
+    table = pages.filled("<!-- figures: calculations -->\n<!-- end -->", results)
+
+    (row,) = [line for line in table.splitlines() if "Countdown" in line]
+    assert row.split("|")[4].strip() == "20.0"
+
+
 def test_the_pages_say_which_runs_are_from_another_commit(results, pages):
     for runs in results["tables"].values():
         for run in runs.values():

@@ -21,7 +21,7 @@ class Row:
     Attributes:
         score: The name of the run's score that the row shows.
         controlled: The name of the score that has the controls, if that is another.
-        baseline_score: The same for the baseline's score.
+        baseline_score: The name of the baseline's score, if that is another.
     """
 
     label: str

@@ -18,13 +18,9 @@ BABI_2 = Row("bAbI 2", "qa2")
 
 HEADLINE = [PROSQA, FEW_ROWS, SIMPLELOGIC, TRAITS, STEPGAME, METAQA, BLOCKSWORLD]
 DEEPER = Row("The same, up to 15 hops", "reachability", "size 15")
-PUZZLES = [PROSQA, FEW_ROWS, SIMPLELOGIC, BABI_2, *(Row(f"bAbI {task}", f"qa{task}") for task in range(15, 20))]
-PUZZLES += [
-    REACHABILITY,
-    DEEPER,
-    RUMOURS,
-    *(Row(f"`{task}`", task) for task in ("chains", "maintainers", "belongings")),
-]
+BABI = [BABI_2, *(Row(f"bAbI {task}", f"qa{task}") for task in range(15, 20))]
+OURS = [REACHABILITY, DEEPER, RUMOURS, *(Row(f"`{task}`", task) for task in ("chains", "maintainers", "belongings"))]
+PUZZLES = [PROSQA, FEW_ROWS, SIMPLELOGIC, *BABI, *OURS]
 RENAMED = [PROSQA, BABI_2, REACHABILITY, RUMOURS, Row("The English model", "english")]
 TEXT = [TRAITS, STEPGAME, Row("Kinship", "kinship"), Row("Birthdays", "birthdays")]
 CHANGES_ON_TEXT = {
