@@ -82,6 +82,15 @@ def test_a_search_with_beams_stands_beside_a_baseline_with_as_many(results, page
     assert row.split("|")[4].strip() == "20.0"
 
 
+def test_a_set_of_answers_stands_beside_the_f1_of_its_baseline(results, pages):
+    results["tables"]["packages"]["all that it needs, plain"]["scores"][""] |= {"accuracy": 0.9, "f1": 0.1}
+
+    table = pages.filled("<!-- figures: controls on shared facts -->\n<!-- end -->", results)
+
+    (row,) = [line for line in table.splitlines() if "everything" in line]
+    assert row.split("|")[-2].strip() == "90.0 / 10.0"
+
+
 def test_the_pages_say_which_runs_are_from_another_commit(results, pages):
     for runs in results["tables"].values():
         for run in runs.values():

@@ -53,6 +53,9 @@ class Figures:
         return self[row.run]["scores"][row.score if row.controlled is None else row.controlled]
 
 
+Columns = dict[str, Callable[[Row, Figures], str]]
+
+
 def yes_or_no(value: bool) -> str:
     return "yes" if value else "no"
 
@@ -70,14 +73,27 @@ def plain(row: Row, figures: Figures) -> str:
     return percent(figures[f"{row.run}, plain"]["scores"][row.baseline_score or row.score]["accuracy"])
 
 
+def plain_with_f1(row: Row, figures: Figures) -> str:
+    return control(figures[f"{row.run}, plain"]["scores"][""])
+
+
+def lora(row: Row, figures: Figures) -> str:
+    return with_interval(figures[f"{row.run}, LoRA"]["scores"][""])
+
+
+def rule_before_renaming(row: Row, figures: Figures) -> str:
+    """A run on a backbone has the test rows of the run that its name starts with."""
+    return rule(Row(row.label, row.run.split()[0]), figures)
+
+
 def optimal(row: Row, figures: Figures) -> str:
     """Not every task knows its shortest plans."""
     further = (each.get("further_scores", {}) for each in figures.seeds(row))
     return ", ".join(percent(each["optimal"]) for each in further if "optimal" in each)
 
 
-def without_cited(row: Row, figures: Figures) -> str:
-    return percent(figures.controlled(row)["controls"]["cited_deleted"]["accuracy"])
+def controlled(name: str, row: Row, figures: Figures) -> str:
+    return percent(figures.controlled(row)["controls"][name]["accuracy"])
 
 
 def accuracy(row: Row, figures: Figures) -> str:
@@ -91,17 +107,17 @@ def history(row: Row, figures: Figures) -> dict[str, str]:
     return {"Our generator": yes_or_no(is_generated), "Scored before": yes_or_no(was_scored)}
 
 
-def accuracies(rows: list[Row], figures: Figures, more: dict[str, Callable[[Row, Figures], str]] | None = None) -> str:
-    """`more` are further columns about the search."""
+BASELINES: Columns = {"Plain": plain, "Rule": rule}
+
+
+def accuracies(rows: list[Row], figures: Figures, beside: Columns = BASELINES) -> str:
 
     def cells(row: Row) -> dict[str, str]:
         return {
             "Test": row.label,
             "CPU minutes": f"{figures[row.run]['training']['train_cpu_seconds'] / 60:.1f}",
             "Search": accuracy(row, figures),
-            **{name: cell(row, figures) for name, cell in (more or {}).items()},
-            "Plain": plain(row, figures),
-            "Rule": rule(row, figures),
+            **{name: cell(row, figures) for name, cell in beside.items()},
             **history(row, figures),
         }
 
@@ -143,12 +159,13 @@ def sweep(run: str, setting: str, figures: Figures) -> str:
     return markdown_table([f"`{setting}`", *(f"{each[setting]:g}" for each in points)], lines)
 
 
-def controls(rows: list[Row], figures: Figures, names: tuple[str, ...] = CONTROLS) -> str:
+def controls(rows: list[Row], figures: Figures, names: tuple[str, ...] = CONTROLS, beside: Columns | None = None) -> str:
     def cells(row: Row) -> dict[str, str]:
         report = figures.controlled(row)
         made = {name: control(scores) for name, scores in report["controls"].items()}
         named = {name.replace("_", " ").capitalize(): made.get(name, "") for name in names}
-        return {"Test": row.label, "Search": control(report), **named}
+        others = {name: cell(row, figures) for name, cell in (beside or {}).items()}
+        return {"Test": row.label, "Search": control(report), **named, **others}
 
     return filled_columns(list(map(cells, rows)))
 
@@ -217,6 +234,12 @@ def changes(labels: dict[str, str], figures: Figures) -> str:
         for name, label in labels.items()
     )
     return markdown_table(["Test and change", "The defaults", "With the change"], rows)
+
+
+def perplexity(rows: list[Row], figures: Figures) -> str:
+    scores = ((row.label, figures[row.run]["scripts"]["perplexity"]) for row in rows)
+    lines = ([label, f"{each['backbone']:.2f}", f"{each['with the search']:.2f}"] for label, each in scores)
+    return markdown_table(["Trained on", "The backbone alone", "With the search"], lines)
 
 
 def conditions(figures: Figures) -> str:

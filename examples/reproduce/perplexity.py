@@ -1,6 +1,6 @@
 """How much a pointer search changes its backbone's perplexity on unrelated text.
 
-    python examples/reproduce/perplexity.py runs/backbones/prosqa_smollm2 path/to/gsm8k/test.jsonl
+    python examples/reproduce/perplexity.py runs/backbones/prosqa_on_a_backbone path/to/gsm8k/test.jsonl
 
 Each row's text, or its prompt, is cut in the middle. The search sees the first half, and the second is scored.
 """

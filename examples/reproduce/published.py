@@ -4,7 +4,7 @@ from collections.abc import Callable
 from functools import partial
 
 from . import figures
-from .figures import Figures, Row
+from .figures import BASELINES, Figures, Row
 from .own_tasks import ABLATIONS, STRATEGIES
 
 PROSQA, FEW_ROWS = Row("ProsQA", "prosqa"), Row("ProsQA, from 300 rows", "prosqa, 300 rows")
@@ -17,6 +17,7 @@ REACHABILITY = Row("`reachability`", "reachability")
 BABI_2 = Row("bAbI 2", "qa2")
 
 HEADLINE = [PROSQA, FEW_ROWS, SIMPLELOGIC, TRAITS, STEPGAME, METAQA, BLOCKSWORLD]
+BESIDE_HEADLINE = {"Cited deleted": partial(figures.controlled, "cited_deleted"), **BASELINES}
 DEEPER = Row("The same, up to 15 hops", "reachability", "size 15")
 BABI = [BABI_2, *(Row(f"bAbI {task}", f"qa{task}") for task in range(15, 20))]
 OURS = [REACHABILITY, DEEPER, RUMOURS, *(Row(f"`{task}`", task) for task in ("chains", "maintainers", "belongings"))]
@@ -31,6 +32,14 @@ CHANGES_ON_TEXT = {
 }
 ENGLISH = [Row("Generated", "english"), Row("Fresh", "english", "fresh")]
 SHARED = [METAQA, Row("MetaQA as sentences", "metaqa as sentences", controlled="sample")]
+SHARED += [Row("What is everything that X needs?", "all that it needs", controlled="sample")]
+SHARED += [Row("Does A need B?", "does it need", controlled="sample")]
+ON_A_BACKBONE = [Row("ProsQA", "prosqa on a backbone"), Row("`rumours`", "rumours on a backbone")]
+BESIDE_A_BACKBONE = {
+    "One step": partial(figures.controlled, "one_step"),
+    "LoRA": figures.lora,
+    "Rule": figures.rule_before_renaming,
+}
 EXPLAINED = [PROSQA, SIMPLELOGIC, BABI_2, RUMOURS, METAQA]
 CONFIDENCE = {
     "right": "Right",
@@ -56,7 +65,7 @@ STRATEGY_ROWS += [Row(name.capitalize(), name) for name in STRATEGIES]
 
 FIGURES: dict[str, Callable[[Figures], str]] = {
     "conditions": figures.conditions,
-    "headline": partial(figures.accuracies, HEADLINE, more={"Cited deleted": figures.without_cited}),
+    "headline": partial(figures.accuracies, HEADLINE, beside=BESIDE_HEADLINE),
     "puzzles": partial(figures.accuracies, PUZZLES),
     "controls on puzzles": partial(figures.controls, PUZZLES),
     "new names": partial(figures.new_names, RENAMED),
@@ -69,14 +78,16 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "controls on english": partial(figures.controls, ENGLISH),
     "hotpotqa": figures.hotpotqa,
     "shared facts": partial(figures.accuracies, SHARED),
-    "controls on shared facts": partial(figures.controls, SHARED),
+    "controls on shared facts": partial(figures.controls, SHARED, beside={"Plain": figures.plain_with_f1}),
     "metaqa": partial(figures.by_hops, "metaqa", names={"f1": "F1"}),
     "confidence": partial(figures.explanations, EXPLAINED, CONFIDENCE),
     "explanations": partial(figures.explanations, EXPLAINED, CITATIONS),
-    "plans": partial(figures.accuracies, PLANS, more={"Optimal": figures.optimal}),
+    "plans": partial(figures.accuracies, PLANS, beside={"Optimal": figures.optimal, **BASELINES}),
     "controls on plans": partial(figures.controls, [BLOCKSWORLD, FERRY]),
     "calculations": partial(figures.accuracies, CALCULATIONS),
     "controls on calculations": partial(figures.controls, CALCULATIONS, names=(*figures.CONTROLS, "one_beam")),
+    "backbones": partial(figures.accuracies, ON_A_BACKBONE, beside=BESIDE_A_BACKBONE),
+    "perplexity": partial(figures.perplexity, ON_A_BACKBONE),
     "latent": partial(figures.side_by_side, "Model", ON_CHAINS, ["Hardest third", "Nodes", "MFLOPs"]),
     "controls on chains": partial(figures.controls, [Row("`chains`", "latent")], names=figures.LATENT_CONTROLS),
     "thresholds": partial(figures.sweep, "latent", "utility_threshold"),
