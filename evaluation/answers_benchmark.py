@@ -9,7 +9,7 @@ from .answers import generate_answers
 from .flops import count_flops
 from .meters import clock, matmul_rate
 from .metrics import Rows, summarize
-from .tables import markdown_table, percent
+from .tables import filled_columns, percent
 
 
 def time_answers(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Rows, **options: Any) -> dict[str, float]:
@@ -28,12 +28,15 @@ def time_answers(model: Any, tokenizer: PreTrainedTokenizerBase, rows: Rows, **o
     return {"num_examples": len(rows), "seconds": seconds, "limit_seconds": limit, **summarize(rows, answers, None)}
 
 
-def format_answers(report: dict[str, float]) -> str:
-    cells = {
+def answer_cells(report: dict[str, float]) -> dict[str, str]:
+    return {
         "questions": f"{report['num_examples']:,}",
         "accuracy %": percent(report["accuracy"]),
         "nodes": f"{report['num_nodes']:.0f}",
         "questions a second": f"{report['num_examples'] / report['seconds']:,.1f}",
         "multiple of the limit": f"{report['seconds'] / report['limit_seconds']:.1f}",
     }
-    return markdown_table(list(cells), [list(cells.values())])
+
+
+def format_answers(report: dict[str, float]) -> str:
+    return filled_columns([answer_cells(report)])

@@ -1,4 +1,4 @@
-"""The cost of a step, for untrained models of equal size. `docs/performance.md` describes what is measured."""
+"""The cost of a step, for untrained models of equal size. `docs/results.md` describes what is measured."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass

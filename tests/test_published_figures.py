@@ -91,6 +91,15 @@ def test_a_set_of_answers_stands_beside_the_f1_of_its_baseline(results, pages):
     assert row.split("|")[-2].strip() == "90.0 / 10.0"
 
 
+def test_a_fast_path_has_the_least_and_the_most_that_it_saves_on_the_models_that_have_it(results, pages):
+    shares = {"a": {"direct pass": 0.3, "last layer": 0.2}, "b": {"direct pass": -0.02}, "c": {"direct pass": 0.1}}
+    results["tables"]["speed"]["fast paths"]["scripts"]["times"] = shares
+
+    table = pages.filled("<!-- figures: fast paths -->\n<!-- end -->", results)
+
+    assert [line.split("|")[-2].strip() for line in table.splitlines()[4:6]] == ["-2 to 30", "20 to 20"]
+
+
 def test_the_pages_say_which_runs_are_from_another_commit(results, pages):
     for runs in results["tables"].values():
         for run in runs.values():

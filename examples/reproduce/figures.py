@@ -159,7 +159,9 @@ def sweep(run: str, setting: str, figures: Figures) -> str:
     return markdown_table([f"`{setting}`", *(f"{each[setting]:g}" for each in points)], lines)
 
 
-def controls(rows: list[Row], figures: Figures, names: tuple[str, ...] = CONTROLS, beside: Columns | None = None) -> str:
+def controls(
+    rows: list[Row], figures: Figures, names: tuple[str, ...] = CONTROLS, beside: Columns | None = None
+) -> str:
     def cells(row: Row) -> dict[str, str]:
         report = figures.controlled(row)
         made = {name: control(scores) for name, scores in report["controls"].items()}

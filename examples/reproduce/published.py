@@ -3,7 +3,7 @@
 from collections.abc import Callable
 from functools import partial
 
-from . import figures
+from . import figures, timings
 from .figures import BASELINES, Figures, Row
 from .own_tasks import ABLATIONS, STRATEGIES
 
@@ -93,4 +93,10 @@ FIGURES: dict[str, Callable[[Figures], str]] = {
     "thresholds": partial(figures.sweep, "latent", "utility_threshold"),
     "ablations": partial(figures.side_by_side, "Change", ABLATED, ["Hardest third", "Nodes", "Last node"]),
     "strategies": partial(figures.side_by_side, "Strategy", STRATEGY_ROWS, ["Hardest third", "Nodes", "Branching"]),
+    "time to learn": timings.learning,
+    "questions a second": timings.answers,
+    "time of long prompts": timings.long_prompts,
+    "time of many facts": timings.many_facts,
+    "time of a step": timings.step,
+    "fast paths": timings.fast_paths,
 }

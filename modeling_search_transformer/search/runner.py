@@ -43,7 +43,7 @@ def run_search(
 
     run = partial(grow, space, tree, settings=settings, step=wrapped_step)
     if not torch.is_grad_enabled() and compiled is step and space.keeps_no_tensors(tree, memory):
-        # A small model's step is then a sixth faster. The output is joined outside, and so is of ordinary tensors.
+        # A small model's step is then a tenth faster. The output is joined outside, and so is of ordinary tensors.
         run = partial(torch.inference_mode()(grow), space, tree, settings=settings, step=wrapped_step)
     if is_sharded(space):
         run(memory, goes_on=partial(largest, module=space, device=tree.rows.device))
