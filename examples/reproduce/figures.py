@@ -52,6 +52,9 @@ class Figures:
     def controlled(self, row: Row) -> dict[str, Any]:
         return self[row.run]["scores"][row.score if row.controlled is None else row.controlled]
 
+    def baseline(self, row: Row, name: str) -> dict[str, Any]:
+        return self[f"{row.run}, {name}"]["scores"][row.baseline_score or row.score]
+
 
 Columns = dict[str, Callable[[Row, Figures], str]]
 
@@ -70,15 +73,15 @@ def rule(row: Row, figures: Figures) -> str:
 
 
 def plain(row: Row, figures: Figures) -> str:
-    return percent(figures[f"{row.run}, plain"]["scores"][row.baseline_score or row.score]["accuracy"])
+    return percent(figures.baseline(row, "plain")["accuracy"])
 
 
 def plain_with_f1(row: Row, figures: Figures) -> str:
-    return control(figures[f"{row.run}, plain"]["scores"][""])
+    return control(figures.baseline(row, "plain"))
 
 
 def lora(row: Row, figures: Figures) -> str:
-    return with_interval(figures[f"{row.run}, LoRA"]["scores"][""])
+    return with_interval(figures.baseline(row, "LoRA"))
 
 
 def rule_before_renaming(row: Row, figures: Figures) -> str:
@@ -92,7 +95,7 @@ def optimal(row: Row, figures: Figures) -> str:
     return ", ".join(percent(each["optimal"]) for each in further if "optimal" in each)
 
 
-def controlled(name: str, row: Row, figures: Figures) -> str:
+def under_control(name: str, row: Row, figures: Figures) -> str:
     return percent(figures.controlled(row)["controls"][name]["accuracy"])
 
 
@@ -111,7 +114,6 @@ BASELINES: Columns = {"Plain": plain, "Rule": rule}
 
 
 def accuracies(rows: list[Row], figures: Figures, beside: Columns = BASELINES) -> str:
-
     def cells(row: Row) -> dict[str, str]:
         return {
             "Test": row.label,

@@ -17,7 +17,7 @@ REACHABILITY = Row("`reachability`", "reachability")
 BABI_2 = Row("bAbI 2", "qa2")
 
 HEADLINE = [PROSQA, FEW_ROWS, SIMPLELOGIC, TRAITS, STEPGAME, METAQA, BLOCKSWORLD]
-BESIDE_HEADLINE = {"Cited deleted": partial(figures.controlled, "cited_deleted"), **BASELINES}
+BESIDE_HEADLINE = {"Cited deleted": partial(figures.under_control, "cited_deleted"), **BASELINES}
 DEEPER = Row("The same, up to 15 hops", "reachability", "size 15")
 BABI = [BABI_2, *(Row(f"bAbI {task}", f"qa{task}") for task in range(15, 20))]
 OURS = [REACHABILITY, DEEPER, RUMOURS, *(Row(f"`{task}`", task) for task in ("chains", "maintainers", "belongings"))]
@@ -36,7 +36,7 @@ SHARED += [Row("What is everything that X needs?", "all that it needs", controll
 SHARED += [Row("Does A need B?", "does it need", controlled="sample")]
 ON_A_BACKBONE = [Row("ProsQA", "prosqa on a backbone"), Row("`rumours`", "rumours on a backbone")]
 BESIDE_A_BACKBONE = {
-    "One step": partial(figures.controlled, "one_step"),
+    "One step": partial(figures.under_control, "one_step"),
     "LoRA": figures.lora,
     "Rule": figures.rule_before_renaming,
 }
