@@ -63,11 +63,10 @@ def answer_chances(
 
 def pointer_support(words: NodeWords, found: SearchOutput, texts: Sequence[str], chances: torch.Tensor) -> torch.Tensor:
     """(batch,), like the `chances` that the OT gives the `texts`. How far the nodes bear each one out."""
-    is_copied = torch.stack(
-        [
-            torch.isin(hashes[mask], hashes.new_tensor([name_hash(text)[0], *map(word_hash, cut_words(text)[0])])).any()
-            for hashes, mask, text in zip(words.hashes, words.mask, texts, strict=True)
-        ]
+    hashes, mask = words.hashes.cpu().numpy(), words.mask.cpu().numpy()
+    wanted = ({name_hash(text)[0], *map(word_hash, cut_words(text)[0])} for text in texts)
+    is_copied = words.mask.new_tensor(
+        [not own.isdisjoint(hashes[row, mask[row]].tolist()) for row, own in enumerate(wanted)]
     )
     support = (2 * (found.word_utilities.amax(dim=1).logit() - _HALF_SUPPORT)).sigmoid()
     # A `no` may rest on nothing at all.

@@ -8,7 +8,8 @@ import numpy as np
 from .text import cut_words, word_key
 
 _MULTIPLIER = 0x2545F4914F6CDD1D
-_INVERSE = (pow(_MULTIPLIER, -1, 2**64) + 2**63) % 2**64 - 2**63
+# The multiplier, and its inverse in 64 bits.
+_FACTORS = np.array([[_MULTIPLIER], [(pow(_MULTIPLIER, -1, 2**64) + 2**63) % 2**64 - 2**63]])
 
 
 @lru_cache(maxsize=2**16)
@@ -35,20 +36,20 @@ def runs_of(hashes: np.ndarray, continues: np.ndarray, longest: int) -> np.ndarr
     Args:
         hashes, continues: (words,). Each one's hash, and whether it may be in a run with the word before it.
     """
-    places, ends = np.arange(len(hashes)), np.append(np.flatnonzero(~continues), len(hashes))
+    places, ends = np.arange(len(hashes)), np.concatenate([~continues, [True]]).nonzero()[0]
     room = ends[ends.searchsorted(places, "right")] - places
     extras, starts = (np.arange(min(longest, room.max(initial=0)))[:, None] < room).nonzero()
     # With each word divided by a power of the multiplier, a run's hash follows from the difference of two sums.
-    powers, inverses = np.array([[_MULTIPLIER], [_INVERSE]]).repeat(len(hashes), axis=1).cumprod(axis=1)
-    sums, lasts = np.append(0, (hashes * inverses).cumsum()), starts + extras
-    return np.stack([starts, extras + 1, (sums[lasts + 1] - sums[starts]) * powers[lasts]])
+    powers, inverses = _FACTORS.repeat(len(hashes), axis=1).cumprod(axis=1)
+    sums, lasts = np.concatenate([[0], (hashes * inverses).cumsum()]), starts + extras
+    return np.array([starts, extras + 1, (sums[lasts + 1] - sums[starts]) * powers[lasts]])
 
 
 def find_sorted(known: np.ndarray, wanted: np.ndarray) -> np.ndarray:
     """The index of each of `wanted` in `known`, which is sorted, or -1."""
     if not len(known):
         return np.full(wanted.shape, -1)
-    places = known.searchsorted(wanted).clip(max=len(known) - 1)
+    places = np.minimum(known.searchsorted(wanted), len(known) - 1)
     return np.where(known[places] == wanted, places, -1)
 
 

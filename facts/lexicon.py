@@ -2,7 +2,7 @@
 
 import json
 from array import array
-from collections.abc import Sequence
+from collections.abc import Container, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property, lru_cache, partial
 from typing import Any
@@ -150,15 +150,18 @@ class Lexicon:
         sizes = np.fromiter(map(len, pieces), int, len(pieces))
         return "".join(pieces), np.maximum.accumulate(sizes.cumsum() + (sizes == 0))
 
-    def prompt_of(self, order: list[tuple[Role, Fact]], text: str, ends: np.ndarray) -> Prompt:
-        """Of these facts. The rest is what `spell` gave."""
+    def prompt_of(
+        self, order: list[tuple[Role, Fact]], text: str, ends: np.ndarray, cells: Container[str] = ()
+    ) -> Prompt:
+        """Of these facts. `text` and `ends` are what `spell` gave. The `cells` are words that get no token yet."""
         words = [word for _, fact in order for word in fact.words]
         spellings, keys = {word: number for number, word in enumerate(dict.fromkeys(words))}, dict[str, int]()
         spelled = np.array(list(map(spellings.__getitem__, words)))
         starts = [start for _, fact in order for start in fact.starts]
         positions = ends.searchsorted(starts, "right").clip(max=len(ends) - 1)
         own_keys = list(map(word_key, spellings))
-        table = np.array([(keys.setdefault(key, len(keys)), self.token_for(key)) for key in own_keys])[spelled]
+        tokens = [-1 if word in cells else self.token_for(key) for word, key in zip(spellings, own_keys, strict=True)]
+        table = np.array([[keys.setdefault(key, len(keys)) for key in own_keys], tokens]).T[spelled]
         return Prompt(
             list(spellings),
             np.column_stack([spelled, table, positions]).astype(np.int32),

@@ -66,12 +66,15 @@ class SharedFacts:
             roles = [Role.PLAIN if role == Role.END else role for role in roles]
         order = [*((Role.PLAIN, row) for row, _ in rows), *zip(roles, facts, strict=True)]
         order.sort(key=lambda each: each[0] == Role.QUESTION)
-        prompt, headings = lexicon.prompt_of(order, text, ends), [key for _, keys in rows for key in keys]
+        headings = [key for _, keys in rows for key in keys]
         words = [pair for _, fact in order for pair in zip(fact.words, fact.starts, strict=True)]
-        for index, (word, start) in enumerate(words):
-            if index < len(headings) or start in names:
-                prompt.hashes[index] = name_hash(word)[0]
-                prompt.words[index, 2] = lexicon.first_tokens.get(word_key(word), -1)
+        cells = {index: word for index, (word, start) in enumerate(words) if index < len(headings) or start in names}
+        # Finding a new word's token takes the tokenizer, and a cell has no use for it.
+        others = (word for index, (word, _) in enumerate(words) if index not in cells)
+        prompt = lexicon.prompt_of(order, text, ends, set(cells.values()).difference(others))
+        for index, word in cells.items():
+            prompt.hashes[index] = name_hash(word)[0]
+            prompt.words[index, 2] = lexicon.first_tokens.get(word_key(word), -1)
         prompt.fact_words[:, 0] = [self._rows.get(key, -1) for key in prompt.hashes.tolist()]
         prompt.fact_words[: len(headings), 1] = [self._rows.get(key, -1) for key in headings]
         prompt.num_cells = len(headings)

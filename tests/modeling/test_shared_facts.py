@@ -206,6 +206,36 @@ def test_members_are_whole_names_as_the_facts_spell_them_and_none_comes_twice():
     assert list(found) == ["Monsters, Inc", "Ann", "Bo"]
 
 
+@pytest.mark.parametrize("seed", range(4))
+def test_members_equal_their_plain_form(seed):
+    torch.manual_seed(seed)
+    model = with_gates(model_with([*sentences(seed), *TABLE]), 2)
+    words = node_words(model, ["who knows Ann Lee?", "Bo?", "Ed sees Di Lee. who sees Ed?"])
+    logits = torch.randn(*words.mask.shape, 2)
+
+    found = [list(names.items()) for names in members(logits, words)]
+
+    for row, (spellings, which) in enumerate(words.spellings()):
+        joins, expected = [*(words.continues & ~words.is_cell & (logits[..., 1] > 0))[row].tolist(), False], {}
+        for first in logits[row, :, 0].argsort(descending=True).tolist():
+            if words.mask[row, first] and logits[row, first, 0] > 0:
+                name = " ".join(spellings[each] for each in which[first : joins.index(False, first + 1)])
+                expected.setdefault(name.lower(), (name, first))
+        assert found[row] == list(expected.values())
+    assert any(" " in name for names in found for name, _ in names)
+
+
+def test_a_cell_is_not_cut_into_tokens_but_the_same_spelling_outside_a_row_is():
+    searcher = model_with(TABLE).model.searcher
+    token = searcher.lexicon().token_for("knows-it")
+
+    prompt = searcher.read_prompt(TOKENIZER("knows-it | likes | sees-it\nwho knows-it?").input_ids)
+
+    tokens = [(prompt.spellings[spelling], own) for spelling, _, own, _ in prompt.words.tolist()]
+    assert token >= 0
+    assert [tokens[0], tokens[2], tokens[4]] == [("knows-it", -1), ("sees-it", -1), ("knows-it", token)]
+
+
 @torch.no_grad()
 def test_of_several_answers_one_that_was_reached_is_learned():
     model = model_with(TABLE)

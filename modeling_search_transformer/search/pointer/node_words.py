@@ -2,7 +2,7 @@
 
 from collections.abc import Callable
 from functools import cached_property
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import torch
@@ -75,15 +75,23 @@ class NodeWords:
         )
         return self._either(own, lambda shared, words: shared.corpus.columns[words] > 0)
 
+    @cached_property
+    def _spelling_numbers(self) -> np.ndarray:
+        """Among the spellings of the row's prompt, or, with its bits flipped, among the corpus's strings."""
+        return self._either(self.facts.spellings, lambda shared, words: ~shared.corpus.words[words]).cpu().numpy()
+
+    def _spelled(self, row: int, numbers: np.ndarray) -> list[str]:
+        own, shared = self.facts.prompts[row].spellings, cast(SharedFacts, self.shared)
+        return [own[each] if each >= 0 else shared.spelling(~each) for each in numbers.tolist()]
+
+    def spell(self, row: int, words: np.ndarray | slice) -> list[str]:
+        """The spellings of some of a row's words."""
+        return self._spelled(row, self._spelling_numbers[row, words])
+
     def spellings(self) -> list[tuple[list[str], np.ndarray]]:
         """For each row, its distinct spellings, and which of them each word has."""
-        numbers = self._either(self.facts.spellings, lambda shared, words: ~shared.corpus.words[words]).cpu().numpy()
-        shared: Any = self.shared
-        distinct = (np.unique(row, return_inverse=True) for row in numbers)
-        return [
-            ([prompt.spellings[each] if each >= 0 else shared.spelling(~each) for each in used.tolist()], which)
-            for prompt, (used, which) in zip(self.facts.prompts, distinct, strict=True)
-        ]
+        distinct = (np.unique(row, return_inverse=True) for row in self._spelling_numbers)
+        return [(self._spelled(row, used), which) for row, (used, which) in enumerate(distinct)]
 
     def fact_text(self, row: int, word: int) -> str:
         """That of the word's fact."""

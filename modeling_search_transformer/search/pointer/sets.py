@@ -99,22 +99,17 @@ class Reached:
 
 def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
     """Each row's answers, the surest first, each with the word at which its surest mention starts."""
-    continues, goes_on = words.continues.tolist(), (words.continues & ~words.is_cell & (logits[..., 1] > 0)).tolist()
-    scores, order = logits[..., 0].masked_fill(~words.mask, 0).sort(dim=1, descending=True, stable=True)
-    rows = zip(words.spellings(), order.tolist(), (scores > 0).sum(dim=1).tolist(), words.hashes.tolist(), strict=True)
-    for row, ((spellings, which), best, count, hashes) in enumerate(rows):
-        names = dict[int, tuple[str, int]]()
-        for word in best[:count]:
-            last = word
-            while last + 1 < len(which) and goes_on[row][last + 1]:
-                last += 1
-            name = spellings[which[word]]
-            if last > word:
-                first = next(each for each in range(word, -1, -1) if not continues[row][each])
-                name = _span(
-                    words.fact_text(row, word), [spellings[each] for each in which[first : last + 1]], word - first
-                )
-            names.setdefault(name_hash(name)[0] if last > word else hashes[word], (name, word))
+    scores, ranked = logits[..., 0].masked_fill(~words.mask, 0).sort(dim=1, descending=True, stable=True)
+    joined = F.pad((words.continues & ~words.is_cell & (logits[..., 1] > 0))[:, 1:], (0, 1))
+    continues, goes_on, hashes, order = (each.cpu().numpy() for each in (words.continues, joined, words.hashes, ranked))
+    for row, count in enumerate((scores > 0).sum(dim=1).tolist()):
+        names, best = dict[int, tuple[str, int]](), order[row, :count]
+        for word, name, key in zip(best.tolist(), words.spell(row, best), hashes[row, best].tolist(), strict=True):
+            if goes_on[row, word]:
+                first, last = word - continues[row, word::-1].argmin(), word + goes_on[row, word:].argmin()
+                name = _span(words.fact_text(row, word), words.spell(row, slice(first, last + 1)), word - first)
+                key = name_hash(name)[0]
+            names.setdefault(key, (name, word))
         yield dict(names.values())
 
 

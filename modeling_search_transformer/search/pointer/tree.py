@@ -130,7 +130,7 @@ class FactTree(TreeBase):
             indices["parents"] = edges.pop("parents")
         words, word_mask = self.live_words()
         slots = self.latest[words]
-        word_states = take(states, slots) * word_mask[..., None]
+        word_states = take(states, slots).mul_(word_mask[..., None])
         of_words = {
             "word_places": facts.places[words],
             "word_nodes": owners[slots] % size,
