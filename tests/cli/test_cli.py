@@ -42,7 +42,9 @@ def trained(tmp_path_factory):
     return folder
 
 
-def test_a_trained_model_answers_in_a_new_process(trained):
+def test_a_trained_model_answers_in_a_new_process(trained, monkeypatch):
+    # The tests' small workspace makes torch warn on a GPU, and a user's process does not have it.
+    monkeypatch.delenv("CUBLAS_WORKSPACE_CONFIG")
     command = [sys.executable, "-m", "search_transformer_cli", "generate", "--model_name_or_path", trained / "run"]
     prompts = [row["prompt"] for row in ROWS[:2]]
 
