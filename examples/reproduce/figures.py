@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
-from operator import itemgetter
 from statistics import fmean
 from typing import Any
 
@@ -211,7 +210,12 @@ def long_prompts(rows: list[Row], figures: Figures) -> str:
 
 def explanations(rows: list[Row], columns: dict[str, str], figures: Figures) -> str:
     """`columns` has the heading of each of the script's figures."""
-    lines = ([row.label, *itemgetter(*columns)(figures[row.run]["scripts"]["explanations"])] for row in rows)
+
+    def cells(own: dict[str, float]) -> list[str]:
+        """All but the calibration error are percentages."""
+        return [f"{own[name]:.{3 if name == 'calibration error' else 1}f}" for name in columns]
+
+    lines = ([row.label, *cells(figures[row.run]["scripts"]["explanations"])] for row in rows)
     return markdown_table(["Test", *columns.values()], lines)
 
 
