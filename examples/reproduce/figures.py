@@ -21,6 +21,7 @@ class Row:
         score: The name of the run's score that the row shows.
         controlled: The name of the score that has the controls, if that is another.
         baseline_score: The name of the baseline's score, if that is another.
+        rule_run: The name of the run that scored the rule on these problems, if that is another.
     """
 
     label: str
@@ -28,6 +29,7 @@ class Row:
     score: str = ""
     controlled: str | None = None
     baseline_score: str = ""
+    rule_run: str = ""
 
 
 class Figures:
@@ -64,7 +66,7 @@ def yes_or_no(value: bool) -> str:
 
 def rule(row: Row, figures: Figures) -> str:
     """The task's shortcut. Rows with no task have the commonest answer."""
-    scores = figures[row.run]["scores"]
+    scores = figures[row.rule_run or row.run]["scores"]
     if "shortcut" not in scores[""].get("controls", ()):
         return percent(scores[row.score]["commonest_answer_rate"])
     shortcut = scores[row.score].get("controls", {}).get("shortcut")
@@ -81,11 +83,6 @@ def plain_with_f1(row: Row, figures: Figures) -> str:
 
 def lora(row: Row, figures: Figures) -> str:
     return with_interval(figures.baseline(row, "LoRA"))
-
-
-def rule_before_renaming(row: Row, figures: Figures) -> str:
-    """A run on a backbone has the test rows of the run that its name starts with."""
-    return rule(Row(row.label, row.run.split()[0]), figures)
 
 
 def optimal(row: Row, figures: Figures) -> str:

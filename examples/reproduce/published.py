@@ -34,11 +34,12 @@ ENGLISH = [Row("Generated", "english"), Row("Fresh", "english", "fresh")]
 SHARED = [METAQA, Row("MetaQA as sentences", "metaqa as sentences", controlled="sample")]
 SHARED += [Row("What is everything that X needs?", "all that it needs", controlled="sample")]
 SHARED += [Row("Does A need B?", "does it need", controlled="sample")]
-ON_A_BACKBONE = [Row("ProsQA", "prosqa on a backbone"), Row("`rumours`", "rumours on a backbone")]
+ON_A_BACKBONE = [Row("ProsQA", "prosqa on a backbone", rule_run="prosqa")]
+ON_A_BACKBONE += [Row("`rumours`", "rumours on a backbone", rule_run="rumours")]
 BESIDE_A_BACKBONE = {
     "One step": partial(figures.under_control, "one_step"),
     "LoRA": figures.lora,
-    "Rule": figures.rule_before_renaming,
+    "Rule": figures.rule,
 }
 EXPLAINED = [PROSQA, SIMPLELOGIC, BABI_2, RUMOURS, METAQA]
 CONFIDENCE = {

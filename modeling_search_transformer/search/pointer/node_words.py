@@ -69,11 +69,14 @@ class NodeWords:
 
     @cached_property
     def is_cell(self) -> torch.Tensor:
-        own = (
-            self.facts.places
-            < self._own.new_tensor([each.num_cells for each in self.facts.prompts])[self.facts.word_rows]
-        )
+        num_cells = self._own.new_tensor([each.num_cells for each in self.facts.prompts])
+        own = self.facts.places < num_cells[self.facts.word_rows]
         return self._either(own, lambda shared, words: shared.corpus.columns[words] > 0)
+
+    @cached_property
+    def may_join(self) -> torch.Tensor:
+        """It may be of one name with the word before it. A table's cell is a whole name."""
+        return self.continues & ~self.is_cell
 
     @cached_property
     def _spelling_numbers(self) -> np.ndarray:

@@ -50,7 +50,7 @@ class Reached:
     def of(cls, answers: list[list[str]], words: NodeWords) -> Self:
         texts, rows = [text for row in answers for text in row], np.arange(len(answers)).repeat(list(map(len, answers)))
         wanted, lengths = np.array(list(map(name_hash, texts)), np.int64).reshape(-1, 2).T
-        hashes, continues = (each.flatten().cpu().numpy() for each in (words.hashes, words.continues & ~words.is_cell))
+        hashes, continues = (each.flatten().cpu().numpy() for each in (words.hashes, words.may_join))
         firsts, lengths, runs = runs_of(hashes, continues, lengths.max(initial=1))
         order = (wanted + rows).argsort()
         found = find_sorted((wanted + rows)[order], runs + firsts // words.mask.shape[1])
@@ -90,7 +90,7 @@ class Reached:
         offsets = torch.arange(1, int(F.pad(self.lengths, (1, 0)).max()) + 1, device=logits.device)
         later = (self.words[:, None] + offsets).clamp_max(len(begins) - 1)
         errors = F.softplus(torch.where(offsets < self.lengths[:, None], -goes_on[later], goes_on[later]))
-        errors = errors * (offsets <= self.lengths[:, None]) * (words.continues & ~words.is_cell).flatten()[later]
+        errors = errors * (offsets <= self.lengths[:, None]) * words.may_join.flatten()[later]
         shares = (begins[self.words].clamp(-30, 30).exp() / odds[self.answers]).detach()
         total = total + add_up_by(errors.sum(dim=1) * shares, self.words // width, batch)
         counts = add_up_by((odds > 0).float(), self.rows, batch).clamp_min(1)
@@ -100,7 +100,7 @@ class Reached:
 def members(logits: torch.Tensor, words: NodeWords) -> Iterator[dict[str, int]]:
     """Each row's answers, the surest first, each with the word at which its surest mention starts."""
     scores, ranked = logits[..., 0].masked_fill(~words.mask, 0).sort(dim=1, descending=True, stable=True)
-    joined = F.pad((words.continues & ~words.is_cell & (logits[..., 1] > 0))[:, 1:], (0, 1))
+    joined = F.pad((words.may_join & (logits[..., 1] > 0))[:, 1:], (0, 1))
     continues, goes_on, hashes, order = (each.cpu().numpy() for each in (words.continues, joined, words.hashes, ranked))
     for row, count in enumerate((scores > 0).sum(dim=1).tolist()):
         names, best = dict[int, tuple[str, int]](), order[row, :count]
