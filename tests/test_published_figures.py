@@ -100,21 +100,6 @@ def test_a_fast_path_has_the_least_and_the_most_that_it_saves_on_the_models_that
     assert [line.split("|")[-2].strip() for line in table.splitlines()[4:6]] == ["-2 to 30", "20 to 20"]
 
 
-def test_the_pages_say_which_runs_are_from_another_commit(results, pages):
-    for runs in results["tables"].values():
-        for run in runs.values():
-            run.pop("commit", None)
-    page = "<!-- figures: conditions -->\n<!-- end -->"
-    before = pages.filled(page, results)
-    for name in ("kinship", "traits, plain"):
-        results["tables"]["text"][name]["commit"] = "abc1234"
-
-    after = pages.filled(page, results)
-
-    assert "instead" not in before
-    assert "2 runs are from commit abc1234" in after
-
-
 def test_the_hardest_third_counts_each_problem_of_the_highest_difficulties_once(results, pages):
     levels = [{"accuracy": accuracy, "num_examples": 10} for accuracy in (0, 0, 0, 0, 1, 0.5)]
     levels[-1]["num_examples"] = 40

@@ -1,6 +1,5 @@
 """The kinds of table that the docs publish, each made from results.json."""
 
-from collections import Counter
 from collections.abc import Callable
 from dataclasses import dataclass
 from statistics import fmean
@@ -41,10 +40,6 @@ class Figures:
         if name not in self._runs:
             raise SystemExit(f"The docs publish the run {name!r}, which these results lack. Let reproduce.py finish.")
         return self._runs[name]
-
-    def earlier_commits(self) -> Counter[str]:
-        """A run that has not been made again at the commit of the `conditions` names its own."""
-        return Counter(run["commit"] for run in self._runs.values() if "commit" in run)
 
     def seeds(self, row: Row) -> list[dict[str, Any]]:
         others = (run["scores"] for name, run in self._runs.items() if name.startswith(f"{row.run}, seed "))
@@ -249,8 +244,4 @@ def perplexity(rows: list[Row], figures: Figures) -> str:
 
 def conditions(figures: Figures) -> str:
     text = "Commit {commit}, torch {torch} and transformers {transformers}. The processor: {processor}."
-    others = (
-        f" {count} runs are from commit {commit} instead, and the file marks them."
-        for commit, count in figures.earlier_commits().items()
-    )
-    return text.format_map(figures.conditions) + "".join(others)
+    return text.format_map(figures.conditions)
