@@ -4,8 +4,9 @@ from functools import partial
 
 import pytest
 import torch
-from ecosystem.device_cases import MODELS, TOKENIZER, assert_same, converted, from_scratch, inference, training_step
 from torch.utils._python_dispatch import TorchDispatchMode
+
+from ecosystem.device_cases import MODELS, TOKENIZER, assert_same, converted, from_scratch, inference, training_step
 
 aten = torch.ops.aten
 # From the list in the documentation of `torch.use_deterministic_algorithms`.

@@ -16,6 +16,10 @@ from unittest.mock import Mock
 import pytest
 import torch
 from accelerate import dispatch_model, infer_auto_device_map
+from peft import get_peft_model
+from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
+
+from backbones import perturb_trainable, save_backbone
 from ecosystem.device_cases import (
     BATCH,
     COLLATE,
@@ -31,10 +35,6 @@ from ecosystem.device_cases import (
     training_step,
 )
 from ecosystem.simulated_devices import DEVICES, FIRST, SECOND, install
-from peft import get_peft_model
-from transformers import AutoModelForCausalLM, Trainer, TrainingArguments
-
-from backbones import perturb_trainable, save_backbone
 from search_transformer import (
     SearchTrainer,
     SearchTrainingArguments,

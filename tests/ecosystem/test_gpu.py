@@ -7,6 +7,8 @@ from functools import partial
 import pytest
 import torch
 from accelerate.utils import send_to_device
+from transformers import AutoModelForCausalLM, AutoTokenizer
+
 from ecosystem.device_cases import (
     BATCH,
     NO_NOISE,
@@ -17,8 +19,6 @@ from ecosystem.device_cases import (
     pointer,
     training_step,
 )
-from transformers import AutoModelForCausalLM, AutoTokenizer
-
 from helpers import gradients, trained_model
 from search_transformer.evaluation import generate_answers
 from search_transformer.tasks import get_task

@@ -1,15 +1,12 @@
 """A pointer search's explanations, traces and page."""
 
 import json
-import os
 import re
-import shutil
-import subprocess
-from urllib.parse import unquote
 
 import pytest
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from browser import probed
 from helpers import scrambled_pointer_model, trained_model
 from search_transformer import build_tokenizer
 from search_transformer.evaluation import SearchTrace, evaluate_model, generate_answers, trace_search
@@ -100,18 +97,10 @@ def test_a_trace_survives_saving_and_refuses_a_node_outside_its_prompt(tmp_path)
 
 @pytest.mark.slow
 def test_the_page_draws_the_tree_and_keeps_text_as_text(tmp_path):
-    browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert browser, "Install Chromium, or set CHROMIUM to its path."
     prompt = f"{MARKUP} Tom is a wumpus. Every wumpus is a zumpus. Every wumpus is a rempus. Is Tom a zumpus or impus?"
     trace = trace_search(AutoModelForCausalLM.from_pretrained(PROSQA), AutoTokenizer.from_pretrained(PROSQA), prompt)
-    (tmp_path / "page.html").write_text(trace.to_html() + PROBE, encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-    flags += ["--disable-component-update", "--host-resolver-rules=MAP * ~NOTFOUND", "--dump-dom"]
-    flags += [f"--user-data-dir={tmp_path}/profile", *["--no-sandbox"] * (getattr(os, "geteuid", int)() == 0)]
 
-    page = subprocess.run([browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, timeout=120).stdout
-
-    assert json.loads(unquote(page.decode().split("PROBED")[1])) == {
+    assert probed(trace.to_html() + PROBE, tmp_path) == {
         "prompt": prompt,
         "markup": 0,
         "nodes": 1 + len(trace.path) + repr(trace).count("dead end"),

@@ -1,17 +1,14 @@
 import html
 import json
 import math
-import os
 import re
-import shutil
-import subprocess
 from pathlib import Path
-from urllib.parse import unquote
 
 import pytest
 import torch
 from transformers import AutoModelForCausalLM, AutoTokenizer
 
+from browser import probed
 from helpers import scrambled_model, trained_model
 from reference import Reference
 from search_transformer import build_tokenizer
@@ -142,22 +139,10 @@ document.body.textContent = `PROBED${encodeURIComponent(JSON.stringify(seen))}PR
 @pytest.mark.slow
 @pytest.mark.parametrize(("max_nodes", "dark"), [(3, False), (64, True)])
 def test_the_page_in_a_browser_with_no_network(tmp_path, max_nodes, dark):
-    browser = os.environ.get("CHROMIUM") or shutil.which("chromium") or shutil.which("google-chrome")
-    assert browser, "Install Chromium, or set CHROMIUM to its path."
     trace, model, tokenizer = random_trace(MARKUP, "<b>", max_nodes, num_codes=4 * dark)
-    (tmp_path / "page.html").write_text(trace.to_html() + PROBE, encoding="utf-8")
-    flags = ["--headless", "--disable-gpu", "--no-first-run", "--disable-background-networking", "--disable-sync"]
-    flags += [
-        "--disable-component-update",
-        "--host-resolver-rules=MAP * ~NOTFOUND",
-        f"--user-data-dir={tmp_path}/profile",
-    ]
-    flags += [f"--blink-settings=preferredColorScheme={int(not dark)}", "--dump-dom"]
-    flags += ["--no-sandbox"] if hasattr(os, "geteuid") and os.geteuid() == 0 else []
 
-    page = subprocess.run([browser, *flags, (tmp_path / "page.html").as_uri()], capture_output=True, timeout=120).stdout
+    start, stepped, low, high = probed(trace.to_html() + PROBE, tmp_path, dark)
 
-    start, stepped, low, high = json.loads(unquote(page.decode().split("PROBED")[1]))
     early = int(model.search(**tokenizer(MARKUP, return_tensors="pt"), utility_threshold=0.6).num_nodes)
     assert (start["prompt"], start["markup"]) == (MARKUP, 0)
     assert (start["page"] == "rgb(255, 255, 255)") != dark

@@ -5,10 +5,10 @@ import json
 import math
 import shutil
 
-import pointer_reference as reference
 import pytest
 import torch
 
+import pointer_reference as reference
 from backbones import save_backbone, save_encoder, tiny_backbone
 from helpers import STOP, gradients, pair_batch, prompt_batch, scrambled_pointer_model, tiny_config, toy_tokenizer
 from search_transformer import SearchTransformerForCausalLM

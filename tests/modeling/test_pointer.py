@@ -3,10 +3,10 @@
 import math
 import random
 
-import pointer_reference as reference
 import pytest
 import torch
 
+import pointer_reference as reference
 from helpers import (
     MARKER,
     QUESTION_MARK,

@@ -2,12 +2,12 @@
 
 import math
 
-import pointer_reference as reference
 import pytest
 import torch
 import torch.nn.functional as F
 from transformers import Trainer, TrainingArguments
 
+import pointer_reference as reference
 from backbones import tiny_backbone
 from helpers import QUESTION_MARK, STOP, gradients, pair_batch, prompt_batch, scrambled_pointer_model, watch_searches
 from search_transformer import (

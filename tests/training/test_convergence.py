@@ -5,10 +5,10 @@ from pathlib import Path
 
 import pytest
 import torch
-from tiny_runs import ROWS, AfterStep, new_trainer, run_until, weights
 
 from search_transformer import SearchTrainingArguments
 from search_transformer.training.convergence import Convergence
+from tiny_runs import ROWS, AfterStep, new_trainer, run_until, weights
 
 # Learning the training rows makes these less and less likely.
 CONTRARY = [{**row, "completion": ROWS[0]["prompt"]} for row in ROWS]

@@ -5,9 +5,9 @@ from types import SimpleNamespace
 
 import pytest
 import torch
-from tiny_runs import ROWS, AfterStep, interrupt, new_trainer, run_until, weights
 
 from search_transformer.training import glances
+from tiny_runs import ROWS, AfterStep, interrupt, new_trainer, run_until, weights
 
 RUN = {"max_steps": 44, "save_steps": 14, "per_device_train_batch_size": 8, "warmup_steps": 1, "decay_ratio": 0.1}
 RUN |= {"learning_rate": 0.02, "eval_rows": ROWS}

@@ -2,9 +2,9 @@
 
 import pytest
 import torch
-from tiny_runs import ROWS, new_trainer, weights
 
 from search_transformer.training import glances
+from tiny_runs import ROWS, new_trainer, weights
 
 
 @pytest.fixture(autouse=True)

@@ -7,12 +7,12 @@ import sys
 
 import pytest
 import torch
-from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_until, weights
 from transformers import EarlyStoppingCallback, Trainer
 
 from search_transformer import build_tokenizer
 from search_transformer.configuration.checks import MAX_NODES
 from search_transformer.training import run_directory
+from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_until, weights
 
 WATCHING = {"eval_rows": ROWS, "eval_strategy": "steps", "eval_steps": 2, "metric_for_best_model": "loss"}
 

@@ -6,7 +6,6 @@ import re
 import pytest
 import torch
 from datasets import Dataset
-from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_until, weights
 from transformers import (
     AutoModelForCausalLM,
     AutoTokenizer,
@@ -21,6 +20,7 @@ from search_transformer import (
     SearchTrainingArguments,
     build_tokenizer,
 )
+from tiny_runs import ROWS, AfterStep, interrupt, new_model, new_trainer, run_until, weights
 
 TEXTS = [{"text": f"{row['prompt']} {row['completion']}"} for row in ROWS]
 
