@@ -42,6 +42,7 @@ def _classes() -> dict[str, ast.ClassDef]:
     return {node.name: node for node in nodes if isinstance(node, ast.ClassDef)}
 
 
+@cache
 def _fields(name: str) -> dict[str, Flag]:
     """With those of its bases. A field is a value, or a call that takes its help and then its default."""
     if (node := _classes().get(name)) is None:

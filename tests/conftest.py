@@ -26,6 +26,18 @@ def _libraries_out_of_the_collectors_way():
     gc.freeze()
 
 
+@pytest.fixture(autouse=True)
+def _flops_of_few_prompts(monkeypatch):
+    """Counting them is slow, and most tests of a report read other parts of it."""
+    monkeypatch.setattr("search_transformer.evaluation.flops._SAMPLE_SIZE", 2)
+
+
+@pytest.fixture
+def short_answers(monkeypatch):
+    """A model that was trained for a few steps writes on until it is stopped."""
+    monkeypatch.setattr("search_transformer.training.trainer._SPELLED_NAMES", 0)
+
+
 @pytest.fixture
 def warnings_log(caplog, monkeypatch):
     """The transformers logger keeps its records to itself unless told otherwise."""

@@ -112,7 +112,7 @@ def test_the_readme_has_a_printed_answer_and_commands_for_these_tests_to_find():
 
 
 @pytest.mark.parametrize("page", [page for page in LOCAL_PAGES if commands(page)], ids=lambda page: page.name)
-def test_commands_succeed(page):
+def test_commands_succeed(page, short_answers):
     for command in commands(page):
         if command[0] in ("train", "compare"):
             on_a_task = {"--task", "examples/chains.yaml"} & set(command)
@@ -123,7 +123,7 @@ def test_commands_succeed(page):
 
 
 @pytest.mark.parametrize("recipe", ["demo.yaml", "babi_qa19.yaml", "countdown.yaml"])
-def test_recipes_train(recipe, capsys):
+def test_recipes_train(recipe, capsys, short_answers):
     data = ["--task_size", "2"] if "demo" in recipe else ["--train_file", "train.jsonl"]
 
     assert main(["train", "--config", f"examples/{recipe}", *data, "--max_steps", "2", "--output_dir", "run"]) == 0

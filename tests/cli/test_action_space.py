@@ -14,6 +14,8 @@ from search_transformer.tasks import get_task
 from search_transformer_cli import main
 from search_transformer_cli.action_space import POINTER_RECIPE
 
+pytestmark = pytest.mark.usefixtures("short_answers")
+
 
 @pytest.fixture
 def train(tmp_path, capsys):

@@ -17,6 +17,7 @@ from search_transformer_cli import main
 from search_transformer_cli.model_flags import integer_or_none, number_or_none
 from search_transformer_cli.parsing import Parser
 
+pytestmark = pytest.mark.usefixtures("short_answers")
 ROWS = lookup_rows()
 SMALL = ["--hidden_size", "32", "--num_hidden_layers", "1", "--train_max_nodes", "1", "--train_extra_nodes", "1"]
 

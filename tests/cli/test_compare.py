@@ -16,6 +16,8 @@ from search_transformer.evaluation.comparison import verdict
 from search_transformer.evaluation.metrics import wilson_interval
 from search_transformer_cli import compare, main
 
+pytestmark = pytest.mark.usefixtures("short_answers")
+
 
 @pytest.fixture
 def command(tmp_path, monkeypatch):

@@ -22,6 +22,7 @@ from search_transformer.training.checkpoints import begin_save
 from search_transformer_cli import main
 from search_transformer_cli.parsing import Parser
 
+pytestmark = pytest.mark.usefixtures("short_answers")
 CHAINS = trained_model("chains")
 TINY = ["--hidden_size", 16, "--max_nodes", 2, "--per_device_train_batch_size", 4]
 

@@ -11,6 +11,8 @@ from search_transformer.evaluation.advice import advice_on
 from search_transformer.tasks import get_task
 from search_transformer_cli import action_space, main, run_length
 
+pytestmark = pytest.mark.usefixtures("short_answers")
+
 
 @pytest.fixture
 def train(tmp_path, capsys, monkeypatch):

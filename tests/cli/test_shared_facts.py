@@ -18,6 +18,8 @@ from search_transformer.evaluation import SearchTrace, generate_answers
 from search_transformer.tokenization import prepare_tokenizer
 from search_transformer_cli import main
 
+pytestmark = pytest.mark.usefixtures("short_answers")
+
 
 def staff(seed):
     """A table of who works where, and for each team, the question of who is in it."""

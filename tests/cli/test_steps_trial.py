@@ -9,6 +9,7 @@ from helpers import write_jsonl
 from search_transformer.tasks import get_task
 from search_transformer_cli import main, steps_trial
 
+pytestmark = pytest.mark.usefixtures("short_answers")
 PLANS = get_task("ferry").held_out("train", 40, 2)
 
 

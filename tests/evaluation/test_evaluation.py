@@ -17,6 +17,11 @@ ROWS = lookup_rows()
 
 
 @pytest.fixture
+def _flops_of_few_prompts():
+    """Here they are counted as users get them."""
+
+
+@pytest.fixture
 def tokenizer():
     return build_tokenizer(ROWS, min_rows=1)
 
