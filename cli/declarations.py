@@ -85,5 +85,6 @@ def flags_of(command: str) -> dict[str, Flag]:
     return flags | (model_flags() if "ModelArguments" in classes else {})
 
 
+@cache
 def description_of(command: str) -> str | None:
     return ast.get_docstring(ast.parse(Path(__file__).with_name(f"{command}.py").read_bytes()))

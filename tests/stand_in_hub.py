@@ -36,6 +36,8 @@ class StandInHub(ThreadingHTTPServer):
 
 class _Handler(BaseHTTPRequestHandler):
     protocol_version = "HTTP/1.1"
+    # Each reply's body would wait 40 ms for its headers to be acknowledged.
+    disable_nagle_algorithm = True
 
     def log_message(self, *_):
         pass

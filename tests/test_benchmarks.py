@@ -33,7 +33,7 @@ def reproduce(*arguments):
 
 
 @pytest.fixture
-def commands(monkeypatch):
+def commands(monkeypatch, short_answers):
     """The runner's commands, which are run in this process and cut to two steps and a few short answers."""
     seen = []
     shorter = {

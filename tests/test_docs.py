@@ -82,7 +82,7 @@ def notebook_code():
     return "\n".join("".join(cell["source"]) for cell in cells if cell["cell_type"] == "code")
 
 
-def test_the_notebook_runs(monkeypatch):
+def test_the_notebook_runs(monkeypatch, short_answers):
     monkeypatch.chdir("examples")
 
     run_snippet(notebook_code())

@@ -219,11 +219,15 @@ def test_the_stock_trainer_and_a_pipeline_take_a_model_with_facts(tmp_path):
     assert answering("Who is in Larks?")[0]["generated_text"] == "Who is in Larks? Bo Ek"
 
 
+@pytest.mark.slow
 def test_the_benchmark_indexes_each_size_and_searches_it_as_far(capsys):
     assert main(["benchmark", "--num_facts", "400", "4000", "--repeats", "2", "--format", "json"]) == 0
 
     small, large = json.loads(capsys.readouterr().out)["facts"]
     assert (small["num_facts"], large["num_facts"]) == (400, 4000)
     assert large["num_nodes"] == pytest.approx(small["num_nodes"], rel=0.5)
+
+
+def test_the_benchmark_refuses_more_facts_than_an_index_holds(capsys):
     assert main(["benchmark", "--num_facts", "30000000"]) == 1
     assert "at most 20,000,000 facts" in capsys.readouterr().err

@@ -1,5 +1,6 @@
 """Pushes in every way to the Hub that HF_ENDPOINT names, and notes what the tests need in `seen.json`."""
 
+import gc
 import io
 import json
 import shlex
@@ -18,8 +19,12 @@ from trl import SFTConfig
 from backbones import save_backbone, save_encoder
 from helpers import lookup_rows, write_jsonl
 from search_transformer import SearchTrainer, SearchTrainingArguments
-from search_transformer.training import SearchSFTTrainer
+from search_transformer.training import SearchSFTTrainer, trainer
 from search_transformer_cli import main
+
+# As in conftest.py.
+trainer._SPELLED_NAMES = 0
+gc.freeze()
 
 seen = {}
 rows = write_jsonl(Path("rows ``` <b>.jsonl"), lookup_rows())

@@ -120,6 +120,7 @@ def test_the_cards_snippet_runs_where_the_package_is_missing_and_gives_the_same_
     assert (tmp_path / "again" / "modeling_search_transformer.py").read_text(encoding="utf-8") == joined_source()
 
 
+@pytest.mark.slow
 def test_the_tutorial_goes_from_a_csv_to_a_shared_model(pushed, tmp_path):
     path = os.environ.get("PYTHONPATH", "")
 

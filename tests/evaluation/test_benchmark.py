@@ -165,7 +165,7 @@ def test_turning_a_fast_path_off_to_measure_it_changes_the_work_and_not_the_resu
         model.zero_grad()
         with torch.profiler.profile() as profile:
             job(work, 8)
-        return len(profile.events()), logits[-1], [weight.grad for weight in model.parameters()]
+        return len(profile.profiler.kineto_results.events()), logits[-1], [weight.grad for weight in model.parameters()]
 
     for name, (job, *switch) in paths.items():
         with patch.object(*switch):

@@ -247,7 +247,8 @@ def test_bf16_autocast_stays_near_float32(settings):
     assert all(gradient.isfinite().all() for gradient in gradients(model, trained).values())
 
 
-@pytest.mark.parametrize("backend", ["eager", pytest.param("inductor", marks=pytest.mark.slow)])
+@pytest.mark.slow
+@pytest.mark.parametrize("backend", ["eager", "inductor"])
 def test_the_whole_model_under_torch_compile_infers_and_learns_as_it_does_without(backend):
     model = scrambled_model(num_hidden_layers=1, node_gradient_clip=0.05)
     batch = {**pair_batch(random_pairs()), "max_nodes": 2}
