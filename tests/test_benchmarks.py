@@ -134,6 +134,16 @@ def test_every_command_of_every_table_has_flags_that_exist(data):
     assert checked == {"train", "evaluate", "benchmark"}
 
 
+def test_the_published_file_has_the_runs_that_the_command_makes_and_no_other(data):
+    from reproduce.pages import PUBLISHED
+
+    tables = runpy.run_path(str(EXAMPLES / "reproduce.py"))["TABLES"]
+    published = json.loads(PUBLISHED.read_text(encoding="utf-8"))["tables"]
+
+    made = {(name, run.name) for name, runs in tables.items() for run in runs(Path("data"), Path("runs", name))}
+    assert made == {(name, run) for name, runs in published.items() for run in runs}
+
+
 @pytest.mark.slow
 @pytest.mark.parametrize(
     ("table", "names"),

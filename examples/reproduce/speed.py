@@ -16,7 +16,6 @@ def speed_runs(data: Path, root: Path) -> list[Run]:
     films += ["--test_file", existing(data / "metaqa", "validation.jsonl")]
     measures = {
         "learning prosqa": ["--learn", "prosqa", "--task_size", 5],
-        "learning reachability": ["--learn", "reachability"],
         "answers": films,
         "answers from few nodes": [*films, *_FEW_NODES],
         "long prompts": ["--prompt_lengths", 1000, 10_000, 100_000],
